@@ -1,0 +1,13 @@
+"""Builds what config.yaml describes. The rules come with the edgekiln package."""
+
+from edgekiln.pipeline.workflow import RULES
+
+
+include: RULES
+
+
+rule all:
+    """Every release in config.yaml."""
+    input:
+        kiln.releases,
+    default_target: True

@@ -1,0 +1,4 @@
+# Snakemake reads this whenever it runs in the project.
+cores: all
+# The default scheduler starts an ILP solver for every round of jobs.
+scheduler: greedy

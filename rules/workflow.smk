@@ -1,0 +1,24 @@
+"""Snakemake schedules; `kiln` knows each job's inputs and whether its content key has changed."""
+
+from edgekiln.config import paths
+from edgekiln.pipeline.workflow import Kiln
+
+kiln = Kiln(workflow, config)
+
+
+wildcard_constraints:
+    model=paths.NAME,
+    graph=paths.NAME,
+    release=paths.NAME,
+    backbone=paths.NAME,
+    target=paths.NAME,
+    recipe=kiln.recipes,
+    length=r"\d+",
+
+
+include: "weights.smk"
+include: "calibration.smk"
+include: "graphs.smk"
+include: "coreml.smk"
+include: "parity.smk"
+include: "release.smk"

@@ -1,0 +1,18 @@
+"""Measure a saved artifact against the user's own model."""
+
+from edgekiln.pipeline.execute import main
+from edgekiln.pipeline.job import Job
+
+
+def build(job: Job) -> None:
+    from edgekiln.compat.coremltools import import_lightly
+
+    import_lightly(torch=False)
+    from edgekiln.parity.setup import Settings, measure_artifact
+
+    settings = Settings(**job.settings)
+    measure_artifact(job.inputs, settings, job.outputs["golden"]).save(job.outputs["measurement"])
+
+
+if __name__ == "__main__":
+    main(build)

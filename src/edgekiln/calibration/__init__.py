@@ -1,0 +1,1 @@
+"""Activation ranges, and the scales decided from them."""

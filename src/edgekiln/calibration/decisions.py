@@ -1,0 +1,34 @@
+"""calibration/{model}.json: what was measured, and what was decided from it."""
+
+import math
+
+from pydantic import BaseModel
+
+from edgekiln.documents import Document
+
+# Scaled inputs stay within CAP, which leaves a factor of 8 before a square overflows fp16.
+CAP = 32.0
+# Below this root mean square, a token's smaller squares are subnormal and may be flushed to zero.
+QUIETEST = 2.0**-4
+
+
+class NormRange(BaseModel):
+    absmax: float  # The largest input.
+    rms_min: float  # The root mean square of the quietest token, centred for a LayerNorm.
+
+
+class NormDecision(BaseModel):
+    scale: int  # A power of two.
+    per_token: bool  # That scale would lose the quietest token, so each token gets its own.
+
+    @classmethod
+    def of(cls, measured: NormRange, cap: float = CAP) -> "NormDecision":
+        scale = 2 ** math.ceil(math.log2(max(1.0, measured.absmax / cap)))
+        return cls(scale=scale, per_token=measured.rms_min / scale < QUIETEST)
+
+
+class Calibration(Document):
+    samples: int
+    cap: float
+    measurements: dict[str, NormRange]  # By the norm's module name, as are the decisions.
+    decisions: dict[str, NormDecision]

@@ -1,0 +1,68 @@
+"""Measuring the input of every LayerNorm and RMSNorm in the fp32 model."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from edgekiln.calibration.decisions import CAP, Calibration, NormDecision, NormRange
+from edgekiln.errors import KilnError
+from edgekiln.graphs.modules import running_module, standardise_norms
+from edgekiln.graphs.norms import NORM_OPS
+from edgekiln.tasks.task import Task
+
+
+def calibrate(task: Task, model: nn.Module, samples_file: Path) -> Calibration:
+    samples = task.samples(samples_file)
+    if not samples:
+        raise KilnError(f"{samples_file}: holds no samples. Add some that are like the model's real input.")
+    standardise_norms(model)
+    with torch.inference_mode(), running_module(model) as module, _Observer(module, samples_file) as observer:
+        for batch in task.batches(samples):
+            observer.real = batch.real
+            if not batch.run(model).isfinite().all():
+                raise _not_finite(samples_file, "the model's output")
+    # Four digits are plenty, and the same on most CPUs.
+    ranges = {
+        name: NormRange(absmax=float(f"{absmax:.4g}"), rms_min=float(f"{min(quietest, absmax):.4g}"))
+        for name, (absmax, quietest) in observer.ranges.items()
+    }
+    decisions = {name: NormDecision.of(measured) for name, measured in ranges.items()}
+    return Calibration(samples=len(samples), cap=CAP, measurements=ranges, decisions=decisions)
+
+
+class _Observer(TorchDispatchMode):
+    def __init__(self, module: Callable[[], str], samples_file: Path) -> None:
+        super().__init__()
+        self._module, self._samples_file = module, samples_file
+        self.real: torch.Tensor | None = None
+        self.ranges: dict[str, tuple[float, float]] = {}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.__name__ in NORM_OPS:
+            self._observe(args[0], len(args[1]), centred=func.__name__.startswith("layer_norm"))
+        return func(*args, **(kwargs or {}))
+
+    def _observe(self, x: torch.Tensor, axes: int, *, centred: bool) -> None:
+        if self.real is not None and x.shape[: self.real.ndim] == self.real.shape:
+            x = x[self.real]
+        rows = x.flatten(-axes)
+        absmax = float(rows.abs().max())
+        if not math.isfinite(absmax):
+            raise _not_finite(self._samples_file, f"the input of {self._module()}")
+        if centred:
+            rows = rows - rows.mean(-1, keepdim=True)
+        rms = rows.norm(dim=-1) / math.sqrt(rows.shape[-1])
+        quietest = float(torch.where(rms > 0, rms, math.inf).min())  # A zero row is exact at any scale.
+        before = self.ranges.get(self._module(), (0.0, math.inf))
+        self.ranges[self._module()] = (max(before[0], absmax), min(before[1], quietest))
+
+
+def _not_finite(samples_file: Path, where: str) -> KilnError:
+    return KilnError(
+        f"{samples_file}: {where} is NaN or infinite in fp32. The weights have diverged; use others."
+    )

@@ -1,0 +1,1 @@
+"""Workarounds, one module per library. Each has a test that shows it is still needed."""

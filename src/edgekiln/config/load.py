@@ -1,0 +1,64 @@
+"""Reading config.yaml."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from edgekiln.config.model import Config
+from edgekiln.errors import KilnError, first_line, nearest
+
+CONFIG_FILE = Path("config.yaml")
+
+
+def load_config(path: Path = CONFIG_FILE, overrides: Mapping[str, Any] | None = None) -> Config:
+    """The validated config. `overrides` is what Snakemake's --config and --configfile gave."""
+    try:
+        return Config.model_validate(_overlay(_read(path), overrides or {}))
+    except ValidationError as invalid:
+        # A value that fits no member of a union is reported once per member; the deepest says most.
+        error = max(invalid.errors(), key=lambda error: (error["type"] != "string_type", len(error["loc"])))
+        raise KilnError(f"{path}: {_explain(error)}") from invalid
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        content = YAML(typ="safe", pure=True).load(path.read_bytes())
+    except OSError as error:
+        raise KilnError(
+            f"{path}: {error.strerror}. Run in a project, or make one: edgekiln init DIR"
+        ) from error
+    except MarkedYAMLError as error:
+        line = error.problem_mark.line + 1
+        raise KilnError(f"{path}, line {line}: {error.problem}. Correct the YAML there.") from error
+    except YAMLError as error:
+        raise KilnError(f"{path}: {first_line(error)}. Save it as UTF-8 text.") from error
+    if not isinstance(content, dict):
+        raise KilnError(f"{path}: holds no settings. It needs `models`, `graphs` and `releases`.")
+    return content
+
+
+def _overlay(base: Any, top: Any) -> Any:
+    if not (isinstance(base, Mapping) and isinstance(top, Mapping)):
+        return top
+    return {**base, **{key: _overlay(base.get(key), value) for key, value in top.items()}}
+
+
+def _explain(error: ErrorDetails) -> str:
+    where = ".".join(str(step) for step in error["loc"] if "[" not in str(step))
+    if error["type"] == "value_error":
+        cause = str(error["ctx"]["error"])
+    elif error["type"] == "missing":
+        cause = "is missing. Add it."
+    elif error["type"] == "literal_error":
+        choices = error["ctx"]["expected"].split("'")[1::2]
+        cause = (
+            f"'{error['input']}' is not one of {', '.join(choices)}. {nearest(str(error['input']), choices)}"
+        )
+    else:
+        cause = f"{error['msg']}, not {error['input']!r}."
+    return f"{where}: {cause}" if where else cause

@@ -1,0 +1,172 @@
+"""The typed model of config.yaml."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from edgekiln.config.checkpoints import Adapter, Checkpoints
+from edgekiln.config.gates import Gates
+from edgekiln.config.paths import NAME
+from edgekiln.config.section import Section
+from edgekiln.errors import nearest
+from edgekiln.registry import TARGETS, TASKS
+
+MAX_LENGTH = 16_384  # The Neural Engine's reported limit for one axis.
+
+
+def _path_safe(name: str) -> str:
+    if not re.fullmatch(NAME, name):
+        raise ValueError("a name becomes part of a path. Use letters, digits, '_' and '-' only.")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_path_safe)]
+
+
+class Model(Section):
+    task: str = "text-encoder"
+    """A built-in task, or your own as file.py:Class."""
+    source: str | None = None
+    """Hub id or folder: the architecture, the tokenizer and the default weights."""
+    revision: str | None = None
+    """Commit, tag or branch of a hub source. A full commit hash needs no network to plan."""
+    checkpoints: Checkpoints | None = None
+    """Weights from a training run, instead of the source's."""
+    adapter: Adapter | None = None
+    """A LoRA adapter to merge into the weights."""
+    head: Literal["token-classification", "sequence-classification", "masked-lm", "pooled"] | None = None
+    """What a text encoder carries on top of its hidden states."""
+    labels: list[str] | None = None
+    """Label names of a classification head. Default: those in the model's config."""
+    pooling: Literal["mean", "cls"] = "mean"
+    """How `head: pooled` reduces the tokens."""
+    normalize: bool = True
+    """Whether `head: pooled` scales its embedding to unit length."""
+    options: dict[str, Any] = {}
+    """Keyword arguments for your own task class."""
+    calibration: str = "data/calibration.txt"
+    """Samples that set the norm scales."""
+    evaluation: str = "data/evaluation.txt"
+    """Samples that parity is judged on. None may also be a calibration sample."""
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if self.task not in TASKS and ".py:" not in self.task:
+            raise ValueError(
+                f"unknown task '{self.task}'. {nearest(self.task, TASKS)} Yours is file.py:Class."
+            )
+        if self.source is None and (self.task in TASKS or self.checkpoints is None):
+            raise ValueError("`source` is missing. Give a hub id or a folder.")
+        if self.options and self.task in TASKS:
+            raise ValueError("`options` is for a task of your own. Remove it.")
+        if self.labels and not (self.head or "").endswith("classification"):
+            raise ValueError("`labels` needs a classification `head`. Set one, or remove the labels.")
+        if self.model_fields_set & {"pooling", "normalize"} and self.head != "pooled":
+            raise ValueError("`pooling` and `normalize` need `head: pooled`. Set it, or remove them.")
+        return self
+
+
+class CoreML(Section):
+    route: Literal["link", "plain"] = "link"
+    """link: convert once and bind the weights. plain: run the converter on every bucket."""
+    minimum_os: Literal["iOS18", "macOS15", "iOS26", "macOS26"] = "iOS18"
+    """Oldest system that must load the package."""
+    compute_units: Literal["all", "cpu_only", "cpu_and_gpu", "cpu_and_ne"] = "all"
+    """Where Apple's runtime may run the package, on a Mac."""
+
+    @field_validator("minimum_os", mode="before")
+    @classmethod
+    def _has_functions(cls, value: Any) -> Any:
+        if re.fullmatch(r"iOS ?1[0-7]|macOS ?1[0-4]", str(value)):
+            raise ValueError(f"{value} cannot load a package with named functions. Use iOS18 or macOS15.")
+        return value
+
+
+class Graph(Section):
+    model: str
+    """The model this graph is cut from."""
+    part: str = "encoder"
+    """The part of the model, as its task names it."""
+    buckets: list[Annotated[int, Field(gt=0, le=MAX_LENGTH)]] = []
+    """Fixed input lengths; each becomes a function named L{length}."""
+    embedding: Literal["host", "graph"] = "host"
+    """Where tokens are looked up."""
+    norm_scaling: bool = True
+    """Keep the squares inside norms within fp16's range."""
+    truncate: bool = False
+    """Cut input that exceeds the largest bucket, and report it, instead of refusing it."""
+    coreml: CoreML = CoreML()
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        # YAML reads {buckets: 32,64,128} as buckets: 32 and two keys without values.
+        if isinstance(value, dict) and isinstance(value.get("buckets"), int):
+            strays = [key for key in value if isinstance(key, int) and value[key] is None]
+            kept = {key: value[key] for key in value if key not in strays}
+            return kept | {"buckets": [value["buckets"], *strays]}
+        return value
+
+    @field_validator("buckets", mode="before")
+    @classmethod
+    def _split(cls, value: Any) -> Any:
+        return re.findall(r"[^,;\s]+", value) if isinstance(value, str) else value
+
+    @field_validator("buckets")
+    @classmethod
+    def _ascending(cls, value: list[int]) -> list[int]:
+        return sorted(set(value))
+
+
+class Release(Section):
+    target: str
+    """The runtime to build for."""
+    graphs: Annotated[dict[str, str], Field(min_length=1)]
+    """The recipe of each graph to ship."""
+    gates: Gates = Gates()
+    """Limits that replace the recipe's defaults, one by one."""
+    copy_to: str | None = None
+    """Folder that receives the release after it has passed."""
+
+    @model_validator(mode="after")
+    def _buildable(self) -> Self:
+        if self.target not in TARGETS:
+            raise ValueError(f"unknown target '{self.target}'. {nearest(self.target, TARGETS)}")
+        recipes = TARGETS[self.target].recipes
+        for recipe in self.graphs.values():
+            if recipe not in recipes:
+                raise ValueError(f"{self.target} has no recipe '{recipe}'. {nearest(recipe, recipes)}")
+        return self
+
+
+class Config(Section):
+    """An edgekiln project."""
+
+    models: Annotated[dict[Name, Model], Field(min_length=1)]
+    graphs: dict[Name, Graph] = {}
+    releases: dict[Name, Release] = {}
+
+    @model_validator(mode="after")
+    def _graphs_have_models(self) -> Self:
+        for name, graph in self.graphs.items():
+            if graph.model not in self.models:
+                hint = nearest(graph.model, self.models)
+                raise ValueError(f"graphs.{name}: unknown model '{graph.model}'. {hint}")
+            task = TASKS.get(self.models[graph.model].task)
+            if task and graph.part not in task.parts:
+                raise ValueError(
+                    f"graphs.{name}: unknown part '{graph.part}'. {nearest(graph.part, task.parts)}"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _releases_have_graphs(self) -> Self:
+        for name, release in self.releases.items():
+            for graph in release.graphs:
+                if graph not in self.graphs:
+                    raise ValueError(
+                        f"releases.{name}: unknown graph '{graph}'. {nearest(graph, self.graphs)}"
+                    )
+                if not self.graphs[graph].buckets:
+                    raise ValueError(f"releases.{name}: graph '{graph}' needs fixed lengths. Add `buckets`.")
+        return self

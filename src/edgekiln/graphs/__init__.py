@@ -1,0 +1,1 @@
+"""Static graphs without weights: capture, rewrites and replay."""

@@ -1,0 +1,64 @@
+"""Writing a new graph from an old one."""
+
+from typing import Any
+
+import numpy as np
+
+from edgekiln.graphs.graph import Graph, Node, Ref, Type
+
+
+class Builder:
+    """Starts with the old graph's values and no nodes. A rewrite keeps, replaces or drops each node."""
+
+    def __init__(self, old: Graph) -> None:
+        self.graph = Graph(
+            list(old.inputs), dict(old.outputs), [], dict(old.types), dict(old.weights), dict(old.tables)
+        )
+        self.module = ""  # New nodes are attributed to this module.
+
+    def keep(self, node: Node, replacements: dict[str, Ref]) -> None:
+        def swap(leaf: Any) -> Any:
+            return replacements.get(leaf.name, leaf) if isinstance(leaf, Ref) else leaf
+
+        self.graph.nodes.append(node.with_arguments(swap))
+
+    def op(self, op: str, *args: Any, shape: tuple[int, ...] | None = None, dtype: str = "float32") -> Ref:
+        """Without `shape`, the operator is elementwise."""
+        if shape is None:
+            shape = np.broadcast_shapes(*(self.shape(arg) for arg in args if isinstance(arg, Ref)))
+        result = self._value(Type(dtype, shape))
+        self.graph.nodes.append(Node(op, list(args), {}, [result.name], self.module))
+        return result
+
+    def reshape(self, value: Ref, shape: tuple[int, ...]) -> Ref:
+        return (
+            value
+            if self.shape(value) == shape
+            else self.op("reshape.default", value, list(shape), shape=shape)
+        )
+
+    def table(self, values: np.ndarray) -> Ref:
+        result = self._value(Type(values.dtype.name, values.shape))
+        self.graph.tables[result.name] = values
+        return result
+
+    def scalar(self, name: str) -> Ref:
+        """A number that is bound by name, like a weight."""
+        result = self._value(Type("float32", ()))
+        self.graph.weights[result.name] = name
+        return result
+
+    def shape(self, value: Ref) -> tuple[int, ...]:
+        return self.graph.types[value.name].shape
+
+    def finish(self, replacements: dict[str, Ref]) -> Graph:
+        outputs = self.graph.outputs
+        outputs |= {
+            public: replacements[name].name for public, name in outputs.items() if name in replacements
+        }
+        return self.graph.tidied()
+
+    def _value(self, kind: Type) -> Ref:
+        name = f"new{len(self.graph.types)}"
+        self.graph.types[name] = kind
+        return Ref(name)

@@ -1,0 +1,21 @@
+"""How a task describes one function of its model."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """Marks a part whose inputs are right-padded `input_ids` and `attention_mask`, both [1, L]."""
+
+    table: str  # The weight that holds the token embeddings.
+    pad_id: int
+
+
+@dataclass(frozen=True)
+class Part:
+    forward: Callable[..., Mapping[str, torch.Tensor]]  # Takes the inputs by name, and names its outputs.
+    inputs: Mapping[str, torch.Tensor]  # Examples; only shapes and types end up in the graph.
+    tokens: Tokens | None = None

@@ -1,0 +1,48 @@
+"""Running a graph with torch."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from edgekiln.graphs.graph import DType, Graph, Node, Ref, leaves, map_leaves
+
+
+def evaluate(
+    nodes: Sequence[Node], known: Mapping[str, torch.Tensor], wanted: Collection[str]
+) -> dict[str, torch.Tensor]:
+    """Values that are not `wanted` are freed after their last use."""
+    values = dict(known)
+    last_use = {name: node for node in nodes for name in node.inputs if name not in wanted}
+
+    def argument(leaf: Any) -> Any:
+        if isinstance(leaf, Ref):
+            return values[leaf.name]
+        return getattr(torch, leaf.name) if isinstance(leaf, DType) else leaf
+
+    for node in nodes:
+        name, overload = node.op.split(".")
+        operator = getattr(getattr(torch.ops.aten, name), overload)
+        result = operator(*map_leaves(argument, node.args), **map_leaves(argument, node.kwargs))
+        values.update(zip(node.outputs, leaves(result), strict=True))
+        for name in node.inputs:
+            if last_use.get(name) is node:
+                values.pop(name, None)
+    return values
+
+
+class GraphModule(nn.Module):
+    """A graph's body with values for its constants: what a converter is given."""
+
+    def __init__(self, graph: Graph, constants: Mapping[str, np.ndarray]) -> None:
+        super().__init__()
+        self.graph, self.nodes = graph, graph.body()
+        for name in graph.constants():
+            self.register_buffer(name, torch.from_numpy(constants[name]))
+
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        known = dict(self.named_buffers()) | dict(zip(self.graph.inputs, inputs, strict=True))
+        values = evaluate(self.nodes, known, self.graph.outputs.values())
+        return tuple(values[name] for name in self.graph.outputs.values())

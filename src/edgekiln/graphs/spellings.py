@@ -1,0 +1,93 @@
+"""One spelling for operators that have many, and masks as finite sums."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from edgekiln.graphs.graph import DType, Ref, Type
+from edgekiln.graphs.masks import MASKED
+
+PLACEMENT = frozenset({"device", "layout", "memory_format", "pin_memory", "non_blocking"})
+SHAPE_ONLY = frozenset(
+    {"new_empty", "new_full", "new_ones", "new_zeros", "empty_like", "full_like", "ones_like", "zeros_like"}
+)
+_COPIES = frozenset({"alias", "clone", "contiguous", "detach", "lift_fresh"})
+_CASTS = frozenset({"to", "_to_copy", "type_as"})
+_RESHAPES = frozenset({"view", "view_as", "_unsafe_view", "reshape", "reshape_as", "flatten", "unflatten"})
+
+
+def canonical(
+    op: str, args: list[Any], kwargs: dict[str, Any], result: Type, types: dict[str, Type]
+) -> Ref | tuple[str, list[Any], dict[str, Any]]:
+    """The operator to record, or its input if it changes nothing."""
+    name, _, overload = op.partition(".")
+    if name.startswith("__i"):
+        name = f"__{name[3:]}"
+    elif not name.startswith("__"):
+        name = name.removesuffix("_")  # Recorded values are never overwritten.
+    if name in _COPIES or (name.endswith("dropout") and not (args[2] and args[1])):
+        return args[0]
+    if name in _CASTS:
+        same = types[args[0].name].dtype == result.dtype
+        return args[0] if same else ("to.dtype", [args[0], DType(result.dtype)], {})
+    if name in _RESHAPES and overload != "dtype":
+        return "reshape.default", [args[0], list(result.shape)], {}
+    if name == "expand_as":
+        return "expand.default", [args[0], list(result.shape)], {}
+    if name in ("softmax", "log_softmax") and types[args[0].name].dtype == result.dtype:
+        return f"{name}.int", args[:2], {}
+    return f"{name}.{overload}", args, kwargs
+
+
+def _additive(hidden: torch.Tensor) -> torch.Tensor:
+    return hidden.to(torch.float32) * MASKED
+
+
+def _masked_fill(x: torch.Tensor, mask: torch.Tensor, value: Any) -> Any:
+    if not x.is_floating_point():
+        return NotImplemented
+    if float(value) <= MASKED:
+        return x + _additive(mask)
+    return x * (~mask).to(x.dtype) if float(value) == 0 else NotImplemented
+
+
+def _masked_fill_in_place(x: torch.Tensor, mask: torch.Tensor, value: Any) -> Any:
+    return x.add_(_additive(mask)) if x.is_floating_point() and float(value) <= MASKED else NotImplemented
+
+
+def _where(keep: torch.Tensor, x: torch.Tensor, other: Any) -> Any:
+    is_number = not isinstance(other, torch.Tensor) or other.ndim == 0
+    return _masked_fill(x, ~keep, other) if is_number else NotImplemented
+
+
+def _attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attn_mask: torch.Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Any:
+    if dropout_p or enable_gqa:
+        return NotImplemented
+    scores = query @ key.transpose(-2, -1) * (1 / math.sqrt(query.shape[-1]) if scale is None else scale)
+    if is_causal:
+        attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
+    if attn_mask is not None:
+        scores = scores + (_additive(~attn_mask) if attn_mask.dtype == torch.bool else attn_mask)
+    return scores.softmax(-1) @ value
+
+
+# Each gives NotImplemented to have the operator recorded as it is.
+DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
+    "masked_fill.Scalar": _masked_fill,
+    "masked_fill.Tensor": _masked_fill,
+    "masked_fill_.Scalar": _masked_fill_in_place,
+    "where.self": _where,
+    "where.ScalarOther": _where,
+    "scaled_dot_product_attention.default": _attention,
+}

@@ -1,0 +1,73 @@
+"""From a task's part to a checked static graph."""
+
+from collections.abc import Callable
+
+from torch import nn
+
+from edgekiln.errors import KilnError, first_line
+from edgekiln.graphs.capture import Unsupported, capture
+from edgekiln.graphs.graph import Graph
+from edgekiln.graphs.lengths import Underivable, length_map
+from edgekiln.graphs.modules import standardise_norms
+from edgekiln.graphs.padding import lift_padding
+from edgekiln.graphs.part import Part
+
+# Primes, so that multiples of the length are unlikely to be another dimension. Short ones suit short models.
+_MARKERS = (23, 29, 37, 43, 53, 13, 11)
+
+PartAt = Callable[[int], Part]
+
+
+def trace(model: nn.Module, part_at: PartAt, length: int, *, host_lookup: bool) -> Graph:
+    standardise_norms(model)
+    name = type(model).__name__
+    try:
+        part = part_at(length)
+        graph = capture(model, part)
+        if part.tokens:
+            graph = lift_padding(graph, part.tokens, host_lookup=host_lookup)
+        _check_float_only(graph)
+    except Unsupported as error:
+        raise KilnError(
+            f"{name} cannot become a static graph: {error}. Rewrite that step with float ops."
+        ) from error
+    except (RuntimeError, IndexError) as error:
+        raise KilnError(
+            f"config.yaml: {name} does not run at length {length} ({first_line(error)}). "
+            "Keep `buckets` within the lengths that the model takes."
+        ) from error
+    return graph
+
+
+def trace_marker(model: nn.Module, part_at: PartAt, *, host_lookup: bool) -> Graph:
+    """The graph at a length whose every use can be told from the model's fixed dimensions."""
+    graphs: list[Graph] = []
+    failure = None
+    for length in _MARKERS:
+        try:
+            graphs.append(trace(model, part_at, length, host_lookup=host_lookup))
+        except KilnError as error:
+            failure = failure or error
+            continue
+        for candidate, other in ((graphs[0], graphs[-1]), (graphs[-1], graphs[0])):
+            try:
+                if candidate is not other and length_map(candidate, other):
+                    return candidate
+            except Underivable:
+                continue
+    if not graphs and failure:
+        raise failure
+    return graphs[0]  # Linking will find out bucket by bucket, and say so.
+
+
+def _check_float_only(graph: Graph) -> None:
+    """Integer inputs may be looked up or cast. Nothing else may touch an integer or a boolean."""
+    for node in graph.body():
+        entry = node.op in ("embedding.default", "to.dtype")
+        touched = [name for name in (*node.inputs, *node.outputs) if not (entry and name in graph.inputs)]
+        if not all(graph.types[name].is_float for name in touched):
+            raise Unsupported(f"{node.place} is a gather, a comparison or integer arithmetic")
+    live = graph.depending_on(graph.inputs)
+    for public, name in graph.outputs.items():
+        if name not in live:
+            raise Unsupported(f"its output {public} does not depend on the input")

@@ -1,0 +1,15 @@
+"""The code that ships with a release. It imports no task and no model code."""
+
+from os import PathLike
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from edgekiln.host.encoder import EncoderHost
+
+
+def load(release_dir: str | PathLike[str], graph: str | None = None) -> "EncoderHost":
+    """The task's host for a release. Name the `graph` if the release has several."""
+    # By name: jobs import the file formats in this package, and must not depend on the hosts.
+    from importlib import import_module
+
+    return import_module("edgekiln.host.releases").open_release(release_dir, graph)

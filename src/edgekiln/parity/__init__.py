@@ -1,0 +1,1 @@
+"""Measuring an artifact against the model, and the gate on the measurements."""

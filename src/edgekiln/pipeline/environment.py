@@ -1,0 +1,44 @@
+"""The environment that jobs run in."""
+
+import re
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import edgekiln
+from edgekiln.pipeline.job import WORKFLOW
+from edgekiln.store.code import installed_version
+from edgekiln.store.hashes import STATE
+
+JOB_VARIABLES = {
+    "PYTHONHASHSEED": "0",  # Model code may iterate over a set.
+    "USE_HUB_KERNELS": "0",  # Or transformers downloads and runs code from the hub.
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+
+
+@cache
+def pins() -> dict[str, str]:
+    """The versions that envs/requirements.txt installs."""
+    text = (WORKFLOW / "envs" / "requirements.txt").read_text()
+    return {
+        name.lower().replace("-", "_"): version
+        for name, version in re.findall(r"(?m)^([\w.-]+)==(\S+)", text)
+    }
+
+
+def pinned_version(package: str) -> str:
+    """With --sdm conda, jobs use the pinned packages and not those beside Snakemake."""
+    return pins().get(package.lower()) or installed_version(package)
+
+
+def library_path() -> str:
+    """A folder from which a conda job imports this very edgekiln, and nothing else of the outer environment."""
+    package = Path(edgekiln.__file__).resolve().parent
+    link = STATE / "library" / "edgekiln"
+    if link.resolve() != package:
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)
+        with suppress(FileExistsError):
+            link.symlink_to(package)
+    return str(link.parent.absolute())

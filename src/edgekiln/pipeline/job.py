@@ -1,0 +1,59 @@
+"""One unit of work. A job's process is given this and never the config, so it can use no other setting."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from edgekiln.errors import KilnError
+from edgekiln.store.code import closure, installed_version
+from edgekiln.store.records import Content, Record, record_with_key
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel carries rules/, scripts/ and envs/ inside the package; a checkout has them at its top.
+WORKFLOW = _PACKAGE / "workflow" if (_PACKAGE / "workflow").is_dir() else _PACKAGE.parents[1]
+
+
+def job_name(output: Path | str) -> str:
+    """Names a job's log, record and DVC stage after its first output."""
+    return re.sub(r"\.\w+$", "", Path(output).relative_to("results").as_posix()).replace("/", "+")
+
+
+class Job(BaseModel):
+    step: str  # Runs scripts/{step}.py.
+    inputs: dict[str, Path] = {}  # By role, as are the outputs.
+    outputs: dict[str, Path]
+    settings: dict[str, Any] = {}
+    modules: list[str] = []  # Code that is loaded by name.
+    unkeyed: dict[str, Any] = {}  # Arguments that cannot change the outputs.
+    # Why the job must run although its outputs are up to date, if it must.
+    unsettled: Callable[[], str | None] = Field(default=lambda: None, exclude=True)
+
+    @property
+    def name(self) -> str:
+        return job_name(next(iter(self.outputs.values())))
+
+    @property
+    def script(self) -> Path:
+        return WORKFLOW / "scripts" / f"{self.step}.py"
+
+    def record(self, version_of: Callable[[str], str] = installed_version) -> Record:
+        """The job's ingredients as they are now."""
+        inputs = {}
+        for role, path in self.inputs.items():
+            if (content := Content.of(path)) is None:
+                raise KilnError(f"{path}: is missing. Restore it, or correct its path in config.yaml.")
+            inputs[role] = content
+        code = closure(self.script, self.modules)
+        versions = {package: version_of(package) for package in sorted(code.packages)}
+        return Record(
+            step=self.step, settings=self.settings, inputs=inputs, code=code.files, versions=versions
+        )
+
+
+def earlier_runs(key: str, committed: dict[str, Record]) -> list[Record]:
+    """Records of the same work. The commit's come first: its results are the ones others have."""
+    local = record_with_key(key)
+    return [record for record in committed.values() if record.key == key] + ([local] if local else [])

@@ -1,0 +1,175 @@
+"""The jobs that belong to one model, from its source to its calibration."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from edgekiln.config import paths
+from edgekiln.config.model import Model
+from edgekiln.errors import KilnError, nearest
+from edgekiln.pipeline.job import Job
+from edgekiln.registry import TASKS
+from edgekiln.store.pointers import pull_request, unpulled
+from edgekiln.weights import source
+from edgekiln.weights.files import weight_files
+from edgekiln.weights.select import Checkpoint, select, stored_config
+
+# Each job with its output paths. Planning a job may read checkpoints, so it waits until the job is needed.
+Offers = Iterator[tuple[dict[str, Path], Callable[..., Job]]]
+
+
+class ModelJobs:
+    def __init__(self, name: str, model: Model) -> None:
+        self.name, self.model = name, model
+        self.source, self.layout, self.weights, self.provenance, self.calibration = (
+            Path(pattern.format(model=name))
+            for pattern in (paths.SOURCE, paths.LAYOUT, paths.WEIGHTS, paths.PROVENANCE, paths.CALIBRATION)
+        )
+        # Models that start from the same weights share one backbone.
+        origin = model.model_dump_json(include={"task", "source", "revision", "checkpoints", "options"})
+        backbone = hashlib.sha256(origin.encode()).hexdigest()[:8]
+        self.backbone = Path(paths.BACKBONE.format(backbone=backbone))
+
+    def offers(self) -> Offers:
+        merged = {"weights": self.weights, "provenance": self.provenance}
+        yield {"source": self.source}, self._describe
+        # The source's own weights do not depend on which head is put on them.
+        yield {"layout": self.layout}, partial(self.task_job, "layout", headless=not self.model.checkpoints)
+        if self.model.adapter:
+            yield {"weights": self.backbone, "provenance": self._backbone_provenance}, self._base_weights
+        yield merged, self._merge if self.model.adapter else self._base_weights
+        yield {"calibration": self.calibration}, self._calibrate
+
+    def task_job(self, step: str, outputs: dict[str, Path], *, headless: bool = False, **fields: Any) -> Job:
+        """A job that loads the model's task."""
+        reference = TASKS[self.model.task].task if self.model.task in TASKS else self.model.task
+        options = self.model.options | ({} if headless else self._head)
+        return Job(
+            step=step,
+            outputs=outputs,
+            inputs={"source": self.source} | fields.pop("inputs", {}),
+            settings={"task": {"reference": reference, "options": options}} | fields.pop("settings", {}),
+            modules=[reference.rpartition(":")[0], *fields.pop("modules", [])],
+            **fields,
+        )
+
+    def reference(self) -> tuple[dict[str, Path], dict[str, Any]]:
+        """Inputs and settings that give the user's own model: the adapter attached, not merged."""
+        adapter = self.model.adapter
+        if adapter is None:
+            return {"base": self.weights}, {"adapter": None}
+        path = required(Path(adapter.path), "adapter")
+        files = [path]
+        if path.is_dir():
+            weights = sorted(path.glob("adapter_model.*"), reverse=True)  # Safetensors before .bin.
+            weights = [file for file in weights if file.suffix != ".dvc"] or [
+                path / "adapter_model.safetensors"
+            ]
+            files = [required(file, "adapter") for file in (weights[0], path / "adapter_config.json")]
+        roles = dict(zip(("adapter", "adapter_config"), files, strict=False))
+        return {"base": self.backbone} | roles, {"adapter": {"alpha": adapter.alpha}}
+
+    def samples(self, setting: str) -> Path:
+        return required(Path(getattr(self.model, setting)), setting)
+
+    def size_mb(self) -> float:
+        """Of the weights, as far as that is known by now."""
+        files = [path for path in (self.weights, self.backbone) if path.exists()][:1]
+        if not files and self.model.checkpoints:
+            files = self._checkpoints[-1].files
+        elif not files and self._folder:
+            files = weight_files(self._folder)
+        elif not files:
+            files = source.cached_weights(str(self.model.source), self._origin["revision"])
+        return sum(path.stat().st_size for path in files) / 1e6
+
+    @property
+    def _backbone_provenance(self) -> Path:
+        return self.backbone.with_name(self.provenance.name)
+
+    @property
+    def _head(self) -> dict[str, Any]:
+        """Label names are left out: they do not shape a graph, so taggers of equal size share theirs."""
+        model = self.model
+        if model.head == "pooled":
+            return model.model_dump(include={"head", "pooling", "normalize"})
+        return ({"head": model.head} if model.head else {}) | (
+            {"num_labels": len(model.labels)} if model.labels else {}
+        )
+
+    @cached_property
+    def _checkpoints(self) -> list[Checkpoint]:
+        return select(self.model.checkpoints) if self.model.checkpoints else []
+
+    @cached_property
+    def _folder(self) -> Path | None:
+        """The source, unless it is on the hub."""
+        name = self.model.source or ""
+        path = Path(name).expanduser()
+        if name and (path.exists() or name.startswith((".", "/", "~")) or Path(f"{path}.dvc").exists()):
+            if not required(path, "source").is_dir():
+                raise KilnError(
+                    f"{path}: `source` is a file. Give its folder, and the file under `checkpoints`."
+                )
+            return path
+        return None
+
+    @cached_property
+    def _origin(self) -> dict[str, Any]:
+        if self._folder or self.model.source is None:
+            return {"repository": None, "revision": None}
+        return {
+            "repository": self.model.source,
+            "revision": source.pin(self.model.source, self.model.revision),
+        }
+
+    def _describe(self, outputs: dict[str, Path]) -> Job:
+        settings = self.model.checkpoints
+        carried = stored_config(self._checkpoints, settings.config_key) if settings else {}
+        return Job(
+            step="describe",
+            outputs=outputs,
+            inputs={path.name: path for path in source.description_files(self._folder)}
+            if self._folder
+            else {},
+            settings=self._origin | {"checkpoint_config": carried},
+            unkeyed={"prefetch_weights": settings is None},
+        )
+
+    def _base_weights(self, outputs: dict[str, Path]) -> Job:
+        inputs = {"layout": self.layout}
+        chosen = []
+        for index, checkpoint in enumerate(self._checkpoints):
+            roles = {f"checkpoint{index}/{file.name}": file for file in checkpoint.files}
+            inputs |= roles
+            chosen.append({"name": checkpoint.name, "step": checkpoint.step, "roles": list(roles)})
+        if not chosen and self._folder:
+            for path, pointer in unpulled(self._folder).items():
+                raise pull_request(path, pointer)
+            inputs |= {f"source/{file.name}": file for file in weight_files(self._folder)}
+        checkpoints = self.model.checkpoints
+        reading = checkpoints.model_dump(include={"key", "drop", "trust_pickle"}) if checkpoints else {}
+        settings = {"origin": self._origin, "checkpoints": chosen, "reading": reading}
+        return Job(step="average", outputs=outputs, inputs=inputs, settings=settings)
+
+    def _merge(self, outputs: dict[str, Path]) -> Job:
+        inputs, settings = self.reference()
+        inputs["provenance"] = self._backbone_provenance
+        return self.task_job("merge", outputs, inputs=inputs, settings=settings)
+
+    def _calibrate(self, outputs: dict[str, Path]) -> Job:
+        inputs = {"weights": self.weights, "samples": self.samples("calibration")}
+        return self.task_job("calibrate", outputs, inputs=inputs)
+
+
+def required(path: Path, setting: str) -> Path:
+    path = path.expanduser()
+    if path.exists():
+        return path
+    for absent, pointer in unpulled(path.parent).items():
+        if path in (absent, *absent.parents):
+            raise pull_request(path, pointer)
+    hint = nearest(str(path), map(str, path.parent.glob("*"))) if any(path.parent.glob("*")) else "Create it."
+    raise KilnError(f"{path}: does not exist, and `{setting}` in config.yaml needs it. {hint}")

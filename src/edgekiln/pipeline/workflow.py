@@ -1,0 +1,150 @@
+"""What the rule files see: the plan's answers, as Snakemake's input, params and resource functions."""
+
+import atexit
+import hashlib
+import os
+import shlex
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from edgekiln.compat import snakemake as compat
+from edgekiln.config import paths
+from edgekiln.config.load import CONFIG_FILE, load_config
+from edgekiln.errors import KilnError
+from edgekiln.pipeline.environment import JOB_VARIABLES, library_path, pinned_version
+from edgekiln.pipeline.execute import FORCED
+from edgekiln.pipeline.job import WORKFLOW, Job
+from edgekiln.pipeline.plan import Plan
+from edgekiln.pipeline.summary import summarise
+from edgekiln.pipeline.tracking import track
+from edgekiln.registry import TARGETS
+from edgekiln.store.atomic import write_atomically
+from edgekiln.store.code import installed_version
+from edgekiln.store.hashes import STATE
+
+RULES = WORKFLOW / "rules" / "workflow.smk"
+_OUR_FOLDERS = {value.split("/")[1] for value in vars(paths).values() if str(value).startswith("results/")}
+
+
+class Kiln:
+    def __init__(self, workflow: Any, overrides: dict[str, Any]) -> None:
+        self._workflow = workflow
+        self._conda = compat.uses_conda(workflow)
+        self._started = time.time()
+        self._planned: dict[str, Job] = {}
+        self._asked_for: set[str] | None = None
+        with _plain_errors():
+            self._config = load_config(CONFIG_FILE, overrides)
+            self._plan = self._new_plan()
+            compat.leave_outputs_to_jobs(RULES.parent)
+        compat.before_dag(workflow, self._check_targets)
+        if workflow.is_main_process:
+            os.environ[FORCED] = ""
+            atexit.register(self._finish)
+
+    @property
+    def releases(self) -> list[str]:
+        return [str(release.folder) for release in self._plan.releases.values()]
+
+    @property
+    def recipes(self) -> str:
+        return "|".join(sorted({recipe for entry in TARGETS.values() for recipe in entry.recipes}))
+
+    def models(self, *, adapted: bool) -> str:
+        """A wildcard constraint for the models with, or without, an adapter."""
+        names = [name for name, model in self._config.models.items() if bool(model.adapter) == adapted]
+        return "|".join(names) or "(?!)"
+
+    def inputs(self, pattern: str) -> Callable[..., list[str]]:
+        """The job's input files. Asking for them also schedules the job, if its key says it is due."""
+
+        def inputs(wildcards: Any) -> list[str]:
+            with _plain_errors():
+                job = self._plan.job(pattern.format(**wildcards))
+                if self._workflow.is_main_process and job.name not in self._planned:
+                    self._schedule(job)
+            return list(dict.fromkeys(map(str, job.inputs.values())))
+
+        return inputs
+
+    def command(self, wildcards: Any, output: Any, threads: int) -> str:
+        """Users' settings travel in a file, so none of their text meets the shell."""
+        job = self._plan.job(output[0])
+        content = job.model_dump_json().encode()
+        file = STATE / "jobs" / f"{hashlib.md5(content).hexdigest()[:16]}.json"
+        if not file.exists() and not self._workflow.dryrun:
+            write_atomically(file, content)
+        variables = JOB_VARIABLES | {"RAYON_NUM_THREADS": str(threads)}
+        # -P keeps scripts/ off the import path, where host.py and the like would shadow a user's modules.
+        python = ["python" if self._conda else sys.executable, "-P"]
+        if self._conda:
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, [library_path(), os.getenv("PYTHONPATH")]))
+        assignments = [f"{name}={value}" for name, value in variables.items()]
+        return shlex.join(["env", *assignments, *python, str(job.script), str(file)])
+
+    def memory(self, base: int, copies: float) -> Callable[..., int]:
+        """Megabytes: `base` for the libraries, and so many copies of the weights."""
+        # Taking `input` makes Snakemake wait until the inputs, and so the size, are there.
+        return lambda wildcards, input: base + int(copies * self._size_mb(wildcards))
+
+    def minutes(self, base: int, per_gb: int) -> Callable[..., int]:
+        return lambda wildcards, input: base + int(per_gb * self._size_mb(wildcards) / 1000)
+
+    def threads(self, wildcards: Any) -> int:
+        """For jobs that run the model. Snakemake lowers this to the cores it has."""
+        size = self._size_mb(wildcards)
+        return 1 if size < 20 else 2 if size < 1000 else 4 if size < 4000 else 8
+
+    def _size_mb(self, wildcards: Any) -> float:
+        plan, names = self._plan, dict(wildcards)
+        if "model" in names:
+            return plan.models[names["model"]].size_mb()
+        if "graph" in names:
+            return plan.graphs[names["graph"]].model.size_mb()
+        return next(m for m in plan.models.values() if m.backbone.parent.name == names["backbone"]).size_mb()
+
+    def _new_plan(self) -> Plan:
+        return Plan(self._config, pinned_version if self._conda else installed_version)
+
+    def _schedule(self, job: Job) -> None:
+        self._planned[job.name] = job
+        outputs = list(map(str, job.outputs.values()))
+        if self._asked_for is None:
+            self._asked_for = compat.forced_files(self._workflow)
+        if self._asked_for.intersection(outputs) or compat.rule_is_forced(self._workflow, outputs[0]):
+            os.environ[FORCED] += f" {job.name}"
+        if self._plan.reasons(job):
+            compat.schedule(self._workflow, outputs)
+
+    def _check_targets(self, targets: list[str]) -> None:
+        """Snakemake's own message for a wrong path offers no right one. Users' own results are let through."""
+        for target in targets:
+            path = Path(os.path.relpath(target))
+            ours = path.parts[:1] == ("results",) and bool(_OUR_FOLDERS & set(path.parts[1:2]))
+            if ours or path.suffix == ".mlpackage":
+                with _plain_errors():
+                    self._plan.job(path)
+
+    def _finish(self) -> None:
+        # Not onsuccess or onerror: neither fires when there is nothing to do, and users may want them.
+        if self._planned and compat.executed(self._workflow):
+            try:
+                plan = self._new_plan()
+                track(plan)
+                summarise(plan, list(self._planned.values()), self._started)
+            except (KilnError, OSError) as error:
+                print(f"Error: {error}", file=sys.stderr)
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    """Snakemake would wrap the message in a traceback."""
+    try:
+        yield
+    except KilnError as error:
+        print(f"Error: {error}", file=sys.stderr, flush=True)
+        os._exit(1)

@@ -1,0 +1,1 @@
+"""Bundling, checking and delivering a release."""

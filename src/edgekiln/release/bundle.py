@@ -1,0 +1,49 @@
+"""Gathering a passed release into one relocatable folder."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from edgekiln.errors import KilnError
+from edgekiln.parity.report import Measurement, Parity
+from edgekiln.release.checksums import sha256
+from edgekiln.release.manifest import MANIFEST, PARITY, Manifest, ShippedGraph
+from edgekiln.store.hashes import IGNORED, files_in
+from edgekiln.weights.provenance import Provenance
+
+
+def bundle(
+    folder: Path, inputs: Mapping[str, Path], release: str, target: str, graphs: Mapping[str, dict[str, Any]]
+) -> None:
+    """`inputs` has `parity`, and {graph}/{role} for each graph's results."""
+    parity = Parity.load(inputs["parity"])
+    if parity.verdict != "pass":
+        raise KilnError(parity.summary(inputs["parity"]))
+    folder.mkdir()
+    shutil.copyfile(inputs["parity"], folder / PARITY)
+    shipped = {}
+    for graph, settings in graphs.items():
+        artifact = inputs[f"{graph}/artifact"]
+        places = {"artifact": artifact.name, "host": f"host/{graph}", "golden": f"golden/{graph}"}
+        for role, place in places.items():
+            _copy(inputs[f"{graph}/{role}"], folder / place)
+        if sha256(folder / artifact.name) != parity.artifacts[artifact.as_posix()]:
+            raise KilnError(f"{artifact}: is not the file that passed the gate. Run snakemake again.")
+        functions = Measurement.load(inputs[f"{graph}/measurement"]).signatures
+        weights = Provenance.load(inputs[f"{graph}/provenance"])
+        shipped[graph] = ShippedGraph(**settings, **places, functions=functions, weights=weights)
+    files = {name: sha256(path) for name, path in files_in(folder).items()}
+    manifest = Manifest(
+        release=release, target=target, executed_by=parity.executed_by, graphs=shipped, files=files
+    )
+    manifest.save(folder / MANIFEST)
+
+
+def _copy(source: Path, destination: Path) -> None:
+    if source.is_dir():
+        shutil.copytree(
+            source, destination, ignore=shutil.ignore_patterns(*IGNORED), copy_function=shutil.copyfile
+        )
+    else:
+        shutil.copyfile(source, destination)

@@ -1,0 +1,1 @@
+"""Content keys, the object cache and DVC's files. Imports no ML library."""

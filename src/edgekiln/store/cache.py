@@ -1,0 +1,75 @@
+"""The object cache: DVC's own where the project has one, else a private one with the same layout."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Self
+
+from edgekiln.store.atomic import replacing, write_atomically
+from edgekiln.store.hashes import STATE, file_md5, files_in, listing, listing_md5, remember
+
+
+def dvc_root(start: Path = Path()) -> Path | None:
+    """The DVC repository that holds this folder."""
+    folder = start.resolve()
+    return next((parent for parent in (folder, *folder.parents) if (parent / ".dvc").is_dir()), None)
+
+
+class Cache:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @classmethod
+    def of_project(cls) -> Self:
+        root = dvc_root()
+        if root is None:
+            return cls(STATE / "cache")
+        from dvc.config import Config
+
+        return cls(Path(Config(str(root / ".dvc"))["cache"].get("dir") or root / ".dvc/cache"))
+
+    def store(self, path: Path) -> None:
+        for file in files_in(path).values() if path.is_dir() else [path]:
+            self._store_file(file, file_md5(file))
+        if path.is_dir():  # Last, so that a listing never names an object that is still being written.
+            content = listing(path)
+            if not self._intact(listing_md5(content)):
+                write_atomically(self._object(listing_md5(content)), content)
+
+    def restore(self, md5: str, destination: Path) -> bool:
+        """Copy content out. False if any of it is missing or corrupt."""
+        if not self._intact(md5):
+            return False
+        if not md5.endswith(".dir"):
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(self._object(md5), destination)
+            remember(destination, md5)
+            return True
+        destination.mkdir(parents=True)
+        entries = json.loads(self._object(md5).read_bytes())
+        return all(
+            _stays_inside(entry["relpath"]) and self.restore(entry["md5"], destination / entry["relpath"])
+            for entry in entries
+        )
+
+    def read(self, md5: str) -> bytes | None:
+        return self._object(md5).read_bytes() if self._intact(md5) else None
+
+    def _store_file(self, path: Path, md5: str) -> None:
+        if self._intact(md5):
+            return
+        with replacing(self._object(md5)) as scratch:
+            shutil.copyfile(path, scratch)
+            scratch.chmod(0o444)
+        remember(self._object(md5), md5)
+
+    def _intact(self, md5: str) -> bool:
+        path = self._object(md5)
+        return path.is_file() and file_md5(path) == md5.removesuffix(".dir")
+
+    def _object(self, md5: str) -> Path:
+        return self.folder / "files" / "md5" / md5[:2] / md5[2:]
+
+
+def _stays_inside(relative: str) -> bool:
+    return not Path(relative).is_absolute() and ".." not in Path(relative).parts

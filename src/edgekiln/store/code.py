@@ -1,0 +1,143 @@
+"""The code that a job runs, found by following imports, and the packages that this code uses."""
+
+import ast
+import hashlib
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+from edgekiln.errors import KilnError
+
+LIBRARY = Path(__file__).resolve().parents[2]
+
+# These start, store and report jobs; what a job writes does not depend on them.
+_PLUMBING = ("edgekiln.pipeline", "edgekiln.store", "edgekiln.errors", "edgekiln.registry")
+_NEUTRAL_PACKAGES = frozenset({"huggingface_hub", "pydantic", "pydantic_core", "rich"})
+# Used on our behalf, without an import of ours.
+_IMPLIED = {"coremltools": ("protobuf",)}
+
+
+@dataclass(frozen=True)
+class Closure:
+    files: dict[str, str]  # A name that is the same on every machine, to the file's hash.
+    packages: frozenset[str]
+
+
+@dataclass(frozen=True)
+class _Module:
+    name: str
+    path: Path
+    root: Path  # The folder it is imported from.
+
+
+def closure(script: Path, modules: Iterable[str] = ()) -> Closure:
+    """`modules` are loaded by name, where no import shows it: dotted names, or a user's .py files."""
+    files: dict[str, str] = {}
+    packages: set[str] = set()
+    pending = [(f"scripts/{script.name}", _Module(script.stem, script, LIBRARY))]
+    roots = [LIBRARY]
+
+    def reach(name: str) -> None:
+        if name.startswith(_PLUMBING):
+            return
+        found = list(_locate(name, roots))
+        pending.extend((_label(module), module) for module in found)
+        if not found:
+            packages.add(name.partition(".")[0])
+
+    for module in modules:
+        if module.endswith(".py"):
+            path = Path(module)
+            roots += [path.parent, Path()]
+            pending.append((path.name, _Module(path.stem, path, path.parent)))
+        else:
+            reach(module)
+    while pending:
+        label, found = pending.pop()
+        if label not in files:
+            files[label], imported = _scan(found)
+            for name in imported:
+                reach(name)
+    packages -= sys.stdlib_module_names | _NEUTRAL_PACKAGES
+    packages |= {implied for name in packages for implied in _IMPLIED.get(name, ())}
+    return Closure(dict(sorted(files.items())), frozenset(packages))
+
+
+@cache
+def installed_version(package: str) -> str:
+    """The version behind an import name, without a build suffix such as +cpu."""
+    try:
+        return metadata.version(package).partition("+")[0]
+    except metadata.PackageNotFoundError:
+        owners = sorted(set(metadata.packages_distributions().get(package, ())) - {package})
+        return ",".join(map(installed_version, owners)) or "absent"
+
+
+def _label(module: _Module) -> str:
+    return module.path.relative_to(module.root).as_posix()
+
+
+def _locate(name: str, roots: list[Path]) -> Iterator[_Module]:
+    """The files that importing `name` runs: each package on the way, then the module."""
+    parts = name.split(".")
+    if parts[0] == "edgekiln":
+        roots = [LIBRARY]
+    else:
+        roots = [*roots[1:], *_editable_roots(parts[0])] if roots[1:] else []
+    for root in roots:
+        for depth in range(1, len(parts) + 1):
+            base, dotted = root.joinpath(*parts[:depth]), ".".join(parts[:depth])
+            if (base / "__init__.py").is_file():
+                yield _Module(f"{dotted}.__init__", base / "__init__.py", root)
+            elif base.with_suffix(".py").is_file():
+                yield _Module(dotted, base.with_suffix(".py"), root)
+
+
+@cache
+def _editable_roots(package: str) -> tuple[Path, ...]:
+    """Where a user's package lives if it is importable from source: its version says nothing of its edits."""
+    from importlib.util import find_spec
+
+    spec = None if package in sys.stdlib_module_names else find_spec(package)
+    if spec is None or not spec.has_location or spec.origin is None:
+        return ()
+    origin = Path(spec.origin)
+    if {"site-packages", "dist-packages"} & set(origin.parts):
+        return ()
+    return (origin.parents[1] if spec.submodule_search_locations else origin.parent,)
+
+
+def _scan(module: _Module) -> tuple[str, list[str]]:
+    try:
+        # Git may check files out with either line ending.
+        return _parse(module.name, module.path.read_bytes().replace(b"\r\n", b"\n"))
+    except OSError as error:
+        raise KilnError(f"{module.path}: {error.strerror}. Check `task` in config.yaml.") from error
+    except SyntaxError as error:
+        raise KilnError(f"{module.path}, line {error.lineno}: {error.msg}. Correct the code.") from error
+
+
+@cache
+def _parse(name: str, source: bytes) -> tuple[str, list[str]]:
+    imported: list[str] = []
+    for node in _statements(ast.parse(source).body):
+        if isinstance(node, ast.Import):
+            imported += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            parent = name.split(".")[: -node.level] if node.level else []
+            base = [*parent, node.module] if node.module else parent
+            imported += [".".join([*base, alias.name]) for alias in node.names]
+    return hashlib.md5(source).hexdigest(), imported
+
+
+def _statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    for node in body:
+        if isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING"):
+            yield from _statements(node.orelse)
+            continue
+        yield node
+        for field in ("body", "orelse", "finalbody", "handlers", "cases"):
+            yield from _statements(getattr(node, field, []))

@@ -1,0 +1,99 @@
+"""Content hashes of files and folders, in the form DVC uses."""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import xxhash
+
+from edgekiln.store.atomic import write_atomically
+
+STATE = Path(".edgekiln")
+IGNORED = frozenset({".snakemake_timestamp", ".DS_Store"})
+_MEMO_FROM_BYTES = 1 << 20  # Smaller files hash as fast as their memo reads.
+_CLOCK_TICK_NS = 20_000_000
+
+
+class Digest(NamedTuple):
+    md5: str  # A folder's ends in .dir.
+    size: int
+    nfiles: int | None = None
+
+
+def files_in(folder: Path) -> dict[str, Path]:
+    """A folder's files by relative name, in DVC's order."""
+    found = (path for path in folder.rglob("*") if path.is_file() and path.name not in IGNORED)
+    return dict(sorted((path.relative_to(folder).as_posix(), path) for path in found))
+
+
+def listing(folder: Path) -> bytes:
+    """The object that DVC stores for a folder."""
+    entries = [{"md5": file_md5(path), "relpath": name} for name, path in files_in(folder).items()]
+    return json.dumps(entries, sort_keys=True).encode()
+
+
+def listing_md5(content: bytes) -> str:
+    return f"{hashlib.md5(content).hexdigest()}.dir"
+
+
+def digest(path: Path) -> Digest | None:
+    """None if nothing is there."""
+    if path.is_dir():
+        files = files_in(path).values()
+        return Digest(listing_md5(listing(path)), sum(file.stat().st_size for file in files), len(files))
+    return Digest(file_md5(path), path.stat().st_size) if path.is_file() else None
+
+
+def file_md5(path: Path) -> str:
+    """MD5 is slow, so a large file is recognised by its stamp or, after a touch or a copy, by a fast hash."""
+    status = path.stat()
+    if status.st_size < _MEMO_FROM_BYTES:
+        return _read(path, hashlib.md5)
+    if md5 := _recall(_stamp(status)):
+        return md5
+    # A write in the same clock tick as the last one would leave the stamp as it is, so let the tick pass.
+    if time.time_ns() - status.st_ctime_ns < _CLOCK_TICK_NS:
+        time.sleep(_CLOCK_TICK_NS / 1e9)
+    fingerprint = _read(path, xxhash.xxh3_128)
+    md5 = _recall(fingerprint) or _read(path, hashlib.md5)
+    if _stamp(path.stat()) == _stamp(status):
+        _note(fingerprint, md5)
+        _note(_stamp(status), md5)
+    return md5
+
+
+def remember(path: Path, md5: str) -> None:
+    """Note the hash of a file whose content the caller knows."""
+    status = path.stat()
+    if status.st_size >= _MEMO_FROM_BYTES:
+        _note(_stamp(status), md5)
+
+
+def stamp(path: Path) -> str:
+    """Changes whenever the file is written to."""
+    return _stamp(path.stat())
+
+
+def _stamp(status: os.stat_result) -> str:
+    # Tools can put mtime back, but not ctime.
+    return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+
+
+def _read(path: Path, algorithm: Callable[[], Any]) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, algorithm).hexdigest()
+
+
+def _recall(name: str) -> str | None:
+    memo = STATE / "hashes" / name
+    return memo.read_text() if memo.exists() else None
+
+
+def _note(name: str, md5: str) -> None:
+    with suppress(OSError):  # A read-only or full disk only costs the shortcut.
+        write_atomically(STATE / "hashes" / name, md5.encode())

@@ -1,0 +1,79 @@
+"""What went into a job and what came out. The first makes the key; together they are its record."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from edgekiln.documents import Document
+from edgekiln.store.atomic import write_atomically
+from edgekiln.store.hashes import STATE, Digest, digest
+
+
+class Content(BaseModel):
+    path: str
+    md5: str
+    size: int
+    nfiles: int | None = None
+
+    def is_at(self, path: Path) -> bool:
+        return digest(path) == Digest(self.md5, self.size, self.nfiles)
+
+    @classmethod
+    def of(cls, path: Path) -> "Content | None":
+        found = digest(path)
+        return cls(path=path.as_posix(), **found._asdict()) if found else None
+
+
+class Record(Document):
+    step: str
+    settings: dict[str, Any]
+    inputs: dict[str, Content]  # By role, as are the outputs.
+    code: dict[str, str]
+    versions: dict[str, str]
+    outputs: dict[str, Content] = {}
+
+    @property
+    def key(self) -> str:
+        """Paths are left out, so equal work under two names is done once."""
+        inputs = {role: content.md5 for role, content in self.inputs.items()}
+        parts = [self.step, self.settings, inputs, self.code, self.versions]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+    def outputs_are_at(self, paths: dict[str, Path]) -> bool:
+        return self.outputs.keys() == paths.keys() and all(
+            self.outputs[role].is_at(path) for role, path in paths.items()
+        )
+
+
+def save_record(name: str, record: Record) -> None:
+    content = record.model_dump_json().encode()
+    write_atomically(_by_key(record.key), content)
+    write_atomically(_by_name(name), content)
+
+
+def record_with_key(key: str) -> Record | None:
+    """Any earlier run of the same work in this project."""
+    return _read(_by_key(key))
+
+
+def last_record(name: str) -> Record | None:
+    """The last run of this job in this project."""
+    return _read(_by_name(name))
+
+
+def _by_key(key: str) -> Path:
+    return STATE / "records" / f"{key}.json"
+
+
+def _by_name(name: str) -> Path:
+    return STATE / "last" / f"{name}.json"
+
+
+def _read(path: Path) -> Record | None:
+    try:
+        return Record.model_validate_json(path.read_bytes())
+    except (OSError, ValidationError):  # Without a record, the job is simply built.
+        return None

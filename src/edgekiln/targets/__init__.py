@@ -1,0 +1,1 @@
+"""Runtimes. A target builds and runs tensors-in, tensors-out functions, and knows no task."""

@@ -1,0 +1,1 @@
+"""Core ML: convert once, link weights per checkpoint, run the saved package."""

@@ -1,0 +1,46 @@
+"""One run of coremltools' converter."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import coremltools as ct
+import numpy as np
+import torch
+
+from edgekiln.compat.coremltools import validating_once
+from edgekiln.errors import KilnError, first_line
+from edgekiln.graphs.graph import Graph
+from edgekiln.graphs.replay import GraphModule
+from edgekiln.targets.coreml.lowering import Lowering
+from edgekiln.weights.precision import DTYPES
+
+
+def convert(graph: Graph, constants: Mapping[str, np.ndarray], lowering: Lowering) -> Any:
+    """An MLModel with the one function `main`. Its weights are in a folder that lives as long as it does."""
+    floats = DTYPES[lowering.precision].type
+    types = {name: graph.types[name] for name in graph.inputs}
+    examples = tuple(torch.zeros(kind.shape, dtype=getattr(torch, kind.dtype)) for kind in types.values())
+    with torch.no_grad():
+        traced = torch.jit.trace(GraphModule(graph, constants).eval(), examples, check_trace=False)
+    try:
+        with validating_once():
+            return ct.convert(
+                traced,
+                inputs=[
+                    ct.TensorType(n, t.shape, dtype=floats if t.is_float else np.int32)
+                    for n, t in types.items()
+                ],
+                outputs=[ct.TensorType(name, dtype=floats) for name in graph.outputs],
+                compute_precision=ct.precision.FLOAT16 if floats is np.float16 else ct.precision.FLOAT32,
+                minimum_deployment_target=getattr(ct.target, lowering.minimum_os),
+                skip_model_load=True,
+            )
+    except (NotImplementedError, RuntimeError, ValueError) as error:
+        words = set(re.findall(r"\w+", first_line(error)))
+        culprit = next(
+            (node.place for node in graph.body() if node.op.partition(".")[0] in words), "the graph"
+        )
+        raise KilnError(
+            f"coremltools cannot convert {culprit} ({first_line(error)}). Rewrite that step with ops that Core ML has."
+        ) from error

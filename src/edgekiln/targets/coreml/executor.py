@@ -1,0 +1,148 @@
+"""Running a saved package without Core ML: each op is computed in fp32 and rounded to its declared type."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from edgekiln.errors import KilnError
+from edgekiln.targets.coreml.ops import EXACT, OPS, TENSOR_PARAMETERS
+from edgekiln.targets.coreml.program import BLOBS, SPEC, Values, block_of, dtype_of, is_blob, parse, shape_of
+
+Hook = Callable[[str, str, torch.Tensor], None]  # The op's type, its output's name, and that output.
+
+_LARGEST_SUBNORMAL = 2.0**-14 - 2.0**-24
+_FP16 = np.dtype(np.float16)
+
+
+@dataclass(frozen=True)
+class _Declared:
+    name: str
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, value: Any) -> "_Declared":
+        return cls(value.name, dtype_of(value.type), shape_of(value.type))
+
+
+@dataclass
+class _Step:
+    op: str
+    outputs: list[_Declared]
+    fixed: dict[str, Any] = field(default_factory=dict)
+    variables: dict[str, list[str]] = field(default_factory=dict)
+    frees: list[str] = field(default_factory=list)
+
+
+class Executor:
+    def __init__(self, package: Path, *, flush_subnormals: bool = False) -> None:
+        self.package, self.flush_subnormals = package, flush_subnormals
+        self.spec = parse(package / SPEC)
+        self._read = Values(package / BLOBS if (package / BLOBS).exists() else None)
+        self._blobs: dict[int, torch.Tensor] = {}  # Shared by the functions, as in the file.
+        self._programs: dict[str, tuple[dict[str, torch.Tensor], list[_Step]]] = {}
+
+    @torch.inference_mode()
+    def run(
+        self, function: str, inputs: Mapping[str, np.ndarray], hook: Hook | None = None
+    ) -> dict[str, np.ndarray]:
+        definition = self.spec.mlProgram.functions[function]
+        if function not in self._programs:
+            self._programs[function] = self._prepare(block_of(definition))
+        constants, steps = self._programs[function]
+        values, types = dict(constants), {}
+        for declared in map(_Declared.of, definition.inputs):
+            given = self._widened(np.array(inputs[declared.name], declared.dtype))
+            values[declared.name] = self._checked(given, declared, "input")
+        for step in steps:
+            arguments = {
+                parameter: [values[name] for name in names] if parameter == "values" else values[names[0]]
+                for parameter, names in step.variables.items()
+            }
+            results = self._compute(step, arguments)
+            for declared, result in zip(step.outputs, results, strict=True):
+                result = result if step.op in EXACT else self._rounded(result, declared.dtype)
+                values[declared.name], types[declared.name] = (
+                    self._checked(result, declared, step.op),
+                    declared.dtype,
+                )
+                if hook:
+                    hook(step.op, declared.name, result)
+            for name in step.frees:
+                del values[name]
+        return {name: values[name].numpy().astype(types[name]) for name in block_of(definition).outputs}
+
+    def _compute(self, step: _Step, arguments: dict[str, Any]) -> Any:
+        try:
+            results = OPS[step.op](**arguments, **step.fixed)
+        except (RuntimeError, IndexError, TypeError) as error:
+            raise KilnError(
+                f"{self.package}: op {step.op} ({step.outputs[0].name}) cannot run: {error}"
+            ) from error
+        return [results] if isinstance(results, torch.Tensor) else results
+
+    def _prepare(self, block: Any) -> tuple[dict[str, torch.Tensor], list[_Step]]:
+        stored = {op.outputs[0].name: op.attributes["val"] for op in block.operations if op.type == "const"}
+        constants: dict[str, torch.Tensor] = {}
+        steps, last_use = [], {}
+        for operation in (op for op in block.operations if op.type != "const"):
+            if operation.type not in OPS:
+                raise KilnError(
+                    f"{self.package}: the executor does not know the op {operation.type} "
+                    f"({operation.outputs[0].name}). Measure parity on a Mac, or write that step with other ops."
+                )
+            step = _Step(operation.type, [_Declared.of(output) for output in operation.outputs])
+            for parameter, given in operation.inputs.items():
+                names = [argument.name for argument in given.arguments]
+                if parameter not in TENSOR_PARAMETERS and names[0] in stored:
+                    step.fixed[parameter] = self._parameter(self._read(stored[names[0]]))
+                    continue
+                step.variables[parameter] = names
+                constants |= {name: self._constant(stored[name]) for name in names if name in stored}
+                last_use |= dict.fromkeys(names, step)
+            steps.append(step)
+        for name, step in last_use.items():
+            if name not in block.outputs:
+                step.frees.append(name)
+        return constants, steps
+
+    def _parameter(self, array: np.ndarray) -> Any:
+        return self._widened(array).tolist() if array.dtype.kind == "f" else array.tolist()
+
+    def _constant(self, value: Any) -> torch.Tensor:
+        if not is_blob(value):
+            return self._widened(self._read(value))
+        offset = value.blobFileValue.offset
+        if offset not in self._blobs:
+            self._blobs[offset] = self._widened(self._read(value))
+        return self._blobs[offset].reshape(shape_of(value.type))
+
+    def _widened(self, array: np.ndarray) -> torch.Tensor:
+        if array.dtype.kind in "iu":
+            return torch.from_numpy(array.astype(np.int64))
+        tensor = torch.from_numpy(array)
+        return self._flushed(tensor.float()) if array.dtype == _FP16 else tensor
+
+    def _rounded(self, result: torch.Tensor, dtype: np.dtype) -> torch.Tensor:
+        if dtype == _FP16:
+            return self._flushed(result.half().float())
+        if dtype.kind in "iu":  # Narrow integers wrap around.
+            return torch.from_numpy(result.numpy().astype(dtype).astype(np.int64))
+        return result.float() if dtype.kind == "f" else result
+
+    def _flushed(self, tensor: torch.Tensor) -> torch.Tensor:
+        if not self.flush_subnormals:
+            return tensor
+        return torch.nn.functional.hardshrink(tensor, _LARGEST_SUBNORMAL)
+
+    def _checked(self, tensor: torch.Tensor, declared: _Declared, op: str) -> torch.Tensor:
+        if tensor.shape != declared.shape:
+            raise KilnError(
+                f"{self.package}: {op} {declared.name} is {list(tensor.shape)}, "
+                f"but the package declares {list(declared.shape)}."
+            )
+        return tensor

@@ -1,0 +1,107 @@
+"""Building a package: by linking where that is proven right, and by the plain converter where it is not."""
+
+import json
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgekiln.compat.coremltools import import_lightly
+from edgekiln.graphs.binding import Constants
+from edgekiln.graphs.graph import Graph
+from edgekiln.graphs.lengths import Underivable, length_map
+from edgekiln.graphs.norms import Decisions, norm_scalars
+from edgekiln.targets.coreml.lowering import Lowering
+from edgekiln.targets.coreml.template import BINDINGS, PROGRAM, Bindings
+from edgekiln.weights.precision import narrowed
+from edgekiln.weights.provenance import Provenance
+from edgekiln.weights.tensor_file import Weights
+
+if TYPE_CHECKING:
+    from edgekiln.targets.coreml.package import Function
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Contents:
+    graphs: Mapping[str, Graph]  # By function name, shortest first.
+    weights: Weights
+    decisions: Decisions
+    lowering: Lowering
+
+    def constants(self, function: str, lowered: Graph) -> Constants:
+        return Constants(lowered, self.weights, norm_scalars(self.graphs[function], self.decisions))
+
+
+@dataclass(frozen=True)
+class Compiled:
+    marker: Graph
+    folder: Path
+
+
+def build_package(path: Path, contents: Contents, compiled: Compiled | None, provenance: Provenance) -> None:
+    """Without `compiled`, the plain route is what was asked for."""
+    functions = None
+    if compiled:
+        try:
+            functions = _linked(contents, compiled)
+        except Underivable as obstacle:
+            log.warning("%s: taking the plain converter route, because %s.", path.name, obstacle)
+    # Only now is it known whether torch is needed, which doubles the cost of this import.
+    import_lightly(torch=functions is None)
+    from edgekiln.targets.coreml.package import write_package
+
+    metadata = {
+        "edgekiln.format_version": "1",
+        "edgekiln.recipe": contents.lowering.precision,
+        "edgekiln.route": "link" if functions else "plain",
+        "edgekiln.weights": json.dumps(provenance.model_dump(mode="json"), sort_keys=True),
+        "com.github.apple.coremltools.version": version("coremltools"),
+    }
+    origin = provenance.repository or "A PyTorch model"
+    summary = f"{origin} in {contents.lowering.precision}, with the functions {', '.join(contents.graphs)}."
+    write_package(path, functions or _converted(contents), summary, metadata)
+
+
+def _linked(contents: Contents, compiled: Compiled) -> Iterator["Function"]:
+    """The proof comes first and raises; the functions are made as the writer asks for them."""
+    bindings = Bindings.load(compiled.folder / BINDINGS)
+    if bindings.obstacle:
+        raise Underivable(bindings.obstacle)
+    sizes = {name: length_map(compiled.marker, graph) for name, graph in contents.graphs.items()}
+    if unknown := [number for number in bindings.integers if number not in next(iter(sizes.values()))]:
+        raise Underivable(
+            f"the converted program has a dimension ({unknown[0]}) that the traced graph does not"
+        )
+
+    def functions() -> Iterator["Function"]:
+        from edgekiln.targets.coreml.program import parse
+        from edgekiln.targets.coreml.specialise import specialise
+
+        template = parse(compiled.folder / PROGRAM)
+        for name, graph in contents.graphs.items():
+            values = contents.constants(name, contents.lowering.apply(graph))
+            yield specialise(name, template, bindings, sizes[name], values)
+
+    return functions()
+
+
+def _converted(contents: Contents) -> Iterator["Function"]:
+    from edgekiln.targets.coreml.convert import convert
+    from edgekiln.targets.coreml.package import Function, Pending
+    from edgekiln.targets.coreml.program import BLOBS, Values, block_of, is_blob
+
+    for name, graph in contents.graphs.items():
+        lowered = contents.lowering.apply(graph, contents.decisions)
+        values = contents.constants(name, lowered)
+        for constant in values:  # The converter would quietly keep such an op in fp32.
+            narrowed(values[constant], contents.lowering.precision, partial(values.origin, constant))
+        model = convert(lowered, values, contents.lowering)
+        spec, read = model.get_spec(), Values(Path(model.weights_dir) / BLOBS.name)
+        consts = (op for op in block_of(spec.mlProgram.functions["main"]).operations if op.type == "const")
+        stored = {op.outputs[0].name: op.attributes["val"] for op in consts}
+        yield Function(name, spec, {op: Pending(partial(read, v)) for op, v in stored.items() if is_blob(v)})

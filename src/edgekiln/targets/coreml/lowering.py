@@ -1,0 +1,16 @@
+"""The settings that shape a converted program."""
+
+from dataclasses import dataclass
+
+from edgekiln.graphs.graph import Graph
+from edgekiln.graphs.norms import Decisions, lower_norms
+
+
+@dataclass(frozen=True)
+class Lowering:
+    precision: str
+    scale_norms: bool
+    minimum_os: str
+
+    def apply(self, graph: Graph, decisions: Decisions | None = None) -> Graph:
+        return lower_norms(graph, precision=self.precision, scale_norms=self.scale_norms, decisions=decisions)

@@ -1,0 +1,220 @@
+"""ML program operators in torch, named and parameterised as in the MIL specification.
+
+Tensor arguments are torch tensors, floats always float32. Other arguments are Python values.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+Ints = Sequence[int]
+Flags = Sequence[bool]
+
+# Parameters that hold data; the executor passes the rest as Python values.
+TENSOR_PARAMETERS = frozenset(
+    {"x", "y", "values", "weight", "bias", "indices", "cond", "a", "b", "gamma", "beta", "mean", "variance"}
+)
+# These only move numbers, so their results need no rounding.
+EXACT = frozenset(
+    {
+        "abs",
+        "concat",
+        "expand_dims",
+        "gather",
+        "identity",
+        "maximum",
+        "minimum",
+        "reduce_max",
+        "relu",
+        "reshape",
+    }
+    | {"select", "slice_by_index", "split", "squeeze", "stack", "tile", "transpose"}
+)
+
+
+def batch_norm(
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    gamma: Tensor | None = None,
+    beta: Tensor | None = None,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    return functional.batch_norm(x, mean, variance, gamma, beta, eps=epsilon)
+
+
+def cast(x: Tensor, dtype: str) -> Tensor:
+    """The executor converts to the declared type."""
+    return x if dtype.startswith("fp") else x.to(torch.bool if dtype == "bool" else torch.int64)
+
+
+def concat(values: Sequence[Tensor], axis: int, interleave: bool = False) -> Tensor:
+    axis %= values[0].ndim
+    return (
+        torch.stack(list(values), axis + 1).flatten(axis, axis + 1)
+        if interleave
+        else torch.cat(list(values), axis)
+    )
+
+
+def conv(
+    x: Tensor,
+    weight: Tensor,
+    strides: Ints,
+    pad_type: str,
+    pad: Ints,
+    dilations: Ints,
+    groups: int,
+    bias: Tensor | None = None,
+) -> Tensor:
+    if pad_type in ("same", "same_lower"):
+        pad = []
+        for size, kernel, stride, dilation in zip(
+            x.shape[2:], weight.shape[2:], strides, dilations, strict=True
+        ):
+            total = max((-(-size // stride) - 1) * stride + (kernel - 1) * dilation + 1 - size, 0)
+            halves = [total // 2, total - total // 2]
+            pad += halves if pad_type == "same" else halves[::-1]
+    if pad_type != "valid":
+        x = pad_(x, pad)
+    return torch.convolution(
+        x, weight, bias, strides, [0] * len(strides), dilations, False, [0] * len(strides), groups
+    )
+
+
+def expand_dims(x: Tensor, axes: Ints) -> Tensor:
+    for axis in sorted(axis % (x.ndim + len(axes)) for axis in axes):
+        x = x.unsqueeze(axis)
+    return x
+
+
+def gather(
+    x: Tensor, indices: Tensor, axis: int = 0, batch_dims: int = 0, validate_indices: bool = False
+) -> Tensor:
+    if batch_dims:
+        raise NotImplementedError("batch_dims")
+    axis %= x.ndim
+    return x.index_select(axis, indices.flatten()).reshape(
+        *x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]
+    )
+
+
+def gelu(x: Tensor, mode: str = "EXACT") -> Tensor:
+    if mode == "SIGMOID_APPROXIMATION":
+        return x * torch.sigmoid(1.702 * x)
+    return functional.gelu(x, approximate={"EXACT": "none", "TANH_APPROXIMATION": "tanh"}[mode])
+
+
+def layer_norm(
+    x: Tensor, axes: Ints, gamma: Tensor | None = None, beta: Tensor | None = None, epsilon: float = 1e-5
+) -> Tensor:
+    ordered, last = sorted(axis % x.ndim for axis in axes), list(range(-len(axes), 0))
+    moved = x.movedim(ordered, last)
+    return functional.layer_norm(moved, moved.shape[-len(axes) :], gamma, beta, epsilon).movedim(
+        last, ordered
+    )
+
+
+def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
+    return (x.mT if transpose_x else x) @ (y.mT if transpose_y else y)
+
+
+def pad_(x: Tensor, pad: Ints, mode: str = "constant", constant_val: float = 0.0) -> Tensor:
+    """MIL lists the padded axes first to last, and torch last to first."""
+    pairs = [list(pad[index : index + 2]) for index in range(0, len(pad), 2)]
+    while mode != "constant" and pairs[0] == [0, 0]:  # In these modes torch pads trailing axes only.
+        pairs.pop(0)
+    return functional.pad(
+        x, [side for pair in pairs[::-1] for side in pair], mode, constant_val if mode == "constant" else None
+    )
+
+
+def reshape(x: Tensor, shape: Ints) -> Tensor:
+    """A 0 copies the input's dimension, counted from the right."""
+    return x.reshape([size or x.shape[index - len(shape)] for index, size in enumerate(shape)])
+
+
+def slice_by_index(
+    x: Tensor,
+    begin: Ints,
+    end: Ints,
+    stride: Ints = (),
+    begin_mask: Flags = (),
+    end_mask: Flags = (),
+    squeeze_mask: Flags = (),
+) -> Tensor:
+    for axis in reversed(range(x.ndim)):
+        start = None if begin_mask and begin_mask[axis] else begin[axis]
+        stop = None if end_mask and end_mask[axis] else end[axis]
+        step = stride[axis] if stride else 1
+        if squeeze_mask and squeeze_mask[axis]:
+            x = x.select(axis, start or 0)
+        elif step > 0:
+            x = x[(slice(None),) * axis + (slice(start, stop, step),)]
+        else:
+            x = x.index_select(axis, torch.tensor(range(x.shape[axis])[start:stop:step]))
+    return x
+
+
+def split(x: Tensor, axis: int, num_splits: int | None = None, split_sizes: Ints = ()) -> Sequence[Tensor]:
+    return x.split(list(split_sizes), axis) if split_sizes else x.chunk(num_splits or 1, axis)
+
+
+def _reduction(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda x, axes=None, keep_dims=False: reduce(x, dim=axes or list(range(x.ndim)), keepdim=keep_dims)
+
+
+OPS: dict[str, Callable[..., Any]] = {
+    "abs": lambda x: x.abs(),
+    "add": lambda x, y: x + y,
+    "batch_norm": batch_norm,
+    "cast": cast,
+    "clip": lambda x, alpha, beta: x.clamp(alpha, float(beta)),
+    "concat": concat,
+    "conv": conv,
+    "cos": lambda x: x.cos(),
+    "erf": lambda x: x.erf(),
+    "exp": lambda x: x.exp(),
+    "expand_dims": expand_dims,
+    "gather": gather,
+    "gelu": gelu,
+    "greater_equal": lambda x, y: x >= y,
+    "identity": lambda x: x,
+    "inverse": lambda x, epsilon=1e-4: (x + epsilon).reciprocal(),
+    "layer_norm": layer_norm,
+    "leaky_relu": lambda x, alpha=0.01: functional.leaky_relu(x, alpha),
+    "linear": lambda x, weight, bias=None: functional.linear(x, weight, bias),
+    "log": lambda x, epsilon=1e-45: (x + epsilon).log(),
+    "matmul": matmul,
+    "maximum": lambda x, y: torch.maximum(x, y),
+    "minimum": lambda x, y: torch.minimum(x, y),
+    "mul": lambda x, y: x * y,
+    "pad": pad_,
+    "pow": lambda x, y: x**y,
+    "real_div": lambda x, y: x / y,
+    "reduce_l2_norm": _reduction(torch.linalg.vector_norm),
+    "reduce_max": _reduction(torch.amax),
+    "reduce_mean": _reduction(torch.mean),
+    "reduce_sum": _reduction(torch.sum),
+    "relu": lambda x: x.relu(),
+    "reshape": reshape,
+    "rsqrt": lambda x, epsilon=1e-12: (x + epsilon).rsqrt(),
+    "select": lambda cond, a, b: torch.where(cond, a, b),
+    "sigmoid": lambda x: x.sigmoid(),
+    "silu": lambda x: functional.silu(x),
+    "sin": lambda x: x.sin(),
+    "slice_by_index": slice_by_index,
+    "softmax": lambda x, axis=-1: x.softmax(axis),
+    "split": split,
+    "sqrt": lambda x: x.sqrt(),
+    "square": lambda x: x * x,
+    "squeeze": lambda x, axes=None: x.squeeze() if axes is None else x.squeeze(axes),
+    "stack": lambda values, axis: torch.stack(list(values), axis),
+    "sub": lambda x, y: x - y,
+    "tanh": lambda x: x.tanh(),
+    "tile": lambda x, reps: x.repeat(reps),
+    "transpose": lambda x, perm: x.permute(perm),
+}

@@ -1,0 +1,1 @@
+"""What a model computes and how that is scored. A task knows no target."""

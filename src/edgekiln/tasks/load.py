@@ -1,0 +1,34 @@
+"""Finding a task by name, and its model by its weights."""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import Any
+
+from edgekiln.errors import KilnError, first_line, nearest
+from edgekiln.tasks.task import Task
+
+
+def load_task(source: Path, reference: str, options: dict[str, Any]) -> Task:
+    """`reference` is module:Class or file.py:Class."""
+    where, _, name = reference.rpartition(":")
+    if where.endswith(".py"):
+        # As if the file were run from the project: its neighbours and the project's packages import.
+        sys.path[:0] = [str(Path(where).parent.resolve()), str(Path.cwd())]
+    try:
+        module = importlib.import_module(Path(where).stem if where.endswith(".py") else where)
+    except ImportError as error:
+        raise KilnError(f"{where}: {first_line(error)}. Install it, or put it beside that file.") from error
+    tasks = {
+        key: value
+        for key, value in vars(module).items()
+        if isinstance(value, type) and issubclass(value, Task)
+    }
+    if name not in tasks:
+        raise KilnError(f"{where}: has no task class {name}. {nearest(name, tasks)}")
+    try:
+        return tasks[name](source, **options)
+    except TypeError as error:
+        raise KilnError(
+            f"{where}: {first_line(error)}. Check the class, and `options` in config.yaml."
+        ) from error

@@ -1,0 +1,212 @@
+"""Task `text-encoder`: tokens to hidden states, or through a head to logits or one embedding."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from torch import nn
+
+from edgekiln.errors import KilnError
+from edgekiln.graphs.part import Part, Tokens
+from edgekiln.host.files import EMBEDDINGS, HOST_FILE, TOKENIZER, HostFile
+from edgekiln.tasks import stock
+from edgekiln.tasks.samples import Sample
+from edgekiln.tasks.task import Batch, Task, Trial
+from edgekiln.weights.layout import Layout
+from edgekiln.weights.precision import narrowed
+from edgekiln.weights.tensor_file import Weights
+
+_MAPPINGS = {
+    "token-classification": "MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING",
+    "sequence-classification": "MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING",
+    "masked-lm": "MODEL_FOR_MASKED_LM_MAPPING",
+}
+_BATCH_TOKENS = 512
+
+
+class TextEncoder(Task):
+    """For an encoder of your own, override `build`, `encode` and `embeddings`."""
+
+    def __init__(
+        self,
+        source: Path,
+        head: str | None = None,
+        num_labels: int | None = None,
+        pooling: str = "mean",
+        normalize: bool = True,
+    ) -> None:
+        super().__init__(source)
+        self.head, self.num_labels, self.pooling, self.normalize = head, num_labels, pooling, normalize
+        self.gives_labels = head in _MAPPINGS
+        self.per_token = head not in ("sequence-classification", "pooled")
+        self.output = "logits" if self.gives_labels else "embedding" if head else "hidden"
+
+    def build(self) -> nn.Module:
+        return stock.build(self._stock_class(self.head), self.config, pooler=False)
+
+    def encode(self, model: nn.Module, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
+        """Hidden states [batch, length, width], or the head's logits."""
+        return model(input_ids=input_ids, attention_mask=attention_mask)[0]
+
+    def embeddings(self, model: Any) -> nn.Embedding:
+        return model.get_input_embeddings()
+
+    def layout(self) -> Layout:
+        model = self.build()
+        is_stock = isinstance(model, transformers.PreTrainedModel)
+        return stock.layout(model, self._stock_class(None)) if is_stock else super().layout()
+
+    def part(self, model: nn.Module, name: str, length: int) -> Part:
+        # The last position is padding, so that the model takes its padded path.
+        mask = (torch.arange(length)[None] < max(length - 1, 1)).long()
+        pad_id = self.embeddings(model).padding_idx or 0
+        inputs = {"input_ids": torch.where(mask > 0, int(pad_id == 0), pad_id), "attention_mask": mask}
+        return Part(
+            lambda **given: {self.output: self._run(model, **given)},
+            inputs,
+            Tokens(self._table(model), pad_id),
+        )
+
+    def batches(self, samples: Sequence[Sample]) -> Iterator[Batch]:
+        limit = self._position_limit()
+        rows = sorted((self._ids(sample, limit) for sample in samples), key=len, reverse=True)
+        while rows:
+            # Rows of like length, so that little of a batch is padding.
+            alike = [
+                row for row in rows[: max(_BATCH_TOKENS // len(rows[0]), 1)] if len(row) >= 0.8 * len(rows[0])
+            ]
+            rows = rows[len(alike) :]
+            ids = nn.utils.rnn.pad_sequence([torch.tensor(row) for row in alike], True, self._pad_id)
+            real = torch.arange(ids.shape[1]) < torch.tensor([len(row) for row in alike])[:, None]
+            yield Batch(partial(self._run, input_ids=ids, attention_mask=real.long()), real)
+
+    def trials(self, samples: Sequence[Sample], lengths: Sequence[int], *, truncate: bool) -> Iterator[Trial]:
+        for sample in samples:
+            ids = self._ids(sample, lengths[-1])
+            whole = len(self.tokenizer(sample.text)["input_ids"])
+            if whole > len(ids) and not truncate:
+                raise KilnError(
+                    f"{sample.place}: has {whole} tokens, but the largest bucket is {lengths[-1]}. "
+                    "Add a bucket, shorten the text, or set `truncate: true` on the graph."
+                )
+            function = f"L{next(length for length in lengths if length >= len(ids))}"
+            run = partial(_encode_text, text=sample.text)
+            yield Trial(
+                f"line {sample.line}",
+                function,
+                partial(self._reference, ids),
+                run,
+                truncated=whole > len(ids),
+            )
+        if samples:
+            yield from self._edges(samples, lengths)
+
+    def write_host_files(
+        self, folder: Path, tables: Weights | None, dtype: str, labels: list[str] | None
+    ) -> None:
+        folder.mkdir()
+        backend = self.tokenizer.backend_tokenizer
+        backend.no_padding()
+        backend.no_truncation()
+        (folder / TOKENIZER).write_text(backend.to_str(), encoding="utf-8")
+        if labels is None and (self.head or "").endswith("classification"):
+            labels = [self.config.id2label[index] for index in range(self.config.num_labels)]
+        HostFile(
+            host="text-encoder",
+            output=self.output,
+            per_token=self.per_token,
+            pad_id=self._pad_id,
+            labels=labels,
+            truncation_side=self.tokenizer.truncation_side,
+        ).save(folder / HOST_FILE)
+        if tables is not None:
+            name = self._table(self.build())
+            np.save(folder / EMBEDDINGS, narrowed(tables[name], dtype, lambda: f"{tables.path}: {name}"))
+
+    @cached_property
+    def config(self) -> Any:
+        config = stock.read_config(self.source, self.checkpoint_config)
+        if self.num_labels:
+            config.num_labels = self.num_labels
+        return config
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        return stock.read_tokenizer(self.source)
+
+    @property
+    def _pad_id(self) -> int:
+        return self.tokenizer.pad_token_id or 0
+
+    def _stock_class(self, head: str | None) -> Any:
+        kind = getattr(transformers, _MAPPINGS.get(head or "", "MODEL_MAPPING")).get(type(self.config), None)
+        if kind is None or self.config.is_encoder_decoder:
+            raise KilnError(
+                f"config.yaml: {self.config.model_type} is not a text encoder with {head or 'no'} head in "
+                "transformers. Check `source` and `head`."
+            )
+        return kind
+
+    def _table(self, model: nn.Module) -> str:
+        table = self.embeddings(model).weight
+        return next(name for name, parameter in model.named_parameters() if parameter is table)
+
+    def _run(self, model: nn.Module, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
+        output = self.encode(model, input_ids, attention_mask)
+        if self.head != "pooled":
+            return output
+        share = attention_mask[..., None].float()
+        share = share / share.sum(1, keepdim=True)  # Divided first: the sum of the states could leave fp16.
+        pooled = output[:, 0] if self.pooling == "cls" else (output * share).sum(1)
+        width = pooled.shape[-1]
+        # As a norm, unit length gets calibrated like any other.
+        return nn.functional.rms_norm(pooled, (width,), eps=1e-24) * width**-0.5 if self.normalize else pooled
+
+    def _reference(self, ids: list[int], model: nn.Module) -> np.ndarray:
+        return self._run(model, torch.tensor([ids]), torch.ones(1, len(ids), dtype=torch.long))[0].numpy()
+
+    def _position_limit(self) -> int:
+        """Calibration reads this much of a long text. RoBERTa's positions start at 2."""
+        positions = (
+            getattr(self.config, "max_position_embeddings", 0)
+            if (self.source / "config.json").exists()
+            else 0
+        )
+        return min(self.tokenizer.model_max_length, positions - 2 if positions > 2 else 2048, 2048)
+
+    def _ids(self, sample: Sample, limit: int) -> list[int]:
+        ids = self.tokenizer(sample.text, truncation=True, max_length=limit)["input_ids"]
+        if not ids:
+            raise KilnError(f"{sample.place}: gives no tokens. Remove it.")
+        return ids
+
+    def _edges(self, samples: Sequence[Sample], lengths: Sequence[int]) -> Iterator[Trial]:
+        """Each function with one token, just above the bucket below, one short of full, and full."""
+        text = " ".join(sample.text for sample in samples[:200])
+        tokens = self.tokenizer(text, return_special_tokens_mask=True, verbose=False)
+        ids, special = tokens["input_ids"], tokens["special_tokens_mask"]
+        start, end = special.index(0), len(ids) - special[::-1].index(0)
+        for below, length in zip([0, *lengths], lengths, strict=False):
+            for count in sorted({1, below + 1, max(length - 1, 1), length}):
+                body = list(islice(cycle(ids[start:end]), max(count - start - len(ids) + end, 0)))
+                row = (ids[:start] + body + ids[end:])[:count]
+                # Real tokens as padding: a mask that leaks then shows.
+                junk = list(islice(cycle(reversed(ids)), length - count))
+                run = partial(_encode_ids, ids=row, length=length if count <= below else None, padding=junk)
+                golden = count == max(length - 1, 1)
+                yield Trial(f"{count} tokens", f"L{length}", partial(self._reference, row), run, True, golden)
+
+
+def _encode_text(host: Any, text: str) -> np.ndarray:
+    with warnings.catch_warnings(action="ignore"):  # The report counts truncated samples.
+        return host.encode(text)
+
+
+def _encode_ids(host: Any, **arguments: Any) -> np.ndarray:
+    return host.encode_ids(**arguments)

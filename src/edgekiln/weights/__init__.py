@@ -1,0 +1,1 @@
+"""Reading, selecting, averaging and merging weights."""

@@ -1,0 +1,179 @@
+"""Opening a checkpoint safely, and finding the model's tensors in it."""
+
+import fnmatch
+import pickle
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from edgekiln.errors import KilnError, first_line, nearest, some
+from edgekiln.weights.files import INDEX_SUFFIX, shard_of, unreadable
+from edgekiln.weights.inert import inert
+from edgekiln.weights.layout import Layout, Match, matches
+
+Tensors = dict[str, torch.Tensor]
+
+_USUAL_EXTRAS = ("argparse.Namespace", "pathlib.PosixPath", "pathlib.WindowsPath")
+_OPT_IN = (
+    "Save a state_dict instead or, if you trust the file to run code, set `checkpoints.trust_pickle: true`."
+)
+
+
+@dataclass(frozen=True)
+class Reading:
+    key: str | None = None
+    drop: Sequence[str] = ()
+    trust_pickle: bool = False
+    keep_extra: bool = False  # A published model often carries heads that its class does not use.
+
+
+class Checkpoint:
+    """A checkpoint whose tensors are known to be the model's. It holds none of them itself."""
+
+    def __init__(self, path: Path, layout: Layout, reading: Reading) -> None:
+        self.path, self._reading = path, reading
+        states = self._states()
+        self.key = self._choose_state(states, layout)
+        tensors = states[self.key]
+        self.dropped = [name for name in tensors if _is_dropped(name, reading.drop)]
+        match = self._best_match([name for name in tensors if name not in self.dropped], layout)
+        self.variant = match.variant
+        self._saved_as = match.found | {name: name for name in match.extra if name not in match.found}
+        self.types = {name: (t.dtype, list(t.shape)) for name, t in self._named(tensors).items()}
+        self._check_shapes()
+
+    def open(self) -> Tensors:
+        """Memory-mapped where the format allows, under the model's names; tied tensors once."""
+        return self._named(self._states()[self.key])
+
+    def check_ties(self) -> None:
+        tensors = self._states()[self.key]
+        for alias, first in self.variant.ties.items():
+            if alias in self._saved_as and first in self._saved_as:
+                one, other = tensors[self._saved_as[alias]], tensors[self._saved_as[first]]
+                if one.data_ptr() != other.data_ptr() and not torch.equal(one, other):
+                    raise KilnError(
+                        f"{self.path}: {alias} and {first} differ, but the model ties them. "
+                        "Untie them in the model's config (tie_word_embeddings), or `drop` one."
+                    )
+
+    def _named(self, tensors: Tensors) -> Tensors:
+        ties = self.variant.ties
+        return {ties.get(name, name): tensors[saved].detach() for name, saved in self._saved_as.items()}
+
+    def _states(self) -> dict[str, Tensors]:
+        if not self.path.name.endswith(INDEX_SUFFIX):
+            return dict(_tensor_dicts(load(self.path, self._reading.trust_pickle)))
+        index = shard_of(self.path)
+        shards = {shard: load(shard, self._reading.trust_pickle) for shard in set(index.values())}
+        for name, shard in index.items():
+            if name not in shards[shard]:
+                raise KilnError(f"{shard}: lacks {name}, which the index puts there. Copy the folder again.")
+        return {"": {name: shards[shard][name] for name, shard in index.items()}}
+
+    def _choose_state(self, states: dict[str, Tensors], layout: Layout) -> str:
+        if key := self._reading.key:
+            inside = [name for name in states if name == key or name.startswith(f"{key}.")]
+            if not inside:
+                hint = (
+                    nearest(key, filter(None, states))
+                    if any(states)
+                    else "It is a bare state dict: remove `key`."
+                )
+                raise KilnError(f"{self.path}: has no weights under key '{key}'. {hint}")
+            states = {name: states[name] for name in inside}
+        fitting = [name for name, tensors in states.items() if matches(tensors, layout)]
+        if len(fitting) > 1:
+            raise KilnError(
+                f"{self.path}: holds weights under {' and '.join(map(repr, fitting))}. "
+                "Choose with `checkpoints.key`."
+            )
+        if fitting:
+            return fitting[0]
+        if (classes := _classes_needed(self.path)) and not self._reading.trust_pickle:
+            raise KilnError(f"{self.path}: its weights are inside objects of {some(classes)}. {_OPT_IN}")
+        seen = some(name for tensors in states.values() for name in tensors) or "no tensors"
+        raise KilnError(
+            f"{self.path}: holds {seen}, but the model has {some(layout.variants[0].shapes, 2)}. "
+            "Check that `source` names the model that was trained."
+        )
+
+    def _best_match(self, names: list[str], layout: Layout) -> Match:
+        lenient = self._reading.keep_extra
+        match = min(
+            matches(names, layout),
+            key=lambda m: (len(m.missing), len(m.extra)) if lenient else (len(m.missing) + len(m.extra), 0),
+            default=Match(layout.variants[0], {}, names),
+        )
+        if match.missing:
+            unknown = f", and has unknown {some(match.extra)}" if match.extra else ""
+            raise KilnError(
+                f"{self.path}: lacks {some(match.missing)}{unknown}. "
+                "Check that `source` and `head` name the model that was trained, and that `drop` spares them."
+            )
+        if match.extra and not lenient:
+            raise KilnError(
+                f"{self.path}: holds {some(match.extra)}, which the model does not have. "
+                "If that is as it should be, name them in `checkpoints.drop`."
+            )
+        return match
+
+    def _check_shapes(self) -> None:
+        for name, (dtype, shape) in self.types.items():
+            if shape != self.variant.shapes.get(name, shape):
+                raise KilnError(
+                    f"{self.path}: {name} is {shape}, but the model has {self.variant.shapes[name]}. "
+                    "Check that `source`, `labels` and all checkpoints belong to one model."
+                )
+            is_parameter = name in self.variant.shapes and name not in self.variant.buffers
+            if dtype.is_complex or (is_parameter and (dtype.itemsize < 2 or not dtype.is_floating_point)):
+                raise KilnError(f"{self.path}: {name} is stored as {dtype}. Give the unquantized weights.")
+
+
+def load(path: Path, trust_pickle: bool = False) -> Any:
+    """Without the opt-in, every class that a pickle names is replaced by an inert one."""
+    try:
+        if path.suffix == ".safetensors":
+            return load_file(path)
+        stand_ins: list[Any] = [(inert(name), name) for name in {*_USUAL_EXTRAS, *_classes_needed(path)}]
+        with torch.serialization.safe_globals(stand_ins):
+            return torch.load(path, "cpu", weights_only=not trust_pickle, mmap=zipfile.is_zipfile(path))
+    except pickle.UnpicklingError as error:
+        needs = some(_classes_needed(path)) or first_line(error.__context__ or error)
+        raise KilnError(f"{path}: cannot be loaded safely, as it needs {needs}. {_OPT_IN}") from error
+    except (ImportError, AttributeError) as error:
+        raise KilnError(f"{path}: {first_line(error)}. Put the code that saved it on PYTHONPATH.") from error
+    except (SafetensorError, RuntimeError, EOFError) as error:
+        raise unreadable(path, first_line(error)) from error
+
+
+def _classes_needed(path: Path) -> list[str]:
+    if not zipfile.is_zipfile(path):
+        return []
+    try:
+        return sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
+    except pickle.UnpicklingError:  # A pickle protocol that torch's safe loader lacks; loading will say so.
+        return []
+
+
+def _tensor_dicts(content: Any, key: str = "", depth: int = 3) -> Iterator[tuple[str, Tensors]]:
+    if isinstance(content, torch.nn.Module):
+        content = content.state_dict()
+    if not isinstance(content, dict) or depth < 0:
+        return
+    if tensors := {str(name): value for name, value in content.items() if isinstance(value, torch.Tensor)}:
+        yield key, tensors
+    for name, value in content.items():
+        if isinstance(name, str) and not name.startswith("_"):  # Not the insides of a stood-in module.
+            yield from _tensor_dicts(value, f"{key}.{name}" if key else name, depth - 1)
+
+
+def _is_dropped(name: str, patterns: Sequence[str]) -> bool:
+    """A pattern need not repeat the prefixes that wrappers add."""
+    return any(fnmatch.fnmatchcase(f".{name}.", f"*.{pattern.strip('.')}.*") for pattern in patterns)

@@ -1,0 +1,189 @@
+"""Choosing checkpoints from a run folder. Runs while the DAG is built, so it imports no torch."""
+
+import glob
+import json
+import math
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise, takewhile
+from pathlib import Path
+from typing import Any
+
+from edgekiln.config.checkpoints import Best, Checkpoints
+from edgekiln.errors import KilnError, nearest, some
+from edgekiln.store.pointers import pull_request, unpulled
+from edgekiln.weights.files import weight_files
+from edgekiln.weights.peek import COMPANIONS, lookup, peek
+
+_UNFINISHED = re.compile(r"(^|/)(\.|tmp[-_])|\.(tmp|temp|part|partial|incomplete|lock|dvc)$")
+_WHOLE = r"(\d+)(k(?![a-z]))?(?![.\d]*\d)"
+# In order of trust; the last match of the first pattern that fits is the number.
+_NUMBERINGS = {
+    "step": re.compile(rf"(?:step|iter|iteration|update|batch)s?[-_= ]?{_WHOLE}"),
+    "epoch": re.compile(rf"(?:epoch|(?<![a-z])ep)[-_= ]?{_WHOLE}"),
+    "checkpoint": re.compile(rf"(?:checkpoint|ckpt)[-_= ]?{_WHOLE}"),
+    "number": re.compile(rf"(?<!\d)(?<!\d\.){_WHOLE}"),
+}
+_CONFIG_KEYS = ("model_config", "config", "hyper_parameters.model_config", "hyper_parameters.config")
+_NOT_ARCHITECTURE = ("transformers_version", "_name_or_path")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    name: str  # Without the folders above the run, which differ between machines.
+
+    @cached_property
+    def numbering(self) -> tuple[str, int] | None:
+        for kind, pattern in _NUMBERINGS.items():
+            if found := pattern.findall(self.name.lower()):
+                digits, thousands = found[-1]
+                return kind, int(digits) * (1000 if thousands else 1)
+        return None
+
+    @property
+    def step(self) -> int | None:
+        return self.numbering[1] if self.numbering else None
+
+    @cached_property
+    def stored(self) -> dict[str, Any]:
+        return peek(self.path)
+
+    @property
+    def files(self) -> list[Path]:
+        """The weights first, then whatever else the selection read."""
+        return weight_files(self.path) + [self.path / n for n in COMPANIONS if (self.path / n).is_file()]
+
+
+def select(settings: Checkpoints) -> list[Checkpoint]:
+    """The checkpoints to average, oldest first."""
+    if settings.glob:
+        pattern = Path(settings.glob).expanduser()
+        root = Path(*takewhile(lambda part: not glob.has_magic(part), pattern.parent.parts))
+    else:
+        root = Path(settings.files[0] if settings.files else str(settings.best)).parent
+    missing = unpulled(root)
+    if isinstance(settings.best, str):
+        places = (Path(settings.best), root / settings.best)
+        path = next((place for place in places if place.exists() or place in missing), places[0])
+        found = [Checkpoint(path, path.name)]
+    elif settings.glob:
+        found = _in_step_order(_matching(pattern, root, missing), settings.glob)
+    else:
+        found = _listed([Path(file).expanduser() for file in settings.files])
+    if isinstance(settings.best, Best):
+        return _best(_present(found, missing), settings.best)
+    count = settings.average_last or (1 if settings.glob else len(found))
+    return _present(_enough(found, count, "average_last")[-count:], missing)
+
+
+def stored_config(checkpoints: list[Checkpoint], key: str | None) -> dict[str, Any]:
+    """The model config that the checkpoints carry; empty if they carry none."""
+    configs = [_config(checkpoint, key) for checkpoint in checkpoints]
+    for checkpoint, config in zip(checkpoints, configs, strict=True):
+        if differing := sorted(k for k in config | configs[0] if config.get(k) != configs[0].get(k)):
+            raise KilnError(
+                f"{checkpoint.path}: its model config differs from that of {checkpoints[0].path} in "
+                f"{some(differing)}. Average checkpoints of one model only."
+            )
+    return configs[0]
+
+
+def _config(checkpoint: Checkpoint, key: str | None) -> dict[str, Any]:
+    for candidate in (key,) if key else _CONFIG_KEYS:
+        config = lookup(checkpoint.stored, candidate)
+        if isinstance(config, str) and config.startswith("{"):  # Safetensors metadata is all text.
+            config = json.loads(config)
+        if isinstance(config, dict):
+            return {name: value for name, value in config.items() if name not in _NOT_ARCHITECTURE}
+    if key:
+        raise KilnError(f"{checkpoint.path}: has no config under '{key}'. {nearest(key, checkpoint.stored)}")
+    return {}
+
+
+def _matching(pattern: Path, root: Path, missing: dict[Path, Path]) -> list[Checkpoint]:
+    below = str(pattern.relative_to(root))
+    paths = set(root.glob(below))
+    for absent in missing:
+        inside = [path for path in (absent, *absent.parents) if root in path.parents]
+        depth = len(pattern.parts)
+        paths |= {
+            path for path in inside if path.match(below) and ("**" in below or len(path.parts) == depth)
+        }
+    named = (Checkpoint(path, path.relative_to(root).as_posix()) for path in sorted(paths))
+    found = [checkpoint for checkpoint in named if not _UNFINISHED.search(checkpoint.name)]
+    if not found:
+        raise KilnError(
+            f"{pattern}: matches no checkpoint. Check `checkpoints.glob`, relative to the project."
+        )
+    return found
+
+
+def _listed(paths: list[Path]) -> list[Checkpoint]:
+    if len(set(paths)) < len(paths):
+        raise KilnError("config.yaml: `checkpoints.files` names a file twice. List each once.")
+    distinct = len({path.name for path in paths}) == len(paths)
+    return [Checkpoint(path, path.name if distinct else "/".join(path.parts[-2:])) for path in paths]
+
+
+def _in_step_order(found: list[Checkpoint], pattern: str) -> list[Checkpoint]:
+    fix = f"Narrow `checkpoints.glob` ({pattern}), or list them under `files`."
+    if len(found) > 1 and (bare := [c.name for c in found if c.numbering is None]):
+        raise KilnError(f"{some(bare)}: no step number in the name, so the order is unknown. {fix}")
+    ordered = sorted(found, key=lambda checkpoint: checkpoint.numbering or ("", 0))
+    for one, other in pairwise(ordered):
+        if one.numbering and other.numbering and one.numbering[0] != other.numbering[0]:
+            raise KilnError(f"{one.path} and {other.path}: are numbered in different ways. {fix}")
+        if one.step == other.step:
+            raise KilnError(f"{one.path} and {other.path}: both have the number {one.step}. {fix}")
+    return ordered
+
+
+def _enough(found: list[Checkpoint], count: int, setting: str) -> list[Checkpoint]:
+    if count > len(found):
+        raise KilnError(
+            f"{found[0].path.parent}: `{setting}` asks for {count} checkpoints, but there are {len(found)} "
+            f"({some(c.name for c in found)}). Lower it, or train on."
+        )
+    return found
+
+
+def _present(chosen: list[Checkpoint], missing: dict[Path, Path]) -> list[Checkpoint]:
+    for checkpoint in chosen:
+        for absent, pointer in missing.items():
+            if absent == checkpoint.path or (
+                not checkpoint.path.exists() and checkpoint.path in absent.parents
+            ):
+                raise pull_request(checkpoint.path, pointer)
+        if not checkpoint.path.exists():
+            hint = nearest(str(checkpoint.path), map(str, checkpoint.path.parent.glob("*")))
+            raise KilnError(f"{checkpoint.path}: no such checkpoint. {hint}")
+    return chosen
+
+
+def _best(found: list[Checkpoint], best: Best) -> list[Checkpoint]:
+    sign = 1 if best.mode == "min" else -1
+    scores = [
+        sign * _metric(checkpoint, best.metric) for checkpoint in _enough(found, best.count, "best.count")
+    ]
+    ranked = sorted(range(len(found)), key=lambda index: (scores[index], -index))  # The newer wins a tie.
+    return [found[index] for index in sorted(ranked[: best.count])]
+
+
+def _metric(checkpoint: Checkpoint, name: str) -> float:
+    # Lightning keeps the monitored value in its checkpoint callback's state.
+    callbacks = (checkpoint.stored.get("callbacks") or {}).values()
+    monitored = {
+        c["monitor"]: c.get("current_score") for c in callbacks if isinstance(c, dict) and "monitor" in c
+    }
+    stored = monitored | checkpoint.stored
+    try:
+        value = float(lookup(stored, name))
+    except (TypeError, ValueError):
+        raise KilnError(
+            f"{checkpoint.path}: stores no number '{name}'. {nearest(name, map(str, stored))}"
+        ) from None
+    if not math.isfinite(value):
+        raise KilnError(f"{checkpoint.path}: its {name} is {value}. Remove it, or narrow `checkpoints.glob`.")
+    return value

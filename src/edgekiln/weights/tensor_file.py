@@ -1,0 +1,85 @@
+"""model.safetensors, written and read one tensor at a time."""
+
+import json
+import math
+import struct
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+_CODES = {
+    "float32": "F32",
+    "int64": "I64",
+    "int32": "I32",
+    "int16": "I16",
+    "int8": "I8",
+    "uint8": "U8",
+    "bool": "BOOL",
+}
+_DTYPES = {code: np.dtype(name) for name, code in _CODES.items()}
+
+Spec = tuple[str, list[int]]  # The name of a dtype, and a shape.
+
+
+def in_file_order(specs: Mapping[str, Spec]) -> dict[str, Spec]:
+    """Widest types first, which keeps every tensor aligned."""
+    return dict(sorted(specs.items(), key=lambda item: (-np.dtype(item[1][0]).itemsize, item[0])))
+
+
+def write_weights(
+    path: Path,
+    specs: Mapping[str, Spec],
+    tensors: Iterable[np.ndarray],
+    ties: Mapping[str, str],
+    base_prefix: str,
+) -> None:
+    """`tensors` come in the order of `specs`. Safetensors' own writer needs them all in memory at once."""
+    metadata = {"format": "pt", "base_prefix": base_prefix, "ties": json.dumps(dict(ties), sort_keys=True)}
+    header: dict[str, object] = {"__metadata__": metadata}
+    end = 0
+    for name, (dtype, shape) in specs.items():
+        start, end = end, end + np.dtype(dtype).itemsize * math.prod(shape)
+        header[name] = {"dtype": _CODES[dtype], "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 64 + 56)  # Data starts on a 64-byte boundary, for vectorised kernels.
+    with path.open("wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        for (dtype, _), tensor in zip(specs.values(), tensors, strict=True):
+            file.write(np.ascontiguousarray(tensor, dtype).data)
+
+
+class Weights:
+    """Finds a tensor under any of its names: tied, and with or without the backbone's prefix."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with path.open("rb") as file:
+            (length,) = struct.unpack("<Q", file.read(8))
+            self._entries = json.loads(file.read(length))
+        self._start = 8 + length
+        metadata = self._entries.pop("__metadata__")
+        self.base_prefix: str = metadata["base_prefix"]
+        self.ties: dict[str, str] = json.loads(metadata["ties"])
+
+    @property
+    def specs(self) -> dict[str, Spec]:
+        return {name: (_DTYPES[entry["dtype"]].name, entry["shape"]) for name, entry in self._entries.items()}
+
+    def spelling(self, name: str) -> str | None:
+        """The file's name for a tensor."""
+        spellings = (name, f"{self.base_prefix}.{name}", name.removeprefix(f"{self.base_prefix}."))
+        return next((spelt for spelt in spellings if spelt in self._entries or spelt in self.ties), None)
+
+    def __contains__(self, name: str) -> bool:
+        return self.spelling(name) is not None
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        """A private memory map, released with the array, so a pass over the file holds one tensor at a time."""
+        spelt = self.spelling(name) or name
+        entry = self._entries[self.ties.get(spelt, spelt)]
+        dtype, (start, end) = _DTYPES[entry["dtype"]], entry["data_offsets"]
+        if end - start < 1 << 20:  # Each map holds a file descriptor.
+            flat = np.fromfile(self.path, dtype, (end - start) // dtype.itemsize, offset=self._start + start)
+            return flat.reshape(entry["shape"])
+        return np.asarray(np.memmap(self.path, dtype, "c", self._start + start, tuple(entry["shape"])))
