@@ -14,9 +14,7 @@ def build(job: Job) -> None:
     model = load_task(job.inputs["source"], **job.settings["task"]).build()
     files = AdapterFiles(job.inputs["adapter"], job.inputs.get("adapter_config"), **job.settings["adapter"])
     used = merge(model, Weights(job.inputs["base"]), files, job.outputs["weights"])
-    Provenance.load(job.inputs["provenance"]).model_copy(update={"adapter": used}).save(
-        job.outputs["provenance"]
-    )
+    Provenance.load(job.inputs["provenance"]).model_copy(update={"adapter": used}).save(job.outputs["provenance"])
 
 
 if __name__ == "__main__":

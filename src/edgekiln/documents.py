@@ -25,11 +25,7 @@ class Document(BaseModel):
             content = path.read_bytes()
             version = Document.model_validate_json(content).format_version
             if version > cls.FORMAT:
-                raise KilnError(
-                    f"{path}: format {version} is newer than this edgekiln reads. Upgrade edgekiln."
-                )
+                raise KilnError(f"{path}: format {version} is newer than this edgekiln reads. Upgrade edgekiln.")
             return cls.model_validate_json(content)
         except (OSError, ValidationError) as error:
-            raise KilnError(
-                f"{path}: cannot be read ({first_line(error)}). Build or pull it again."
-            ) from error
+            raise KilnError(f"{path}: cannot be read ({first_line(error)}). Build or pull it again.") from error

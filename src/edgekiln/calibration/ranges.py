@@ -63,6 +63,4 @@ class _Observer(TorchDispatchMode):
 
 
 def _not_finite(samples_file: Path, where: str) -> KilnError:
-    return KilnError(
-        f"{samples_file}: {where} is NaN or infinite in fp32. The weights have diverged; use others."
-    )
+    return KilnError(f"{samples_file}: {where} is NaN or infinite in fp32. The weights have diverged; use others.")

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
-from unittest import mock
+from typing import Any
 
 VERSION = "9.0"
 
@@ -41,19 +41,34 @@ def import_lightly(*, torch: bool) -> None:
 
 
 @contextmanager
-def validating_once() -> Iterator[None]:
-    """The converter checks the whole program after each of about 100 passes. Its exporter's check remains."""
+def fewer_checks() -> Iterator[None]:
+    """Skips half of a conversion's time in checks that cannot change its result.
+
+    For programs without compressed weights, whose large constants are known to fit fp16.
+    """
+    from unittest import mock
+
     import coremltools
-    from coremltools.converters.mil.mil import Program
+    from coremltools.converters.mil.mil import Block, Program
+    from coremltools.converters.mil.mil.passes.defs.quantization import FP16ComputePrecision
 
     if coremltools.__version__ != VERSION:
         yield
         return
-    validate = Program.validate
+    validate, overflows = Program.validate, FP16ComputePrecision.fp16_overflow
 
-    def unless_between_passes(program: Program, check_essential_scope: bool = False) -> None:
+    def validate_at_export(program: Any, check_essential_scope: bool = False) -> None:
+        # Not after each of about 100 passes.
         if sys._getframe(1).f_code.co_name != "apply_pipeline":
             validate(program, check_essential_scope)
 
-    with mock.patch.object(Program, "validate", unless_between_passes):
+    def small_overflows(op: Any) -> bool:
+        return op.op_type not in ("linear", "conv") and overflows(op)
+
+    with (
+        mock.patch.object(Program, "validate", validate_at_export),
+        mock.patch.object(FP16ComputePrecision, "fp16_overflow", staticmethod(small_overflows)),
+        # It only tracks what descends from compressed weights.
+        mock.patch.object(Block, "_propagate_nonreplaceable_vars", lambda block: None),
+    ):
         yield

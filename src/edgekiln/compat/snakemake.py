@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-import snakemake
+import snakemake.api  # First, or the next two meet a circular import.
 from snakemake.dag import DAG
 from snakemake.jobs import Job
 
@@ -17,9 +17,7 @@ VERSION = "9.27.2"
 def leave_outputs_to_jobs(rules: Path) -> None:
     """Our jobs replace their outputs atomically and are scheduled by key. Other rules are not affected."""
     if snakemake.__version__ != VERSION:
-        raise KilnError(
-            f"Snakemake is {snakemake.__version__}. Install it as pinned: pip install snakemake=={VERSION}"
-        )
+        raise KilnError(f"Snakemake is {snakemake.__version__}. Install it as pinned: pip install snakemake=={VERSION}")
     mintime, remove, cleanup, check = (
         Job.output_mintime,
         Job.remove_existing_output,
@@ -87,3 +85,7 @@ def uses_conda(workflow: Any) -> bool:
 def executed(workflow: Any) -> bool:
     """False for dry runs and for commands that only print, such as --dag."""
     return workflow.executor_plugin is not None and not workflow.dryrun
+
+
+def runs_locally(workflow: Any) -> bool:
+    return executed(workflow) and workflow.executor_plugin.name == "local"

@@ -16,7 +16,9 @@ class Gates(Section):
     rel_l2_max: Error | None = None
     """Highest relative error of any sample. Default for fp32: 0.0001."""
     cosine_min: Share | None = None
-    """Lowest cosine similarity. Default for fp16: 0.99."""
+    """Lowest cosine similarity of any sample. Default for fp16: 0.99."""
+    token_cosine_min: Share | None = None
+    """Lowest cosine similarity of any single token. No default."""
     label_agreement: Share | None = None
     """Lowest share of labels equal to the model's, where a head gives labels. Default: 0.99; fp32: 0.999."""
 
@@ -25,4 +27,4 @@ DEFAULTS = {
     "fp32": Gates(rel_l2_max=1e-4, label_agreement=0.999),
     "fp16": Gates(rel_l2_mean=0.01, cosine_min=0.99, label_agreement=0.99),
 }
-LOWER_BOUNDS = frozenset({"cosine_min", "label_agreement"})
+LOWER_BOUNDS = frozenset({"cosine_min", "token_cosine_min", "label_agreement"})

@@ -1,5 +1,6 @@
 """Reading config.yaml."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -25,13 +26,21 @@ def load_config(path: Path = CONFIG_FILE, overrides: Mapping[str, Any] | None = 
         raise KilnError(f"{path}: {_explain(error)}") from invalid
 
 
+def json_schema() -> str:
+    """For editors. It describes the full spellings and the short ones that are in common use."""
+    schema = Config.model_json_schema()
+    model, graph = (schema["$defs"][name]["properties"] for name in ("Model", "Graph"))
+    model["adapter"]["anyOf"].append({"type": "string"})
+    model["checkpoints"]["anyOf"] += [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]
+    graph["buckets"]["type"] = ["array", "integer", "string"]
+    return json.dumps(schema, indent=2) + "\n"
+
+
 def _read(path: Path) -> dict[str, Any]:
     try:
         content = YAML(typ="safe", pure=True).load(path.read_bytes())
     except OSError as error:
-        raise KilnError(
-            f"{path}: {error.strerror}. Run in a project, or make one: edgekiln init DIR"
-        ) from error
+        raise KilnError(f"{path}: {error.strerror}. Run in a project, or make one: edgekiln init DIR") from error
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1
         raise KilnError(f"{path}, line {line}: {error.problem}. Correct the YAML there.") from error
@@ -56,9 +65,7 @@ def _explain(error: ErrorDetails) -> str:
         cause = "is missing. Add it."
     elif error["type"] == "literal_error":
         choices = error["ctx"]["expected"].split("'")[1::2]
-        cause = (
-            f"'{error['input']}' is not one of {', '.join(choices)}. {nearest(str(error['input']), choices)}"
-        )
+        cause = f"'{error['input']}' is not one of {', '.join(choices)}. {nearest(str(error['input']), choices)}"
     else:
         cause = f"{error['msg']}, not {error['input']!r}."
     return f"{where}: {cause}" if where else cause

@@ -53,9 +53,7 @@ class Model(Section):
     @model_validator(mode="after")
     def _usable(self) -> Self:
         if self.task not in TASKS and ".py:" not in self.task:
-            raise ValueError(
-                f"unknown task '{self.task}'. {nearest(self.task, TASKS)} Yours is file.py:Class."
-            )
+            raise ValueError(f"unknown task '{self.task}'. {nearest(self.task, TASKS)} Yours is file.py:Class.")
         if self.source is None and (self.task in TASKS or self.checkpoints is None):
             raise ValueError("`source` is missing. Give a hub id or a folder.")
         if self.options and self.task in TASKS:
@@ -154,9 +152,7 @@ class Config(Section):
                 raise ValueError(f"graphs.{name}: unknown model '{graph.model}'. {hint}")
             task = TASKS.get(self.models[graph.model].task)
             if task and graph.part not in task.parts:
-                raise ValueError(
-                    f"graphs.{name}: unknown part '{graph.part}'. {nearest(graph.part, task.parts)}"
-                )
+                raise ValueError(f"graphs.{name}: unknown part '{graph.part}'. {nearest(graph.part, task.parts)}")
         return self
 
     @model_validator(mode="after")
@@ -164,9 +160,7 @@ class Config(Section):
         for name, release in self.releases.items():
             for graph in release.graphs:
                 if graph not in self.graphs:
-                    raise ValueError(
-                        f"releases.{name}: unknown graph '{graph}'. {nearest(graph, self.graphs)}"
-                    )
+                    raise ValueError(f"releases.{name}: unknown graph '{graph}'. {nearest(graph, self.graphs)}")
                 if not self.graphs[graph].buckets:
                     raise ValueError(f"releases.{name}: graph '{graph}' needs fixed lengths. Add `buckets`.")
         return self

@@ -56,7 +56,5 @@ class Constants(Mapping[str, np.ndarray]):
 
         nodes = self.graph.ancestors([value])
         made = {name for node in nodes for name in node.outputs}
-        known = {
-            name: torch.from_numpy(self[name]) for node in nodes for name in node.inputs if name not in made
-        }
+        known = {name: torch.from_numpy(self[name]) for node in nodes for name in node.inputs if name not in made}
         return finite(evaluate(nodes, known, [value])[value].contiguous().numpy(), _NO_WEIGHT)

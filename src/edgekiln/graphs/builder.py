@@ -31,11 +31,7 @@ class Builder:
         return result
 
     def reshape(self, value: Ref, shape: tuple[int, ...]) -> Ref:
-        return (
-            value
-            if self.shape(value) == shape
-            else self.op("reshape.default", value, list(shape), shape=shape)
-        )
+        return value if self.shape(value) == shape else self.op("reshape.default", value, list(shape), shape=shape)
 
     def table(self, values: np.ndarray) -> Ref:
         result = self._value(Type(values.dtype.name, values.shape))
@@ -53,9 +49,7 @@ class Builder:
 
     def finish(self, replacements: dict[str, Ref]) -> Graph:
         outputs = self.graph.outputs
-        outputs |= {
-            public: replacements[name].name for public, name in outputs.items() if name in replacements
-        }
+        outputs |= {public: replacements[name].name for public, name in outputs.items() if name in replacements}
         return self.graph.tidied()
 
     def _value(self, kind: Type) -> Ref:

@@ -14,10 +14,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from edgekiln.graphs.graph import DType, Graph, Node, Ref, Type, leaves, map_leaves
+from edgekiln.graphs.masks import finite
 from edgekiln.graphs.modules import running_module
 from edgekiln.graphs.part import Part
 from edgekiln.graphs.spellings import DECOMPOSITIONS, PLACEMENT, SHAPE_ONLY, canonical
-from edgekiln.graphs.masks import finite
 
 
 class Unsupported(Exception):
@@ -40,9 +40,7 @@ class _Recorder(TorchDispatchMode):
         super().__init__()
         self.graph = Graph(inputs=list(part.inputs))
         self._module = module
-        self._known = (
-            WeakIdKeyDictionary()
-        )  # A tensor, to its name and its storage's write count at the time.
+        self._known = WeakIdKeyDictionary()  # A tensor, to its name and its storage's write count at the time.
         self._writes: Counter[int] = Counter()
         self._last_traced_write: Counter[int] = Counter()
         # Equal computations share a name. Going by values would make the structure depend on the length.
@@ -80,7 +78,7 @@ class _Recorder(TorchDispatchMode):
             for tensor, name in zip(results, self._intern([op, names, others], len(results)), strict=True):
                 self._bind(tensor, name)
         elif results:
-            self._record(func, *recorded, results)
+            self._record(func, recorded[0], recorded[1], results)
         elif not (isinstance(result, bool | None) and self._numeric.isdisjoint(names)):
             # A test on the mask alone only picks between ways to apply it; the example takes the padded one.
             raise Unsupported(f"{self._place(op)} reads a tensor's value in Python, which would be baked in")
@@ -93,9 +91,7 @@ class _Recorder(TorchDispatchMode):
             self.graph.tables[name] = finite(tensor.numpy().copy())
         return Ref(name)
 
-    def _record(
-        self, func: Any, args: list[Any], kwargs: dict[str, Any], results: list[torch.Tensor]
-    ) -> None:
+    def _record(self, func: Any, args: list[Any], kwargs: dict[str, Any], results: list[torch.Tensor]) -> None:
         kwargs = {key: value for key, value in kwargs.items() if key not in PLACEMENT}
         spelt = canonical(func.__name__, args, kwargs, _type(results[0]), self.graph.types)
         if isinstance(spelt, Ref):
@@ -124,9 +120,7 @@ class _Recorder(TorchDispatchMode):
         if writes != self._writes[storage]:
             # It was written through another view. A constant's new values are all we need; a traced one's are lost.
             if self._last_traced_write[storage] > writes:
-                raise Unsupported(
-                    f"{self._place(op)} reads a tensor that was changed in place through a slice"
-                )
+                raise Unsupported(f"{self._place(op)} reads a tensor that was changed in place through a slice")
             name = f"{name}@{self._writes[storage]}"
             self._bind(tensor, name)
         return name

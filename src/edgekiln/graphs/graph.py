@@ -117,12 +117,8 @@ class Graph:
         """A safetensors file of the tables, with the rest as JSON in its header."""
         nodes = [[node.op, node.args, node.kwargs, node.outputs, node.module] for node in self.nodes]
         structure = {"format_version": FORMAT, **vars(self), "nodes": nodes, "tables": None}
-        text = json.dumps(
-            structure, default=lambda leaf: {type(leaf).__name__: leaf.name}, separators=(",", ":")
-        )
-        path.write_bytes(
-            save({name: table.copy(order="C") for name, table in self.tables.items()}, {"graph": text})
-        )
+        text = json.dumps(structure, default=lambda leaf: {type(leaf).__name__: leaf.name}, separators=(",", ":"))
+        path.write_bytes(save({name: table.copy(order="C") for name, table in self.tables.items()}, {"graph": text}))
 
     @classmethod
     def load(cls, path: Path) -> "Graph":

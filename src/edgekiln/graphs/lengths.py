@@ -1,10 +1,9 @@
 """Proof that two traces are one graph at two lengths."""
 
-from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
 
-from edgekiln.graphs.graph import Graph, leaves
+from edgekiln.graphs.graph import Graph, Node, leaves
 
 _AXES = range(-8, 9)  # Any of these may turn up as an axis or a stride, whatever the length.
 
@@ -16,19 +15,20 @@ class Underivable(Exception):
 def length_map(marker: Graph, bucket: Graph) -> dict[int, int]:
     """Every integer of the marker's graph, with the one value that it has in the bucket's."""
     mapping = {axis: axis for axis in _AXES}
-    if marker.inputs != bucket.inputs or marker.outputs != bucket.outputs:
+    if (marker.inputs, marker.outputs, len(marker.body())) != (bucket.inputs, bucket.outputs, len(bucket.body())):
         raise Underivable("the graph has another structure at this length")
-    for (place, old), (_, new) in zip_longest(_facts(marker), _facts(bucket), fillvalue=("the last op", ...)):
-        if type(old) is int and type(new) is int:
-            if mapping.setdefault(old, new) != new:
-                raise Underivable(f"the number {old} in {place} is both a length and something else")
-        elif old != new:
-            raise Underivable(f"{place} differs in more than its dimensions")
+    for one, other in zip(marker.body(), bucket.body(), strict=True):
+        for old, new in zip_longest(_facts(marker, one), _facts(bucket, other), fillvalue=...):
+            if type(old) is int and type(new) is int:
+                if mapping.setdefault(old, new) != new:
+                    raise Underivable(f"the number {old} in {one.place} is both a length and something else")
+            elif old != new:
+                raise Underivable(f"{one.place} differs in more than its dimensions")
     return mapping
 
 
-def _facts(graph: Graph) -> Iterator[tuple[str, Any]]:
-    for node in graph.body():
-        place = node.place
-        types = [graph.types[name] for name in (*node.inputs, *node.outputs)]
-        yield from ((place, leaf) for leaf in leaves([node.op, node.args, list(node.kwargs.items()), types]))
+def _facts(graph: Graph, node: Node) -> list[Any]:
+    facts = [node.op, *leaves(node.args), *node.kwargs, *leaves(node.kwargs)]
+    for name in (*node.inputs, *node.outputs):
+        facts += (graph.types[name].dtype, *graph.types[name].shape)
+    return facts

@@ -14,9 +14,7 @@ NormForm = Callable[[torch.Tensor, torch.Tensor | None, torch.Tensor | None, flo
 _FORMS: tuple[NormForm, ...] = (
     lambda x, weight, bias, eps: functional.rms_norm(x, x.shape[-1:], weight, eps),
     lambda x, weight, bias, eps: functional.layer_norm(x, x.shape[-1:], weight, bias, eps),
-    lambda x, weight, bias, eps: functional.rms_norm(
-        x, x.shape[-1:], None if weight is None else 1 + weight, eps
-    ),
+    lambda x, weight, bias, eps: functional.rms_norm(x, x.shape[-1:], None if weight is None else 1 + weight, eps),
 )
 
 

@@ -29,9 +29,7 @@ def epsilon(op: str, args: list) -> float:
     return float(np.finfo(np.float32).eps) if given is None else given
 
 
-def lower_norms(
-    graph: Graph, *, precision: str, scale_norms: bool, decisions: Decisions | None = None
-) -> Graph:
+def lower_norms(graph: Graph, *, precision: str, scale_norms: bool, decisions: Decisions | None = None) -> Graph:
     """Spell norms out. Without `decisions` each gets both factors, and the linker keeps the one it needs."""
     new, replaced = Builder(graph), dict[str, Ref]()
     for node in graph.nodes:
@@ -47,15 +45,13 @@ def lower_norms(
 
 def norm_scalars(graph: Graph, decisions: Decisions) -> dict[str, np.ndarray]:
     """Values for the scalars that `lower_norms` adds to this graph."""
-    scalars = {}
+    scalars: dict[str, np.ndarray] = {}
     for node in (node for node in graph.nodes if node.op in NORM_OPS):
         decision = decisions.get(node.module, _UNSEEN)
         factor = 0.0 if decision.per_token else 1 / decision.scale
         values = (TOKEN_PEAK * decision.per_token, factor, epsilon(node.op, node.args) * factor**2)
         # Rounded here, since coremltools would raise an epsilon that underflows to 6e-8.
-        scalars |= {
-            n: np.asarray(np.float16(v), np.float32) for n, v in zip(_names(node), values, strict=True)
-        }
+        scalars |= {n: np.asarray(np.float16(v), np.float32) for n, v in zip(_names(node), values, strict=True)}
     return scalars
 
 
@@ -65,7 +61,8 @@ def _names(node: Node) -> tuple[str, str, str]:
 
 
 def _norm(new: Builder, node: Node, *, fixed: bool, per_token: bool) -> Ref:
-    x, normalised, weight, bias = (*node.args, None, None)[:4]
+    x, normalised = node.args[:2]
+    weight, bias = (*node.args[2:], None, None)[:2]
     centred, eps = node.op == "layer_norm.default", epsilon(node.op, node.args)
     axes = list(range(-len(normalised), 0))
     reduced = new.shape(x)[: -len(axes)] + (1,) * len(axes)

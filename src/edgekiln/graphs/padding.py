@@ -18,6 +18,9 @@ from edgekiln.graphs.replay import evaluate
 
 IDS, MASK = "input_ids", "attention_mask"
 _HIDDEN_BELOW = MASKED / 2
+_SAME_ON_FLOATS = frozenset(
+    {"add", "clamp", "clamp_min", "expand", "mul", "reshape", "rsub", "select", "slice", "sub", "sum", "unsqueeze"}
+)
 
 
 @dataclass(frozen=True)
@@ -110,7 +113,7 @@ class _Lift:
         if found:
             return found
         maker = self.makers.get(name)
-        if maker is None or not (self.old.types[name].is_float or maker.op.startswith(("sum.", "clamp"))):
+        if maker is None or not (self.old.types[name].is_float or maker.op.partition(".")[0] in _SAME_ON_FLOATS):
             raise Unsupported(f"{(maker or user).place} computes with the token ids or the mask as integers")
         # Arithmetic on the mask, such as the token count of a mean: it stays, on float inputs.
         self.new.graph.types[name] = Type("float32", self.old.types[name].shape)
@@ -142,15 +145,10 @@ class _Lift:
             along = tuple(size if index == axis else 1 for index, size in enumerate(shape))
             position = np.arange(self.length).reshape(along)
             if all(
-                (v == np.where(position < p.tokens, on, off)).all()
-                for p, v in zip(self.probes, values, strict=True)
+                (v == np.where(position < p.tokens, on, off)).all() for p, v in zip(self.probes, values, strict=True)
             ):
                 switch = self.new.reshape(self.keep, along)
                 if (on, off) != (1, 0):
                     switch = self.new.op("add.Tensor", self.new.op("mul.Tensor", switch, on - off), off)
-                return (
-                    switch
-                    if along == shape
-                    else self.new.op("expand.default", switch, list(shape), shape=shape)
-                )
+                return switch if along == shape else self.new.op("expand.default", switch, list(shape), shape=shape)
         return None

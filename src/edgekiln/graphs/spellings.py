@@ -34,6 +34,8 @@ def canonical(
         return args[0] if same else ("to.dtype", [args[0], DType(result.dtype)], {})
     if name in _RESHAPES and overload != "dtype":
         return "reshape.default", [args[0], list(result.shape)], {}
+    if name == "mT":
+        return "transpose.int", [args[0], -2, -1], {}
     if name == "expand_as":
         return "expand.default", [args[0], list(result.shape)], {}
     if name in ("softmax", "log_softmax") and types[args[0].name].dtype == result.dtype:

@@ -28,9 +28,7 @@ def trace(model: nn.Module, part_at: PartAt, length: int, *, host_lookup: bool) 
             graph = lift_padding(graph, part.tokens, host_lookup=host_lookup)
         _check_float_only(graph)
     except Unsupported as error:
-        raise KilnError(
-            f"{name} cannot become a static graph: {error}. Rewrite that step with float ops."
-        ) from error
+        raise KilnError(f"{name} cannot become a static graph: {error}. Rewrite that step with float ops.") from error
     except (RuntimeError, IndexError) as error:
         raise KilnError(
             f"config.yaml: {name} does not run at length {length} ({first_line(error)}). "

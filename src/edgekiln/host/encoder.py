@@ -32,9 +32,7 @@ class EncoderHost:
         """Float32 [tokens, width]; [width] if the head gives one row for the whole text."""
         return self.encode_ids(self._tokenize(text).ids)
 
-    def encode_ids(
-        self, ids: Sequence[int], length: int | None = None, padding: Sequence[int] = ()
-    ) -> np.ndarray:
+    def encode_ids(self, ids: Sequence[int], length: int | None = None, padding: Sequence[int] = ()) -> np.ndarray:
         """`length` picks a bucket other than the smallest that fits; `padding` is ids to pad with."""
         fitting = [bucket for bucket in self.buckets if bucket >= len(ids) and length in (None, bucket)]
         if not len(ids) or not fitting:
@@ -50,9 +48,7 @@ class EncoderHost:
         else:
             inputs = {"x": self._table[padded], "kmask": np.where(real, 0, PADDING)[None, None]}
         types = self.runner.functions[function].inputs
-        outputs = self.runner.run(
-            function, {name: value.astype(types[name].dtype) for name, value in inputs.items()}
-        )
+        outputs = self.runner.run(function, {name: value.astype(types[name].dtype) for name, value in inputs.items()})
         output = outputs[self.settings.output][0].astype(np.float32)
         return output[: len(ids)] if self.settings.per_token else output
 
@@ -67,11 +63,7 @@ class EncoderHost:
         if not self.settings.per_token:
             return [{"label": names[0]}]
         rows = zip(names, tokens.offsets, tokens.special_tokens_mask, strict=True)
-        return [
-            {"label": n, "text": text[a:b], "start": a, "end": b}
-            for n, (a, b), special in rows
-            if not special
-        ]
+        return [{"label": n, "text": text[a:b], "start": a, "end": b} for n, (a, b), special in rows if not special]
 
     def answer(self, text: str) -> dict[str, Any]:
         """What `edgekiln run` prints."""

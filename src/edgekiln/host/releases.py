@@ -20,9 +20,7 @@ def open_release(release_dir: str | PathLike[str], graph: str | None) -> Encoder
     if name not in manifest.graphs:
         raise KilnError(f"{folder}: has no graph '{name}'. {nearest(name, manifest.graphs)}")
     if missing := [file for file in manifest.files if not (folder / file).is_file()]:
-        raise KilnError(
-            f"{folder / missing[0]}: is missing from the release. Copy or build the release again."
-        )
+        raise KilnError(f"{folder / missing[0]}: is missing from the release. Copy or build the release again.")
     entry = manifest.graphs[name]
     runner = open_runner(TARGETS[manifest.target].runner, folder / entry.artifact, entry.runner_options)
     return open_host(folder / entry.host, runner, truncate=entry.truncate)

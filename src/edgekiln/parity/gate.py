@@ -17,17 +17,11 @@ class Measured:
 def judge(release: str, graphs: Mapping[str, Measured], gates: Mapping[str, float]) -> Parity:
     measurements = [graph.measurement for graph in graphs.values()]
     known = {name for measurement in measurements for name in measurement.artifact.metrics}
-    reasons = [
-        f"gate {name} cannot be judged: no graph has that metric" for name in gates if name not in known
-    ]
+    reasons = [f"gate {name} cannot be judged: no graph has that metric" for name in gates if name not in known]
     reports = {}
     for name, graph in graphs.items():
         measured = graph.measurement
-        limits = {
-            key: limit
-            for key, limit in {**graph.defaults, **gates}.items()
-            if key in measured.artifact.metrics
-        }
+        limits = {key: limit for key, limit in {**graph.defaults, **gates}.items() if key in measured.artifact.metrics}
         reasons += [f"{name}: {reason}" for reason in _reasons(measured, limits)]
         details = measured.model_dump(include={"samples", "truncated", "variants", "rewritten"})
         reports[name] = GraphParity(**measured.artifact.model_dump(), **details, gates=limits)
@@ -40,9 +34,7 @@ def judge(release: str, graphs: Mapping[str, Measured], gates: Mapping[str, floa
         samples=sum(measurement.samples for measurement in measurements),
         artifacts={graph.artifact: graph.measurement.sha256 for graph in graphs.values()},
         metrics=_worst(report.metrics for report in reports.values()),
-        functions={
-            n: _together([r.functions[n] for r in reports.values() if n in r.functions]) for n in names
-        },
+        functions={n: _together([r.functions[n] for r in reports.values() if n in r.functions]) for n in names},
         graphs=reports,
     )
 

@@ -11,7 +11,7 @@ from torch import nn
 
 from edgekiln.errors import first_line
 from edgekiln.host.hosts import open_host
-from edgekiln.host.runner import Arrays, Runner
+from edgekiln.host.runner import Arrays, Runner, Signature
 from edgekiln.parity.compare import Comparison, compare, pool, stored
 from edgekiln.parity.report import Measurement, Result, Scores, TrialScore
 from edgekiln.release.checksums import sha256
@@ -31,7 +31,8 @@ class _Candidate(Runner):
     """A runner behind its host. It notes each call, and after a failure it is run no more."""
 
     def __init__(self, name: str, subject: Subject, truncate: bool) -> None:
-        self.name, self.problem, self.executed_by, self.functions = name, "", "nothing", {}
+        self.name, self.problem, self.executed_by = name, "", "nothing"
+        self.functions: Mapping[str, Signature] = {}
         self.scores: list[tuple[Trial, Comparison]] = []
         self.last_call: tuple[str, Arrays, Arrays] = ("", {}, {})
         try:
@@ -98,10 +99,7 @@ class Bench:
             artifact=artifact.result(list(dict.fromkeys([*self.functions, *artifact.functions]))),
             variants={name: candidate.result(self.functions) for name, candidate in variants.items()},
             rewritten=graph.result(self.functions),
-            trials=[
-                TrialScore(name=t.name, function=t.function, rel_l2=stored(c.rel_l2))
-                for t, c in artifact.scores
-            ],
+            trials=[TrialScore(name=t.name, function=t.function, rel_l2=stored(c.rel_l2)) for t, c in artifact.scores],
         )
 
     def _variants(self, artifact: _Candidate, saved: Subject) -> Mapping[str, _Candidate]:

@@ -39,9 +39,7 @@ class Measurement(Document):
     signatures: dict[str, Signature]
     artifact: Result
     variants: dict[str, Result]
-    rewritten: (
-        Result  # The rewritten graph in fp32 torch: the share of the error that is not the converter's.
-    )
+    rewritten: Result  # The rewritten graph in fp32 torch: the share of the error that is not the converter's.
     trials: list[TrialScore]
 
 

@@ -18,14 +18,12 @@ class RewrittenRunner(Runner):
 
     def __init__(
         self, graphs: Mapping[str, Graph], weights: Weights, precision: str, decisions: Decisions | None
-    ):
+    ) -> None:
         """`decisions` is None where norms are not scaled."""
         self._modules = {}
         shared: dict[str, np.ndarray] = {}  # One map of each weight for all functions.
         for name, graph in graphs.items():
-            lowered = lower_norms(
-                graph, precision=precision, scale_norms=decisions is not None, decisions=decisions
-            )
+            lowered = lower_norms(graph, precision=precision, scale_norms=decisions is not None, decisions=decisions)
             values = Constants(lowered, weights, norm_scalars(graph, decisions or {}))
             bound = {v: shared.setdefault(lowered.weights.get(v, f"{name}/{v}"), values[v]) for v in values}
             self._modules[name] = GraphModule(lowered, bound)

@@ -44,9 +44,7 @@ def measure_artifact(inputs: Mapping[str, Path], settings: Settings, golden: Pat
     weights = Weights(inputs["weights"])
     graphs = {name: Graph.load(inputs[name]) for name in settings.functions}
     decisions = Calibration.load(inputs["calibration"]).decisions if "calibration" in inputs else None
-    saved = Subject(
-        partial(open_runner, settings.runner, inputs["artifact"], settings.runner_options), inputs["host"]
-    )
+    saved = Subject(partial(open_runner, settings.runner, inputs["artifact"], settings.runner_options), inputs["host"])
     with tempfile.TemporaryDirectory(dir=golden.parent) as folder:
         # Host tables in fp32, so that their rounding does not count as the rewrite's.
         rewritten = Subject(

@@ -13,7 +13,7 @@ def changes(before: Record, now: Record) -> list[str]:
         *setting_changes(before.settings, now.settings),
         *(f"code {name} {_verb(before.code, now.code, name)}" for name in _differing(before.code, now.code)),
         *version_changes(before.versions, now.versions),
-    ] or ["its inputs have other roles"]
+    ]
 
 
 def input_changes(before: Record, now: Record) -> Iterator[str]:

@@ -21,10 +21,7 @@ JOB_VARIABLES = {
 def pins() -> dict[str, str]:
     """The versions that envs/requirements.txt installs."""
     text = (WORKFLOW / "envs" / "requirements.txt").read_text()
-    return {
-        name.lower().replace("-", "_"): version
-        for name, version in re.findall(r"(?m)^([\w.-]+)==(\S+)", text)
-    }
+    return {name.lower().replace("-", "_"): version for name, version in re.findall(r"(?m)^([\w.-]+)==(\S+)", text)}
 
 
 def pinned_version(package: str) -> str:

@@ -1,21 +1,19 @@
 """Running one job: restore it or build it, then put its outputs in place, each whole or not at all."""
 
-import errno
 import gc
 import json
-import logging
 import os
-import resource
 import sys
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NoReturn, TextIO
+from typing import NoReturn
 
-from edgekiln.errors import KilnError, first_line
+from edgekiln.errors import KilnError
 from edgekiln.pipeline.job import Job, earlier_runs
+from edgekiln.pipeline.process import GC_THRESHOLDS, attach_output, explain, peak_mb
+from edgekiln.pipeline.warm import build_in_worker
 from edgekiln.store.atomic import move_over, remove, write_atomically
 from edgekiln.store.cache import Cache
 from edgekiln.store.dvc_files import committed_records
@@ -26,9 +24,10 @@ from edgekiln.store.records import Content, Record, save_record
 JOB_LOG = Path("logs/jobs.jsonl")
 FAILURES = STATE / "failures"
 FORCED = "EDGEKILN_FORCED"  # Job names. An environment variable, so that it reaches cluster jobs.
-_SCRATCH = Path("results/.scratch")  # On the same file system as the outputs.
+SCRATCH = Path("results/.scratch")  # On the same file system as the outputs.
 
 Step = Callable[[Job], None]
+Build = Callable[[Job], int | None]  # Gives its peak memory, if it ran in another process.
 
 
 def main(build: Step, finish: Step | None = None) -> NoReturn:
@@ -36,49 +35,56 @@ def main(build: Step, finish: Step | None = None) -> NoReturn:
     job_file, log = map(Path, sys.argv[1:])
     job = Job.model_validate_json(job_file.read_bytes())
     # Collections while importing torch, and its teardown at exit, cost more than a second per job.
-    gc.set_threshold(200_000, 20, 20)
-    terminal = _divert_output(log)
+    gc.set_threshold(*GC_THRESHOLDS)
+    terminal = os.dup(2)
+    attach_output(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o666), terminal)
+
+    def build_where_warm(staged: Job) -> int | None:
+        peak = build_in_worker(staged, job.output, log, terminal)
+        if peak is None:
+            build(staged)
+        return peak
+
+    status = 0
     try:
-        execute(job, build, force=job.name in os.environ.get(FORCED, "").split())
+        execute(job, build_where_warm, force=job.name in os.environ.get(FORCED, "").split())
         if finish:
             finish(job)
-        status = 0
     except Exception as error:
-        message = _explain(error, job, log)
-        print(f"Error: {message}", file=terminal, flush=True)
+        status, message = 1, explain(error, job.output, log)
         with suppress(OSError):
-            print(message if isinstance(error, KilnError) else traceback.format_exc())
+            os.write(terminal, f"Error: {message}\n".encode())
+            print(message)
             write_atomically(FAILURES / job.name, message.encode())
-        status = 1
     with suppress(OSError):
         sys.stdout.flush()
     os._exit(status)
 
 
-def execute(job: Job, build: Step, *, force: bool = False) -> None:
+def execute(job: Job, build: Build, *, force: bool = False) -> None:
     started = time.monotonic()
     stamps = _stamps(job)
     record = job.record()
     # The second lock makes a twin job wait for this result instead of computing it again.
     with locked(job.name), locked(record.key), _scratch(job) as staged:
         known = [] if force else earlier_runs(record.key, committed_records())
-        built = False
+        built, elsewhere = False, None
         if not any(earlier.outputs_are_at(job.outputs) for earlier in known):
             cache = Cache.of_project()
             built = not any(_restore(earlier, staged, cache) for earlier in known)
             if built:
                 _clear(staged)
-                build(job.model_copy(update={"outputs": staged}))
+                elsewhere = build(job.model_copy(update={"outputs": staged}))
                 _check_unchanged(stamps)
             _publish(staged, job.outputs, cache)
         outputs = {role: Content.of(path) for role, path in job.outputs.items()}
         save_record(job.name, record.model_copy(update={"outputs": outputs}))
     line = {
-        "output": next(iter(job.outputs.values())).as_posix(),
+        "output": job.output.as_posix(),
         "action": "built" if built else "restored",
         "seconds": round(time.monotonic() - started, 2),
         "step": job.step,
-        "peak_mb": _peak_mb(),
+        "peak_mb": max(peak_mb(), elsewhere or 0),
     }
     JOB_LOG.parent.mkdir(exist_ok=True)
     with JOB_LOG.open("a") as log:
@@ -120,7 +126,7 @@ def _check_unchanged(stamps: dict[Path, str]) -> None:
 
 @contextmanager
 def _scratch(job: Job) -> Iterator[dict[str, Path]]:
-    folder = _SCRATCH / job.name
+    folder = SCRATCH / job.name
     remove(folder)  # What a killed run left.
     staged = {role: folder / role / path.name for role, path in job.outputs.items()}
     for path in staged.values():
@@ -129,32 +135,3 @@ def _scratch(job: Job) -> Iterator[dict[str, Path]]:
         yield staged
     finally:
         remove(folder)
-
-
-def _divert_output(log: Path) -> TextIO:
-    """Send all that libraries print to the log. edgekiln's own warnings also reach the terminal."""
-    terminal = os.fdopen(os.dup(2), "w")
-    descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o666)
-    os.dup2(descriptor, 1)
-    os.dup2(descriptor, 2)
-    logger = logging.getLogger("edgekiln")
-    logger.propagate = False
-    for stream in (terminal, sys.stderr):
-        logger.addHandler(logging.StreamHandler(stream))
-    return terminal
-
-
-def _explain(error: Exception, job: Job, log: Path) -> str:
-    output = next(iter(job.outputs.values()))
-    if isinstance(error, KilnError):
-        return str(error)
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return (
-            f"{output}: no space left to write it. Earlier results are intact. "
-            "Free some space (dvc gc -w, or delete .edgekiln/cache) and run again."
-        )
-    return f"{output}: {type(error).__name__}: {first_line(error)}. The details are in {log}."
-
-
-def _peak_mb() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)

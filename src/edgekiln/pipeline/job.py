@@ -1,7 +1,7 @@
 """One unit of work. A job's process is given this and never the config, so it can use no other setting."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,25 +32,39 @@ class Job(BaseModel):
     unsettled: Callable[[], str | None] = Field(default=lambda: None, exclude=True)
 
     @property
+    def output(self) -> Path:
+        """The first, by which the job is known."""
+        return next(iter(self.outputs.values()))
+
+    @property
     def name(self) -> str:
-        return job_name(next(iter(self.outputs.values())))
+        return job_name(self.output)
 
     @property
     def script(self) -> Path:
         return WORKFLOW / "scripts" / f"{self.step}.py"
 
-    def record(self, version_of: Callable[[str], str] = installed_version) -> Record:
-        """The job's ingredients as they are now."""
+    @property
+    def packages(self) -> frozenset[str]:
+        return closure(self.script, self.modules).packages
+
+    def record(
+        self,
+        version_of: Callable[[str], str] = installed_version,
+        assume: Mapping[str, Content] | None = None,
+    ) -> Record:
+        """The job's ingredients as they are now. With `assume`, results are taken from it, by path."""
         inputs = {}
         for role, path in self.inputs.items():
+            if assume is not None and path.parts[0] == "results":
+                inputs[role] = assume.get(path.as_posix(), Content(path=path.as_posix(), md5="", size=0))
+                continue
             if (content := Content.of(path)) is None:
                 raise KilnError(f"{path}: is missing. Restore it, or correct its path in config.yaml.")
             inputs[role] = content
         code = closure(self.script, self.modules)
         versions = {package: version_of(package) for package in sorted(code.packages)}
-        return Record(
-            step=self.step, settings=self.settings, inputs=inputs, code=code.files, versions=versions
-        )
+        return Record(step=self.step, settings=self.settings, inputs=inputs, code=code.files, versions=versions)
 
 
 def earlier_runs(key: str, committed: dict[str, Record]) -> list[Record]:

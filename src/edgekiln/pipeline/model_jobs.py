@@ -64,9 +64,7 @@ class ModelJobs:
         files = [path]
         if path.is_dir():
             weights = sorted(path.glob("adapter_model.*"), reverse=True)  # Safetensors before .bin.
-            weights = [file for file in weights if file.suffix != ".dvc"] or [
-                path / "adapter_model.safetensors"
-            ]
+            weights = [file for file in weights if file.suffix != ".dvc"] or [path / "adapter_model.safetensors"]
             files = [required(file, "adapter") for file in (weights[0], path / "adapter_config.json")]
         roles = dict(zip(("adapter", "adapter_config"), files, strict=False))
         return {"base": self.backbone} | roles, {"adapter": {"alpha": adapter.alpha}}
@@ -110,9 +108,7 @@ class ModelJobs:
         path = Path(name).expanduser()
         if name and (path.exists() or name.startswith((".", "/", "~")) or Path(f"{path}.dvc").exists()):
             if not required(path, "source").is_dir():
-                raise KilnError(
-                    f"{path}: `source` is a file. Give its folder, and the file under `checkpoints`."
-                )
+                raise KilnError(f"{path}: `source` is a file. Give its folder, and the file under `checkpoints`.")
             return path
         return None
 
@@ -131,9 +127,7 @@ class ModelJobs:
         return Job(
             step="describe",
             outputs=outputs,
-            inputs={path.name: path for path in source.description_files(self._folder)}
-            if self._folder
-            else {},
+            inputs={path.name: path for path in source.description_files(self._folder)} if self._folder else {},
             settings=self._origin | {"checkpoint_config": carried},
             unkeyed={"prefetch_weights": settings is None},
         )

@@ -26,10 +26,11 @@ class Plan:
         self.graphs = {name: GraphJobs(name, g, self.models[g.model]) for name, g in config.graphs.items()}
         self.releases = {name: ReleaseJobs(name, r, self.graphs) for name, r in config.releases.items()}
         self._offers: dict[Path, tuple[dict[str, Path], Callable[..., Job]]] = {}
-        for owner in (*self.models.values(), *self.graphs.values(), *self.releases.values()):
-            for offer in owner.offers():
-                for path in offer[0].values():
-                    self._offers.setdefault(path, offer)
+        owners: list[ModelJobs | GraphJobs | ReleaseJobs]
+        owners = [*self.models.values(), *self.graphs.values(), *self.releases.values()]
+        for offer in (offer for owner in owners for offer in owner.offers()):
+            for path in offer[0].values():
+                self._offers.setdefault(path, offer)
         self._jobs: dict[Path, Job] = {}
         self._reasons: dict[str, list[str]] = {}
 
@@ -42,8 +43,8 @@ class Plan:
     def committed(self) -> dict[str, Record]:
         return committed_records()
 
-    def makes(self, path: Path) -> bool:
-        return path in self._offers
+    def makes(self, path: Path | str) -> bool:
+        return Path(path) in self._offers
 
     def job(self, target: Path | str) -> Job:
         path = Path(os.path.relpath(target))
@@ -75,16 +76,14 @@ class Plan:
     def reasons(self, job: Job) -> list[str]:
         """Why the job is due; empty if it is up to date."""
         if job.name not in self._reasons:
-            waiting = [f"waits for {next(iter(other.outputs.values()))}" for other in self.waits_for(job)]
+            waiting = [f"waits for {other.output}" for other in self.waits_for(job)]
             self._reasons[job.name] = waiting or self._own_reasons(job)
         return self._reasons[job.name]
 
     def previous(self, job: Job) -> Record | None:
         """The run that the job's present outputs came from, as far as can be told."""
         known = [record for record in (last_record(job.name), self.committed.get(job.name)) if record]
-        return next(
-            (record for record in known if record.outputs_are_at(job.outputs)), known[0] if known else None
-        )
+        return next((record for record in known if record.outputs_are_at(job.outputs)), known[0] if known else None)
 
     def is_built(self, job: Job) -> bool:
         """Whether the outputs are those of the job as it stands, even if one is a failed report."""
@@ -101,6 +100,6 @@ class Plan:
         if previous is None:
             return ["it has not been built yet"]
         if previous.key != now.key:
-            return changes(previous, now)
+            return changes(previous, now) or ["its inputs have other roles"]
         damaged = [path for role, path in job.outputs.items() if not previous.outputs[role].is_at(path)]
         return [f"output {path} {'was modified' if path.exists() else 'is missing'}" for path in damaged]

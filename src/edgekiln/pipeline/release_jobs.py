@@ -25,9 +25,7 @@ class ReleaseJobs:
 
     def _shipped(self, *roles: str) -> dict[str, Path]:
         target = self.release.target
-        return {
-            f"{g.name}/{role}": g.shipped(target, recipe)[role] for g, recipe in self.graphs for role in roles
-        }
+        return {f"{g.name}/{role}": g.shipped(target, recipe)[role] for g, recipe in self.graphs for role in roles}
 
     def _gate(self, outputs: dict[str, Path]) -> Job:
         own = self.release.gates.model_dump(exclude_none=True)

@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from edgekiln.errors import KilnError
+from edgekiln.pipeline.execute import SCRATCH
 from edgekiln.pipeline.plan import Plan
 from edgekiln.store import dvc_files
 from edgekiln.store.cache import Cache, dvc_root
@@ -16,13 +17,13 @@ _METRICS = frozenset({"parity"})
 
 def track(plan: Plan) -> None:
     """A stage changes only when a job's record matches the bytes that are there now."""
+    everything = (item for outputs in plan.outputs.values() for item in outputs.items())
+    dvc_files.ignore_in_git([SCRATCH, *(path for role, path in everything if role not in _IN_GIT)])
     if dvc_root() is None:
         return
     with locked("dvc-files"):
         committed = dvc_files.committed_records()
-        current = {
-            name: _current(plan, name, paths, committed.get(name)) for name, paths in plan.outputs.items()
-        }
+        current = {name: _current(plan, name, paths, committed.get(name)) for name, paths in plan.outputs.items()}
         records = {name: record for name, record in current.items() if record}
         if records == committed and dvc_files.lock_agrees(records):
             return

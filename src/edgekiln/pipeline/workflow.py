@@ -15,6 +15,7 @@ from edgekiln.compat import snakemake as compat
 from edgekiln.config import paths
 from edgekiln.config.load import CONFIG_FILE, load_config
 from edgekiln.errors import KilnError
+from edgekiln.pipeline import warm
 from edgekiln.pipeline.environment import JOB_VARIABLES, library_path, pinned_version
 from edgekiln.pipeline.execute import FORCED
 from edgekiln.pipeline.job import WORKFLOW, Job
@@ -44,6 +45,7 @@ class Kiln:
         compat.before_dag(workflow, self._check_targets)
         if workflow.is_main_process:
             os.environ[FORCED] = ""
+            os.environ.pop(warm.ADDRESS, None)
             atexit.register(self._finish)
 
     @property
@@ -115,10 +117,17 @@ class Kiln:
         outputs = list(map(str, job.outputs.values()))
         if self._asked_for is None:
             self._asked_for = compat.forced_files(self._workflow)
-        if self._asked_for.intersection(outputs) or compat.rule_is_forced(self._workflow, outputs[0]):
+        forced = self._asked_for.intersection(outputs) or compat.rule_is_forced(self._workflow, outputs[0])
+        if forced:
             os.environ[FORCED] += f" {job.name}"
-        if self._plan.reasons(job):
+        if forced or self._plan.reasons(job):
             compat.schedule(self._workflow, outputs)
+            self._warm_up(job)
+
+    def _warm_up(self, job: Job) -> None:
+        possible = sys.platform == "linux" and not self._conda and compat.runs_locally(self._workflow)
+        if possible and warm.ADDRESS not in os.environ and "transformers" in job.packages:
+            warm.start(JOB_VARIABLES)
 
     def _check_targets(self, targets: list[str]) -> None:
         """Snakemake's own message for a wrong path offers no right one. Users' own results are let through."""

@@ -25,7 +25,7 @@ def bundle(
     shipped = {}
     for graph, settings in graphs.items():
         artifact = inputs[f"{graph}/artifact"]
-        places = {"artifact": artifact.name, "host": f"host/{graph}", "golden": f"golden/{graph}"}
+        places: dict[str, Any] = {"artifact": artifact.name, "host": f"host/{graph}", "golden": f"golden/{graph}"}
         for role, place in places.items():
             _copy(inputs[f"{graph}/{role}"], folder / place)
         if sha256(folder / artifact.name) != parity.artifacts[artifact.as_posix()]:
@@ -34,16 +34,12 @@ def bundle(
         weights = Provenance.load(inputs[f"{graph}/provenance"])
         shipped[graph] = ShippedGraph(**settings, **places, functions=functions, weights=weights)
     files = {name: sha256(path) for name, path in files_in(folder).items()}
-    manifest = Manifest(
-        release=release, target=target, executed_by=parity.executed_by, graphs=shipped, files=files
-    )
+    manifest = Manifest(release=release, target=target, executed_by=parity.executed_by, graphs=shipped, files=files)
     manifest.save(folder / MANIFEST)
 
 
 def _copy(source: Path, destination: Path) -> None:
     if source.is_dir():
-        shutil.copytree(
-            source, destination, ignore=shutil.ignore_patterns(*IGNORED), copy_function=shutil.copyfile
-        )
+        shutil.copytree(source, destination, ignore=shutil.ignore_patterns(*IGNORED), copy_function=shutil.copyfile)
     else:
         shutil.copyfile(source, destination)

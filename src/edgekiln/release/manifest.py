@@ -37,13 +37,9 @@ class Manifest(Document):
     @classmethod
     def of(cls, release: Path) -> Self:
         if not (release / MANIFEST).is_file():
-            raise KilnError(
-                f"{release}: is not a release, as it has no {MANIFEST}. Build one with snakemake."
-            )
+            raise KilnError(f"{release}: is not a release, as it has no {MANIFEST}. Build one with snakemake.")
         manifest = cls.load(release / MANIFEST)
         for name in manifest.files:
             if Path(name).is_absolute() or ".." in Path(name).parts or not Path(name).parts:
-                raise KilnError(
-                    f"{release / MANIFEST}: names '{name}', which is outside the release. Build it again."
-                )
+                raise KilnError(f"{release / MANIFEST}: names '{name}', which is outside the release. Build it again.")
         return manifest

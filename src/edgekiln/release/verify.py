@@ -32,11 +32,10 @@ def verify(folder: Path) -> Iterator[str]:
             expected = load_golden(folder / graph.golden, function, "outputs")
             for output in signature.outputs:
                 error = compare(actual[output], expected[output]).rel_l2
-                found = f"{name} {function} {output}: rel_l2 {error:.2g} from its golden output, run by {runner.executed_by}"
+                found = f"{name} {function} {output}: rel_l2 {error:.2g} from its golden output"
+                found += f", run by {runner.executed_by}"
                 if not error <= tolerance:
-                    raise KilnError(
-                        f"{folder}: {found}. The limit is {tolerance:g}: do not ship it on this runtime."
-                    )
+                    raise KilnError(f"{folder}: {found}. The limit is {tolerance:g}: do not ship it on this runtime.")
                 yield found
 
 

@@ -55,6 +55,10 @@ class Cache:
     def read(self, md5: str) -> bytes | None:
         return self._object(md5).read_bytes() if self._intact(md5) else None
 
+    def discard_if_corrupt(self, md5: str) -> None:
+        if not self._intact(md5):
+            self._object(md5).unlink(missing_ok=True)
+
     def _store_file(self, path: Path, md5: str) -> None:
         if self._intact(md5):
             return

@@ -5,8 +5,9 @@ import hashlib
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 from edgekiln.errors import KilnError
@@ -32,19 +33,25 @@ class _Module:
     path: Path
     root: Path  # The folder it is imported from.
 
+    @cached_property
+    def label(self) -> str:
+        return self.path.relative_to(self.root).as_posix()
+
 
 def closure(script: Path, modules: Iterable[str] = ()) -> Closure:
     """`modules` are loaded by name, where no import shows it: dotted names, or a user's .py files."""
     files: dict[str, str] = {}
     packages: set[str] = set()
+    reached: set[str] = set()
     pending = [(f"scripts/{script.name}", _Module(script.stem, script, LIBRARY))]
-    roots = [LIBRARY]
+    roots: list[Path] = []  # Where the user's code is imported from.
 
     def reach(name: str) -> None:
-        if name.startswith(_PLUMBING):
+        if name in reached or name.startswith(_PLUMBING):
             return
-        found = list(_locate(name, roots))
-        pending.extend((_label(module), module) for module in found)
+        reached.add(name)
+        found = _in_library(name) if name.partition(".")[0] == "edgekiln" else _of_user(name, roots)
+        pending.extend((module.label, module) for module in found)
         if not found:
             packages.add(name.partition(".")[0])
 
@@ -76,17 +83,18 @@ def installed_version(package: str) -> str:
         return ",".join(map(installed_version, owners)) or "absent"
 
 
-def _label(module: _Module) -> str:
-    return module.path.relative_to(module.root).as_posix()
+@cache
+def _in_library(name: str) -> list[_Module]:
+    return list(_locate(name, [LIBRARY]))
+
+
+def _of_user(name: str, roots: list[Path]) -> list[_Module]:
+    return list(_locate(name, [*roots, *_editable_roots(name.partition(".")[0])])) if roots else []
 
 
 def _locate(name: str, roots: list[Path]) -> Iterator[_Module]:
     """The files that importing `name` runs: each package on the way, then the module."""
     parts = name.split(".")
-    if parts[0] == "edgekiln":
-        roots = [LIBRARY]
-    else:
-        roots = [*roots[1:], *_editable_roots(parts[0])] if roots[1:] else []
     for root in roots:
         for depth in range(1, len(parts) + 1):
             base, dotted = root.joinpath(*parts[:depth]), ".".join(parts[:depth])
@@ -99,8 +107,6 @@ def _locate(name: str, roots: list[Path]) -> Iterator[_Module]:
 @cache
 def _editable_roots(package: str) -> tuple[Path, ...]:
     """Where a user's package lives if it is importable from source: its version says nothing of its edits."""
-    from importlib.util import find_spec
-
     spec = None if package in sys.stdlib_module_names else find_spec(package)
     if spec is None or not spec.has_location or spec.origin is None:
         return ()

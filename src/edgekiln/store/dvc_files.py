@@ -9,7 +9,6 @@ import json
 import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -57,16 +56,10 @@ def write_stages(stages: Mapping[str, Stage]) -> None:
     definitions, lock = _load(STAGES_FILE, yaml.load), _load(LOCK_FILE, yaml.load) or {"schema": "2.0"}
     theirs = {name: stage for name, stage in (definitions.get("stages") or {}).items() if not _is_ours(stage)}
     # A foreach stage is locked as name@item.
-    locked = {
-        name: entry for name, entry in (lock.get("stages") or {}).items() if name.split("@")[0] in theirs
-    }
+    locked = {name: entry for name, entry in (lock.get("stages") or {}).items() if name.split("@")[0] in theirs}
     ours = dict(sorted(stages.items()))
     definitions["stages"] = theirs | {name: _definition(stage) for name, stage in ours.items()}
     lock["stages"] = locked | {name: _lock_entry(stage.record) for name, stage in ours.items()}
-    cached = [
-        out.path for s in ours.values() for role, out in s.record.outputs.items() if role not in s.in_git
-    ]
-    ignore_in_git(cached)
     for path, content in ((LOCK_FILE, lock), (STAGES_FILE, definitions)):
         text = io.BytesIO()
         yaml.dump(content, text)
@@ -78,15 +71,19 @@ def lock_agrees(records: Mapping[str, Record]) -> bool:
     return all(locked.get(name) == _lock_entry(record) for name, record in records.items())
 
 
-def ignore_in_git(results: list[str]) -> None:
+def ignore_in_git(results: list[Path]) -> None:
     known = IGNORE_FILE.read_text().splitlines() if IGNORE_FILE.exists() else []
-    new = sorted({path.removeprefix("results") for path in results} - set(known))
+    new = sorted({f"/{path.relative_to(IGNORE_FILE.parent).as_posix()}" for path in results} - set(known))
     if new:
         write_atomically(IGNORE_FILE, "".join(f"{line}\n" for line in known + new).encode())
 
 
-def _load(path: Path, parse: Callable[[bytes], Any] = partial(pyyaml.load, Loader=pyyaml.CSafeLoader)) -> Any:
-    """PyYAML reads fast on every run; ruamel keeps the user's comments when the file is rewritten."""
+def _parse_fast(content: bytes) -> Any:
+    """For every run. Rewriting goes through ruamel, which keeps the user's comments."""
+    return pyyaml.load(content, pyyaml.CSafeLoader)
+
+
+def _load(path: Path, parse: Callable[[bytes], Any] = _parse_fast) -> Any:
     try:
         return (parse(path.read_bytes()) if path.exists() else None) or {}
     except (YAMLError, pyyaml.YAMLError) as error:
@@ -100,8 +97,7 @@ def _is_ours(stage: Any) -> bool:
 
 
 def _command(record: Record) -> str:
-    target = next(iter(record.outputs.values())).path
-    return f"snakemake -j1 {shlex.quote(target)}  # key {record.key}"
+    return f"snakemake -j1 {shlex.quote(record.output)}  # key {record.key}"
 
 
 def _dependencies(record: Record) -> list[Content]:

@@ -4,7 +4,9 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +18,7 @@ from edgekiln.store.atomic import write_atomically
 STATE = Path(".edgekiln")
 IGNORED = frozenset({".snakemake_timestamp", ".DS_Store"})
 _MEMO_FROM_BYTES = 1 << 20  # Smaller files hash as fast as their memo reads.
+_QUEUED_CHUNKS = 16
 _CLOCK_TICK_NS = 20_000_000
 
 
@@ -65,6 +68,21 @@ def file_md5(path: Path) -> str:
         _note(fingerprint, md5)
         _note(_stamp(status), md5)
     return md5
+
+
+def write_hashed(path: Path, chunks: Iterable[bytes | memoryview]) -> None:
+    """Write a large file, and hash it on another core meanwhile so that it need not be read back."""
+    md5, fingerprint = hashlib.md5(), xxhash.xxh3_128()
+    with path.open("wb") as file, ThreadPoolExecutor(1) as hasher:
+        queued: deque[Future[None]] = deque()
+        for chunk in chunks:
+            queued.append(hasher.submit(md5.update, chunk))
+            fingerprint.update(chunk)
+            file.write(chunk)
+            if len(queued) > _QUEUED_CHUNKS:
+                queued.popleft().result()
+    _note(fingerprint.hexdigest(), md5.hexdigest())
+    remember(path, md5.hexdigest())
 
 
 def remember(path: Path, md5: str) -> None:

@@ -36,6 +36,10 @@ class Record(Document):
     outputs: dict[str, Content] = {}
 
     @property
+    def output(self) -> str:
+        return next(iter(self.outputs.values())).path
+
+    @property
     def key(self) -> str:
         """Paths are left out, so equal work under two names is done once."""
         inputs = {role: content.md5 for role, content in self.inputs.items()}

@@ -19,16 +19,10 @@ def load_task(source: Path, reference: str, options: dict[str, Any]) -> Task:
         module = importlib.import_module(Path(where).stem if where.endswith(".py") else where)
     except ImportError as error:
         raise KilnError(f"{where}: {first_line(error)}. Install it, or put it beside that file.") from error
-    tasks = {
-        key: value
-        for key, value in vars(module).items()
-        if isinstance(value, type) and issubclass(value, Task)
-    }
+    tasks = {key: value for key, value in vars(module).items() if isinstance(value, type) and issubclass(value, Task)}
     if name not in tasks:
         raise KilnError(f"{where}: has no task class {name}. {nearest(name, tasks)}")
     try:
         return tasks[name](source, **options)
     except TypeError as error:
-        raise KilnError(
-            f"{where}: {first_line(error)}. Check the class, and `options` in config.yaml."
-        ) from error
+        raise KilnError(f"{where}: {first_line(error)}. Check the class, and `options` in config.yaml.") from error

@@ -63,9 +63,7 @@ def _json_lines(path: Path, content: str) -> Iterator[tuple[int, str]]:
         try:
             row: Any = json.loads(source)
         except ValueError as error:
-            raise KilnError(
-                f"{path}, line {line}: is not JSON ({error}). Write one object a line."
-            ) from error
+            raise KilnError(f"{path}, line {line}: is not JSON ({error}). Write one object a line.") from error
         text = {key.strip().lower(): row[key] for key in row}.get("text") if isinstance(row, dict) else None
         if not isinstance(text, str):
             raise KilnError(f'{path}, line {line}: has no text. Write it as {{"text": "..."}}.')
@@ -77,9 +75,7 @@ def _table(path: Path, content: str) -> Iterator[tuple[int, str]]:
         return
     # The separator is the one that gives the header a text column.
     for separator in "\t,;" if path.suffix.lower() == ".tsv" else ",;\t":
-        reader = csv.reader(
-            io.StringIO(content), delimiter=separator, skipinitialspace=separator != "\t", strict=True
-        )
+        reader = csv.reader(io.StringIO(content), delimiter=separator, skipinitialspace=separator != "\t", strict=True)
         rows = (row for row in reader if any(cell.strip() for cell in row))
         try:
             header = [cell.strip().lower() for cell in next(rows, [])]
@@ -98,9 +94,7 @@ def _table(path: Path, content: str) -> Iterator[tuple[int, str]]:
                 "double quotes, with its own quotes doubled."
             ) from error
         return
-    raise KilnError(
-        f"{path}: its first row does not name one `text` column. Start the file with that header."
-    )
+    raise KilnError(f"{path}: its first row does not name one `text` column. Start the file with that header.")
 
 
 _READERS = {".txt": _lines, ".jsonl": _json_lines, ".csv": _table, ".tsv": _table}

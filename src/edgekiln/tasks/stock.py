@@ -46,9 +46,7 @@ def layout(model: Any, base: Any) -> Layout:
     config = model.config
     saved_as = [getattr(transformers, name, None) for name in config.architectures or ()]
     with torch.device("meta"):
-        others = [build(kind, config) for kind in (*saved_as, base) if kind] + [
-            build(base, config, pooler=False)
-        ]
+        others = [build(kind, config) for kind in (*saved_as, base) if kind] + [build(base, config, pooler=False)]
     renames = [
         (pattern, mapping.target_patterns[0])
         for mapping in get_model_conversion_mapping(model)
@@ -64,9 +62,7 @@ def read_tokenizer(source: Path) -> Any:
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     except (OSError, ValueError, TypeError, ImportError) as error:
-        raise KilnError(
-            f"{source}: no usable tokenizer ({first_line(error)}). Save one into `source`."
-        ) from error
+        raise KilnError(f"{source}: no usable tokenizer ({first_line(error)}). Save one into `source`.") from error
     # Without its files, transformers makes up a tokenizer that knows only the special tokens.
     if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(tokenizer.all_special_ids):
         raise KilnError(f"{source}: has no tokenizer.json or vocabulary. Save the tokenizer into `source`.")

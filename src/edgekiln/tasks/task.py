@@ -72,7 +72,5 @@ class Task(ABC):
         """What parity compares: the samples, and enough besides to exercise every function."""
 
     @abstractmethod
-    def write_host_files(
-        self, folder: Path, tables: Weights | None, dtype: str, labels: list[str] | None
-    ) -> None:
+    def write_host_files(self, folder: Path, tables: Weights | None, dtype: str, labels: list[str] | None) -> None:
         """What the host needs beside the artifact. `tables` is None if the graph does its own lookups."""

@@ -78,9 +78,7 @@ class TextEncoder(Task):
         rows = sorted((self._ids(sample, limit) for sample in samples), key=len, reverse=True)
         while rows:
             # Rows of like length, so that little of a batch is padding.
-            alike = [
-                row for row in rows[: max(_BATCH_TOKENS // len(rows[0]), 1)] if len(row) >= 0.8 * len(rows[0])
-            ]
+            alike = [row for row in rows[: max(_BATCH_TOKENS // len(rows[0]), 1)] if len(row) >= 0.8 * len(rows[0])]
             rows = rows[len(alike) :]
             ids = nn.utils.rnn.pad_sequence([torch.tensor(row) for row in alike], True, self._pad_id)
             real = torch.arange(ids.shape[1]) < torch.tensor([len(row) for row in alike])[:, None]
@@ -107,9 +105,7 @@ class TextEncoder(Task):
         if samples:
             yield from self._edges(samples, lengths)
 
-    def write_host_files(
-        self, folder: Path, tables: Weights | None, dtype: str, labels: list[str] | None
-    ) -> None:
+    def write_host_files(self, folder: Path, tables: Weights | None, dtype: str, labels: list[str] | None) -> None:
         folder.mkdir()
         backend = self.tokenizer.backend_tokenizer
         backend.no_padding()
@@ -173,11 +169,7 @@ class TextEncoder(Task):
 
     def _position_limit(self) -> int:
         """Calibration reads this much of a long text. RoBERTa's positions start at 2."""
-        positions = (
-            getattr(self.config, "max_position_embeddings", 0)
-            if (self.source / "config.json").exists()
-            else 0
-        )
+        positions = getattr(self.config, "max_position_embeddings", 0) if (self.source / "config.json").exists() else 0
         return min(self.tokenizer.model_max_length, positions - 2 if positions > 2 else 2048, 2048)
 
     def _ids(self, sample: Sample, limit: int) -> list[int]:

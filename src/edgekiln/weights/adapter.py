@@ -8,6 +8,7 @@ from pathlib import Path
 
 import peft
 import torch
+from peft.mapping import PEFT_TYPE_TO_PREFIX_MAPPING
 from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import nn
 
@@ -41,11 +42,9 @@ def attach(model: nn.Module, base: Weights, files: AdapterFiles) -> Attached:
     config = _peft_config(files, files.config) if files.config else _bare_config(files, tensors)
     heads = tuple(config.modules_to_save or ()) if files.config else _USUAL_HEADS
     config.modules_to_save = None  # They are plain replacements here.
-    marks = (peft.PEFT_TYPE_TO_PREFIX_MAPPING[config.peft_type], "trainable_tokens")
+    marks = (PEFT_TYPE_TO_PREFIX_MAPPING[config.peft_type], "trainable_tokens")
     updates = {name: tensor for name, tensor in tensors.items() if any(mark in name for mark in marks)}
-    whole = {
-        name.replace(".base_layer.", "."): tensor for name, tensor in tensors.items() if name not in updates
-    }
+    whole = {name.replace(".base_layer.", "."): tensor for name, tensor in tensors.items() if name not in updates}
     root = _root(model, list(updates), base.base_prefix)
 
     own = state(model)
@@ -87,13 +86,9 @@ def _peft_config(files: AdapterFiles, path: Path) -> peft.PeftConfig:
     try:
         config = peft.PeftConfig.from_peft_type(**json.loads(path.read_bytes()))
     except (ValueError, KeyError, TypeError) as error:
-        raise KilnError(
-            f"{path}: is not a PEFT config ({first_line(error)}). Save the adapter again."
-        ) from error
+        raise KilnError(f"{path}: is not a PEFT config ({first_line(error)}). Save the adapter again.") from error
     if config.is_prompt_learning or getattr(config, "layer_replication", None):
-        raise KilnError(
-            f"{path}: this kind of adapter adds to the architecture and cannot be merged. Use LoRA."
-        )
+        raise KilnError(f"{path}: this kind of adapter adds to the architecture and cannot be merged. Use LoRA.")
     start = getattr(config, "init_lora_weights", True)
     if str(start).lower().startswith(_CHANGES_BASE):
         raise KilnError(
@@ -105,16 +100,10 @@ def _peft_config(files: AdapterFiles, path: Path) -> peft.PeftConfig:
 
 def _bare_config(files: AdapterFiles, tensors: Tensors) -> peft.LoraConfig:
     if files.alpha is None:
-        raise KilnError(
-            f"{files.tensors}: a bare file does not store alpha. Write adapter: {{path: ..., alpha: N}}."
-        )
-    ranks = {
-        n.removesuffix(".lora_A.weight"): len(t) for n, t in tensors.items() if n.endswith(".lora_A.weight")
-    }
+        raise KilnError(f"{files.tensors}: a bare file does not store alpha. Write adapter: {{path: ..., alpha: N}}.")
+    ranks = {n.removesuffix(".lora_A.weight"): len(t) for n, t in tensors.items() if n.endswith(".lora_A.weight")}
     if not ranks:
-        raise KilnError(
-            f"{files.tensors}: holds no lora_A and lora_B pairs. Whole weights go under `checkpoints`."
-        )
+        raise KilnError(f"{files.tensors}: holds no lora_A and lora_B pairs. Whole weights go under `checkpoints`.")
     return peft.LoraConfig(
         target_modules="|".join(map(re.escape, ranks)),
         rank_pattern={f"^{re.escape(name)}": rank for name, rank in ranks.items()},
@@ -143,15 +132,11 @@ def _inject(root: nn.Module, config: peft.PeftConfig, updates: Tensors, files: A
             result = peft.set_peft_model_state_dict(root, dict(updates))
     except (ValueError, RuntimeError, KeyError) as error:
         cause = " ".join(str(error).split())[:300]
-        raise KilnError(
-            f"{files.tensors}: does not fit the model ({cause}). Check `source` and `head`."
-        ) from error
+        raise KilnError(f"{files.tensors}: does not fit the model ({cause}). Check `source` and `head`.") from error
     _refuse_unused(files, list(result.unexpected_keys))
-    mark = peft.PEFT_TYPE_TO_PREFIX_MAPPING[config.peft_type]
+    mark = PEFT_TYPE_TO_PREFIX_MAPPING[config.peft_type]
     if missing := [name for name in expected if mark in name and name not in updates]:
-        raise KilnError(
-            f"{files.tensors}: lacks {some(missing)}. Check that `head` is the one it was trained with."
-        )
+        raise KilnError(f"{files.tensors}: lacks {some(missing)}. Check that `head` is the one it was trained with.")
 
 
 def _refuse_unused(files: AdapterFiles, names: list[str]) -> None:
@@ -168,9 +153,7 @@ def _refuse_tied(
     """Merging into a tensor that two layers share would change the layer that has no adapter."""
     for alias, first in ties(own).items():
         moved = first in replaced and not torch.equal(replaced[first], torch.from_numpy(base[first]))
-        if moved or any(
-            name.rpartition(".")[0] in layers for name in (alias, first) if name.endswith("weight")
-        ):
+        if moved or any(name.rpartition(".")[0] in layers for name in (alias, first) if name.endswith("weight")):
             raise KilnError(
                 f"{files.tensors}: changes {first} or {alias}, which the model ties. "
                 "Train on a source with tie_word_embeddings false, or ship it without this `head`."

@@ -81,6 +81,4 @@ def _check_finite(name: str, mean: torch.Tensor, checkpoints: list[Checkpoint]) 
     if mean.sum().isfinite() or not is_bad(mean).any():
         return
     culprit = next((c for c in checkpoints if is_bad(c.open()[name].float()).any()), checkpoints[-1])
-    raise KilnError(
-        f"{culprit.path}: {name} holds NaN or infinity. Remove this checkpoint, or select others."
-    )
+    raise KilnError(f"{culprit.path}: {name} holds NaN or infinity. Remove this checkpoint, or select others.")

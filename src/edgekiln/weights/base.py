@@ -31,9 +31,7 @@ def base_weights(
     groups = [[inputs[role] for role in checkpoint["roles"]] for checkpoint in checkpoints]
     read = average([files[0] for files in groups], layout, Reading(**reading), output)
     used = [
-        UsedCheckpoint(
-            name=c["name"], step=c["step"], key=r.key or None, files=_hashes(files), dropped=r.dropped
-        )
+        UsedCheckpoint(name=c["name"], step=c["step"], key=r.key or None, files=_hashes(files), dropped=r.dropped)
         for c, r, files in zip(checkpoints, read, groups, strict=True)
     ]
     return Provenance(**origin, checkpoints=used)

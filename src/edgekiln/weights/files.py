@@ -28,9 +28,7 @@ def shard_of(index: Path) -> dict[str, Path]:
         weight_map = json.loads(index.read_bytes())["weight_map"]
         return {name: index.with_name(shard) for name, shard in weight_map.items()}
     except (ValueError, KeyError, TypeError) as error:
-        raise KilnError(
-            f"{index}: not a shard index with a weight_map. Save the checkpoint again."
-        ) from error
+        raise KilnError(f"{index}: not a shard index with a weight_map. Save the checkpoint again.") from error
 
 
 def _entry(folder: Path) -> Path:

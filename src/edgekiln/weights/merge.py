@@ -23,18 +23,12 @@ def merge(model: nn.Module, base: Weights, files: AdapterFiles, output: Path) ->
         merged = _merged(layer, f"{files.tensors}: {name}")
         changed |= {f"{name}.{kind}": tensor for kind, tensor in merged.items()}
     new = {base.spelling(name) or name: tensor.numpy() for name, tensor in changed.items()}
-    new = {
-        name: array
-        for name, array in new.items()
-        if name not in base or not np.array_equal(array, base[name])
-    }
+    new = {name: array for name, array in new.items() if name not in base or not np.array_equal(array, base[name])}
     # A tie that only an unused head had is dissolved: that head keeps the backbone's values.
     ties = {alias: first for alias, first in base.ties.items() if not {alias, first} & new.keys()}
     untied = {alias: base.specs[first] for alias, first in base.ties.items() if alias not in ties}
     specs = in_file_order(base.specs | untied | {name: ("float32", list(a.shape)) for name, a in new.items()})
-    write_weights(
-        output, specs, (new[name] if name in new else base[name] for name in specs), ties, base.base_prefix
-    )
+    write_weights(output, specs, (new[name] if name in new else base[name] for name in specs), ties, base.base_prefix)
     return UsedAdapter(
         files={path.name: file_md5(path) for path in (files.tensors, files.config) if path},
         alpha=files.alpha,
@@ -53,9 +47,7 @@ def _merged(layer: BaseTunerLayer, where: str) -> dict[str, torch.Tensor]:
         layer.merge()
         error = (plain(probe) - expected).norm() / expected.norm().clamp(min=1e-30)
     except (RuntimeError, ValueError, NotImplementedError) as cause:
-        raise KilnError(
-            f"{where} cannot be merged ({first_line(cause)}). Train it without that option."
-        ) from cause
+        raise KilnError(f"{where} cannot be merged ({first_line(cause)}). Train it without that option.") from cause
     if not error <= _TOLERANCE:
         raise KilnError(f"{where} differs by {error:.2g} once merged. This adapter variant cannot be merged.")
     return dict(plain.float().state_dict())
@@ -66,9 +58,7 @@ def _probe(plain: nn.Module) -> torch.Tensor:
     if isinstance(plain, nn.Embedding):
         return torch.randint(plain.num_embeddings, (1, 64), generator=generator)
     if isinstance(plain, nn.Conv1d | nn.Conv2d | nn.Conv3d):
-        reach = [
-            size * dilation + 1 for size, dilation in zip(plain.kernel_size, plain.dilation, strict=True)
-        ]
+        reach = [size * dilation + 1 for size, dilation in zip(plain.kernel_size, plain.dilation, strict=True)]
         shape = [1, plain.in_channels, *reach]
     else:  # transformers' Conv1D is a transposed Linear that calls its input width nx.
         shape = [1, 4, getattr(plain, "nx", None) or plain.get_parameter("weight").shape[-1]]

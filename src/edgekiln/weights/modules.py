@@ -17,9 +17,7 @@ def state(model: nn.Module) -> dict[str, torch.Tensor]:
 
 def ties(tensors: Mapping[str, torch.Tensor]) -> dict[str, str]:
     first: dict[int, str] = {}
-    return {
-        name: kept for name, tensor in tensors.items() if (kept := first.setdefault(id(tensor), name)) != name
-    }
+    return {name: kept for name, tensor in tensors.items() if (kept := first.setdefault(id(tensor), name)) != name}
 
 
 def variant_of(model: nn.Module) -> Variant:

@@ -6,7 +6,7 @@ import numpy as np
 
 from edgekiln.errors import KilnError
 
-DTYPES = {"fp16": np.dtype(np.float16), "fp32": np.dtype(np.float32)}
+DTYPES: dict[str, np.dtype] = {"fp16": np.dtype(np.float16), "fp32": np.dtype(np.float32)}
 
 
 def narrowed(values: np.ndarray, precision: str, name: Callable[[], str]) -> np.ndarray:

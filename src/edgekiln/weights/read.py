@@ -16,13 +16,12 @@ from edgekiln.errors import KilnError, first_line, nearest, some
 from edgekiln.weights.files import INDEX_SUFFIX, shard_of, unreadable
 from edgekiln.weights.inert import inert
 from edgekiln.weights.layout import Layout, Match, matches
+from edgekiln.weights.peek import peek
 
 Tensors = dict[str, torch.Tensor]
 
 _USUAL_EXTRAS = ("argparse.Namespace", "pathlib.PosixPath", "pathlib.WindowsPath")
-_OPT_IN = (
-    "Save a state_dict instead or, if you trust the file to run code, set `checkpoints.trust_pickle: true`."
-)
+_OPT_IN = "Save a state_dict instead or, if you trust the file to run code, set `checkpoints.trust_pickle: true`."
 
 
 @dataclass(frozen=True)
@@ -81,18 +80,13 @@ class Checkpoint:
         if key := self._reading.key:
             inside = [name for name in states if name == key or name.startswith(f"{key}.")]
             if not inside:
-                hint = (
-                    nearest(key, filter(None, states))
-                    if any(states)
-                    else "It is a bare state dict: remove `key`."
-                )
+                hint = nearest(key, filter(None, states)) if any(states) else "It is a bare state dict: remove `key`."
                 raise KilnError(f"{self.path}: has no weights under key '{key}'. {hint}")
             states = {name: states[name] for name in inside}
         fitting = [name for name, tensors in states.items() if matches(tensors, layout)]
         if len(fitting) > 1:
             raise KilnError(
-                f"{self.path}: holds weights under {' and '.join(map(repr, fitting))}. "
-                "Choose with `checkpoints.key`."
+                f"{self.path}: holds weights under {' and '.join(map(repr, fitting))}. Choose with `checkpoints.key`."
             )
         if fitting:
             return fitting[0]
@@ -145,6 +139,7 @@ def load(path: Path, trust_pickle: bool = False) -> Any:
         with torch.serialization.safe_globals(stand_ins):
             return torch.load(path, "cpu", weights_only=not trust_pickle, mmap=zipfile.is_zipfile(path))
     except pickle.UnpicklingError as error:
+        peek(path)  # Raises if it is no pickle at all.
         needs = some(_classes_needed(path)) or first_line(error.__context__ or error)
         raise KilnError(f"{path}: cannot be loaded safely, as it needs {needs}. {_OPT_IN}") from error
     except (ImportError, AttributeError) as error:

@@ -56,8 +56,8 @@ class Checkpoint:
         return weight_files(self.path) + [self.path / n for n in COMPANIONS if (self.path / n).is_file()]
 
 
-def select(settings: Checkpoints) -> list[Checkpoint]:
-    """The checkpoints to average, oldest first."""
+def select(settings: Checkpoints, *, pulled: bool = True) -> list[Checkpoint]:
+    """The checkpoints to average, oldest first. With `pulled`, they must be on disk."""
     if settings.glob:
         pattern = Path(settings.glob).expanduser()
         root = Path(*takewhile(lambda part: not glob.has_magic(part), pattern.parent.parts))
@@ -75,7 +75,8 @@ def select(settings: Checkpoints) -> list[Checkpoint]:
     if isinstance(settings.best, Best):
         return _best(_present(found, missing), settings.best)
     count = settings.average_last or (1 if settings.glob else len(found))
-    return _present(_enough(found, count, "average_last")[-count:], missing)
+    last = _enough(found, count, "average_last")[-count:]
+    return _present(last, missing) if pulled else last
 
 
 def stored_config(checkpoints: list[Checkpoint], key: str | None) -> dict[str, Any]:
@@ -108,15 +109,11 @@ def _matching(pattern: Path, root: Path, missing: dict[Path, Path]) -> list[Chec
     for absent in missing:
         inside = [path for path in (absent, *absent.parents) if root in path.parents]
         depth = len(pattern.parts)
-        paths |= {
-            path for path in inside if path.match(below) and ("**" in below or len(path.parts) == depth)
-        }
+        paths |= {path for path in inside if path.match(below) and ("**" in below or len(path.parts) == depth)}
     named = (Checkpoint(path, path.relative_to(root).as_posix()) for path in sorted(paths))
     found = [checkpoint for checkpoint in named if not _UNFINISHED.search(checkpoint.name)]
     if not found:
-        raise KilnError(
-            f"{pattern}: matches no checkpoint. Check `checkpoints.glob`, relative to the project."
-        )
+        raise KilnError(f"{pattern}: matches no checkpoint. Check `checkpoints.glob`, relative to the project.")
     return found
 
 
@@ -152,9 +149,7 @@ def _enough(found: list[Checkpoint], count: int, setting: str) -> list[Checkpoin
 def _present(chosen: list[Checkpoint], missing: dict[Path, Path]) -> list[Checkpoint]:
     for checkpoint in chosen:
         for absent, pointer in missing.items():
-            if absent == checkpoint.path or (
-                not checkpoint.path.exists() and checkpoint.path in absent.parents
-            ):
+            if absent == checkpoint.path or (not checkpoint.path.exists() and checkpoint.path in absent.parents):
                 raise pull_request(checkpoint.path, pointer)
         if not checkpoint.path.exists():
             hint = nearest(str(checkpoint.path), map(str, checkpoint.path.parent.glob("*")))
@@ -164,9 +159,7 @@ def _present(chosen: list[Checkpoint], missing: dict[Path, Path]) -> list[Checkp
 
 def _best(found: list[Checkpoint], best: Best) -> list[Checkpoint]:
     sign = 1 if best.mode == "min" else -1
-    scores = [
-        sign * _metric(checkpoint, best.metric) for checkpoint in _enough(found, best.count, "best.count")
-    ]
+    scores = [sign * _metric(checkpoint, best.metric) for checkpoint in _enough(found, best.count, "best.count")]
     ranked = sorted(range(len(found)), key=lambda index: (scores[index], -index))  # The newer wins a tie.
     return [found[index] for index in sorted(ranked[: best.count])]
 
@@ -174,16 +167,12 @@ def _best(found: list[Checkpoint], best: Best) -> list[Checkpoint]:
 def _metric(checkpoint: Checkpoint, name: str) -> float:
     # Lightning keeps the monitored value in its checkpoint callback's state.
     callbacks = (checkpoint.stored.get("callbacks") or {}).values()
-    monitored = {
-        c["monitor"]: c.get("current_score") for c in callbacks if isinstance(c, dict) and "monitor" in c
-    }
+    monitored = {c["monitor"]: c.get("current_score") for c in callbacks if isinstance(c, dict) and "monitor" in c}
     stored = monitored | checkpoint.stored
     try:
         value = float(lookup(stored, name))
     except (TypeError, ValueError):
-        raise KilnError(
-            f"{checkpoint.path}: stores no number '{name}'. {nearest(name, map(str, stored))}"
-        ) from None
+        raise KilnError(f"{checkpoint.path}: stores no number '{name}'. {nearest(name, map(str, stored))}") from None
     if not math.isfinite(value):
         raise KilnError(f"{checkpoint.path}: its {name} is {value}. Remove it, or narrow `checkpoints.glob`.")
     return value

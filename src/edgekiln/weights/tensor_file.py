@@ -4,9 +4,12 @@ import json
 import math
 import struct
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
+
+from edgekiln.store.hashes import write_hashed
 
 _CODES = {
     "float32": "F32",
@@ -43,10 +46,9 @@ def write_weights(
         header[name] = {"dtype": _CODES[dtype], "shape": shape, "data_offsets": [start, end]}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 64 + 56)  # Data starts on a 64-byte boundary, for vectorised kernels.
-    with path.open("wb") as file:
-        file.write(struct.pack("<Q", len(text)) + text)
-        for (dtype, _), tensor in zip(specs.values(), tensors, strict=True):
-            file.write(np.ascontiguousarray(tensor, dtype).data)
+    pairs = zip(specs.values(), tensors, strict=True)
+    data = (np.ascontiguousarray(tensor, dtype).reshape(-1).view(np.uint8).data for (dtype, _), tensor in pairs)
+    write_hashed(path, chain([struct.pack("<Q", len(text)) + text], data))
 
 
 class Weights:

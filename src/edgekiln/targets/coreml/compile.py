@@ -32,9 +32,7 @@ def compile_program(marker: Graph, lowering: Lowering, folder: Path) -> None:
 
 def _literals(graph: Graph) -> np.ndarray:
     """Numbers that the graph's own arguments explain. The converter turns division into multiplication."""
-    numbers = {
-        leaf for n in graph.body() for leaf in leaves([n.args, n.kwargs]) if isinstance(leaf, int | float)
-    }
+    numbers = {leaf for n in graph.body() for leaf in leaves([n.args, n.kwargs]) if isinstance(leaf, int | float)}
     return np.array(sorted({0, 1, -1, *numbers, *(1 / number for number in numbers if number)}), np.float64)
 
 
@@ -55,9 +53,7 @@ def _filled(pattern: np.ndarray, shape: tuple[int, ...], dtype: Any = np.float32
     return np.tile(pattern.astype(dtype), -(-size // len(pattern)))[:size].reshape(shape)
 
 
-def _bind(
-    spec: Any, read: Values, graph: Graph, patterns: dict[str, np.ndarray], literals: np.ndarray
-) -> Bindings:
+def _bind(spec: Any, read: Values, graph: Graph, patterns: dict[str, np.ndarray], literals: np.ndarray) -> Bindings:
     """Every float in the program must be a placeholder, bit for bit, or explained by the graph's arguments."""
     by_start = {(float(p[0]), math.prod(graph.types[name].shape)): name for name, p in patterns.items()}
     function = spec.mlProgram.functions["main"]
@@ -70,11 +66,7 @@ def _bind(
             continue
         value, output = operation.attributes["val"], operation.outputs[0].name
         array = read(value)
-        name = (
-            by_start.get((float(array.flat[0]), array.size))
-            if array.dtype.kind == "f" and array.size
-            else None
-        )
+        name = by_start.get((float(array.flat[0]), array.size)) if array.dtype.kind == "f" and array.size else None
         if name and _same_bits(array, _filled(patterns[name], array.shape, array.dtype)):
             bindings.constants[output] = name
             value.ClearField("value")
@@ -104,7 +96,5 @@ def _is_literal(array: np.ndarray, literals: np.ndarray) -> bool:
         return True
     first = float(array.flat[0])
     # Placeholders are at least 2, so a tiny number is an epsilon that an op has by default.
-    known = (
-        abs(first) <= 1e-5 or np.isclose(literals, first, rtol=2 * np.finfo(array.dtype).eps, atol=0).any()
-    )
+    known = abs(first) <= 1e-5 or np.isclose(literals, first, rtol=2 * np.finfo(array.dtype).eps, atol=0).any()
     return bool(known and (array == array.flat[0]).all())

@@ -8,7 +8,7 @@ import coremltools as ct
 import numpy as np
 import torch
 
-from edgekiln.compat.coremltools import validating_once
+from edgekiln.compat.coremltools import fewer_checks
 from edgekiln.errors import KilnError, first_line
 from edgekiln.graphs.graph import Graph
 from edgekiln.graphs.replay import GraphModule
@@ -24,13 +24,10 @@ def convert(graph: Graph, constants: Mapping[str, np.ndarray], lowering: Lowerin
     with torch.no_grad():
         traced = torch.jit.trace(GraphModule(graph, constants).eval(), examples, check_trace=False)
     try:
-        with validating_once():
+        with fewer_checks():
             return ct.convert(
                 traced,
-                inputs=[
-                    ct.TensorType(n, t.shape, dtype=floats if t.is_float else np.int32)
-                    for n, t in types.items()
-                ],
+                inputs=[ct.TensorType(n, t.shape, dtype=floats if t.is_float else np.int32) for n, t in types.items()],
                 outputs=[ct.TensorType(name, dtype=floats) for name in graph.outputs],
                 compute_precision=ct.precision.FLOAT16 if floats is np.float16 else ct.precision.FLOAT32,
                 minimum_deployment_target=getattr(ct.target, lowering.minimum_os),
@@ -38,9 +35,7 @@ def convert(graph: Graph, constants: Mapping[str, np.ndarray], lowering: Lowerin
             )
     except (NotImplementedError, RuntimeError, ValueError) as error:
         words = set(re.findall(r"\w+", first_line(error)))
-        culprit = next(
-            (node.place for node in graph.body() if node.op.partition(".")[0] in words), "the graph"
-        )
+        culprit = next((node.place for node in graph.body() if node.op.partition(".")[0] in words), "the graph")
         raise KilnError(
             f"coremltools cannot convert {culprit} ({first_line(error)}). Rewrite that step with ops that Core ML has."
         ) from error

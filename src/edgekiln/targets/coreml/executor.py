@@ -47,9 +47,7 @@ class Executor:
         self._programs: dict[str, tuple[dict[str, torch.Tensor], list[_Step]]] = {}
 
     @torch.inference_mode()
-    def run(
-        self, function: str, inputs: Mapping[str, np.ndarray], hook: Hook | None = None
-    ) -> dict[str, np.ndarray]:
+    def run(self, function: str, inputs: Mapping[str, np.ndarray], hook: Hook | None = None) -> dict[str, np.ndarray]:
         definition = self.spec.mlProgram.functions[function]
         if function not in self._programs:
             self._programs[function] = self._prepare(block_of(definition))
@@ -80,15 +78,14 @@ class Executor:
         try:
             results = OPS[step.op](**arguments, **step.fixed)
         except (RuntimeError, IndexError, TypeError) as error:
-            raise KilnError(
-                f"{self.package}: op {step.op} ({step.outputs[0].name}) cannot run: {error}"
-            ) from error
+            raise KilnError(f"{self.package}: op {step.op} ({step.outputs[0].name}) cannot run: {error}") from error
         return [results] if isinstance(results, torch.Tensor) else results
 
     def _prepare(self, block: Any) -> tuple[dict[str, torch.Tensor], list[_Step]]:
         stored = {op.outputs[0].name: op.attributes["val"] for op in block.operations if op.type == "const"}
         constants: dict[str, torch.Tensor] = {}
-        steps, last_use = [], {}
+        steps: list[_Step] = []
+        last_use: dict[str, _Step] = {}
         for operation in (op for op in block.operations if op.type != "const"):
             if operation.type not in OPS:
                 raise KilnError(

@@ -74,9 +74,7 @@ def _linked(contents: Contents, compiled: Compiled) -> Iterator["Function"]:
         raise Underivable(bindings.obstacle)
     sizes = {name: length_map(compiled.marker, graph) for name, graph in contents.graphs.items()}
     if unknown := [number for number in bindings.integers if number not in next(iter(sizes.values()))]:
-        raise Underivable(
-            f"the converted program has a dimension ({unknown[0]}) that the traced graph does not"
-        )
+        raise Underivable(f"the converted program has a dimension ({unknown[0]}) that the traced graph does not")
 
     def functions() -> Iterator["Function"]:
         from edgekiln.targets.coreml.program import parse

@@ -53,11 +53,7 @@ def cast(x: Tensor, dtype: str) -> Tensor:
 
 def concat(values: Sequence[Tensor], axis: int, interleave: bool = False) -> Tensor:
     axis %= values[0].ndim
-    return (
-        torch.stack(list(values), axis + 1).flatten(axis, axis + 1)
-        if interleave
-        else torch.cat(list(values), axis)
-    )
+    return torch.stack(list(values), axis + 1).flatten(axis, axis + 1) if interleave else torch.cat(list(values), axis)
 
 
 def conv(
@@ -72,17 +68,13 @@ def conv(
 ) -> Tensor:
     if pad_type in ("same", "same_lower"):
         pad = []
-        for size, kernel, stride, dilation in zip(
-            x.shape[2:], weight.shape[2:], strides, dilations, strict=True
-        ):
+        for size, kernel, stride, dilation in zip(x.shape[2:], weight.shape[2:], strides, dilations, strict=True):
             total = max((-(-size // stride) - 1) * stride + (kernel - 1) * dilation + 1 - size, 0)
             halves = [total // 2, total - total // 2]
             pad += halves if pad_type == "same" else halves[::-1]
     if pad_type != "valid":
         x = pad_(x, pad)
-    return torch.convolution(
-        x, weight, bias, strides, [0] * len(strides), dilations, False, [0] * len(strides), groups
-    )
+    return torch.convolution(x, weight, bias, strides, [0] * len(strides), dilations, False, [0] * len(strides), groups)
 
 
 def expand_dims(x: Tensor, axes: Ints) -> Tensor:
@@ -91,15 +83,11 @@ def expand_dims(x: Tensor, axes: Ints) -> Tensor:
     return x
 
 
-def gather(
-    x: Tensor, indices: Tensor, axis: int = 0, batch_dims: int = 0, validate_indices: bool = False
-) -> Tensor:
+def gather(x: Tensor, indices: Tensor, axis: int = 0, batch_dims: int = 0, validate_indices: bool = False) -> Tensor:
     if batch_dims:
         raise NotImplementedError("batch_dims")
     axis %= x.ndim
-    return x.index_select(axis, indices.flatten()).reshape(
-        *x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]
-    )
+    return x.index_select(axis, indices.flatten()).reshape(*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
 
 
 def gelu(x: Tensor, mode: str = "EXACT") -> Tensor:
@@ -113,9 +101,7 @@ def layer_norm(
 ) -> Tensor:
     ordered, last = sorted(axis % x.ndim for axis in axes), list(range(-len(axes), 0))
     moved = x.movedim(ordered, last)
-    return functional.layer_norm(moved, moved.shape[-len(axes) :], gamma, beta, epsilon).movedim(
-        last, ordered
-    )
+    return functional.layer_norm(moved, moved.shape[-len(axes) :], gamma, beta, epsilon).movedim(last, ordered)
 
 
 def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:

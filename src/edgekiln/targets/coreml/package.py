@@ -37,14 +37,10 @@ class Function:
     pending: Mapping[str, Pending]  # By const op.
 
 
-def write_package(
-    path: Path, functions: Iterable[Function], summary: str, metadata: Mapping[str, str]
-) -> None:
+def write_package(path: Path, functions: Iterable[Function], summary: str, metadata: Mapping[str, str]) -> None:
     """The first function is the default one."""
     package = ModelPackage(str(path))
-    with (
-        tempfile.TemporaryDirectory() as empty
-    ):  # It copies what it is given, so the weights go in afterwards.
+    with tempfile.TemporaryDirectory() as empty:  # It copies what it is given, so the weights go in afterwards.
         package.addItem(empty, BLOBS.parent.name, _AUTHOR, "CoreML Model Weights")
     (path / BLOBS.parent).chmod((path / BLOBS.parent.parent).stat().st_mode)
     merged, blobs = Model_pb2.Model(), _Blobs(path / BLOBS)
@@ -71,9 +67,7 @@ def _append(merged: Any, function: Function) -> None:
         merged.mlProgram.version = spec.mlProgram.version
         merged.description.defaultFunctionName = function.name
     merged.mlProgram.functions[function.name].CopyFrom(spec.mlProgram.functions["main"])
-    merged.description.functions.add(
-        name=function.name, input=spec.description.input, output=spec.description.output
-    )
+    merged.description.functions.add(name=function.name, input=spec.description.input, output=spec.description.output)
 
 
 class _Blobs:
@@ -117,9 +111,7 @@ def _fix_identifiers(path: Path) -> None:
     """The package writer draws them at random."""
     manifest = json.loads(path.read_bytes())
     entries = manifest["itemInfoEntries"]
-    fixed = {
-        old: str(uuid.uuid5(uuid.NAMESPACE_URL, entry["path"])).upper() for old, entry in entries.items()
-    }
+    fixed = {old: str(uuid.uuid5(uuid.NAMESPACE_URL, entry["path"])).upper() for old, entry in entries.items()}
     manifest["itemInfoEntries"] = {fixed[old]: entry for old, entry in entries.items()}
     manifest["rootModelIdentifier"] = fixed[manifest["rootModelIdentifier"]]
     path.write_text(json.dumps(manifest, indent=4, sort_keys=True) + "\n")

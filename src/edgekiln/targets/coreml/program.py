@@ -12,7 +12,7 @@ DATA = Path("Data/com.apple.CoreML")
 SPEC = DATA / "model.mlmodel"
 BLOBS = DATA / "weights/weight.bin"
 
-DTYPES = {
+DTYPES: dict[int, np.dtype] = {
     MIL_pb2.FLOAT16: np.dtype(np.float16),
     MIL_pb2.FLOAT32: np.dtype(np.float32),
     MIL_pb2.INT32: np.dtype(np.int32),
@@ -57,14 +57,10 @@ class Values:
     def __call__(self, value: Any) -> np.ndarray:
         dtype, shape = dtype_of(value.type), shape_of(value.type)
         if self._reader and is_blob(value):
-            return (
-                getattr(self._reader, _READERS[dtype.name])(value.blobFileValue.offset)
-                .view(dtype)
-                .reshape(shape)
-            )
+            return getattr(self._reader, _READERS[dtype.name])(value.blobFileValue.offset).view(dtype).reshape(shape)
         tensor = value.immediateValue.tensor
         kind = tensor.WhichOneof("value")
         stored = getattr(tensor, kind).values
-        return (
-            np.frombuffer(stored, dtype).copy() if kind == "bytes" else np.array(list(stored), dtype)
-        ).reshape(shape)
+        return (np.frombuffer(stored, dtype).copy() if kind == "bytes" else np.array(list(stored), dtype)).reshape(
+            shape
+        )

@@ -18,9 +18,7 @@ def open_package(path: Path, compute_units: str = "all") -> Runner:
     try:
         return AppleRunner(path, compute_units) if sys.platform == "darwin" else EmulatedRunner(path)
     except (OSError, DecodeError) as error:
-        raise KilnError(
-            f"{path}: is not a readable package ({first_line(error)}). Build it again."
-        ) from error
+        raise KilnError(f"{path}: is not a readable package ({first_line(error)}). Build it again.") from error
 
 
 class EmulatedRunner(Runner):
@@ -63,10 +61,7 @@ def _signatures(spec: Any) -> dict[str, Signature]:
         names = FeatureTypes_pb2.ArrayFeatureType.ArrayDataType
         arrays = {feature.name: feature.type.multiArrayType for feature in features}
         return {
-            name: TensorType(dtype=names.Name(a.dataType).lower(), shape=list(a.shape))
-            for name, a in arrays.items()
+            name: TensorType(dtype=names.Name(a.dataType).lower(), shape=list(a.shape)) for name, a in arrays.items()
         }
 
-    return {
-        f.name: Signature(inputs=types(f.input), outputs=types(f.output)) for f in spec.description.functions
-    }
+    return {f.name: Signature(inputs=types(f.input), outputs=types(f.output)) for f in spec.description.functions}

@@ -16,9 +16,7 @@ from edgekiln.weights.precision import narrowed
 _IDENTITIES = {"mul": 1, "add": 0}
 
 
-def specialise(
-    name: str, template: Any, bindings: Bindings, sizes: Mapping[int, int], values: Constants
-) -> Function:
+def specialise(name: str, template: Any, bindings: Bindings, sizes: Mapping[int, int], values: Constants) -> Function:
     spec = type(template)()
     spec.CopyFrom(template)
     function = spec.mlProgram.functions["main"]
@@ -33,9 +31,7 @@ def specialise(
             pending[output.name] = Pending(read, values.graph.weights.get(constant))
         elif output.name in bindings.fills:
             fill = bindings.fills[output.name]
-            pending[output.name] = Pending(
-                partial(np.full, shape_of(output.type), fill, dtype_of(output.type))
-            )
+            pending[output.name] = Pending(partial(np.full, shape_of(output.type), fill, dtype_of(output.type)))
     return Function(name, spec, pending)
 
 
@@ -111,6 +107,4 @@ def _drop_dead(block: Any) -> None:
         if needed.isdisjoint(output.name for output in operation.outputs):
             del block.operations[index]
         else:
-            needed.update(
-                argument.name for given in operation.inputs.values() for argument in given.arguments
-            )
+            needed.update(argument.name for given in operation.inputs.values() for argument in given.arguments)

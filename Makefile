@@ -1,0 +1,33 @@
+PYTHON ?= python3
+CORES ?= all
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+export DVC_NO_ANALYTICS := 1
+
+.PHONY: release test lint test-real bench
+
+release: .venv/ready
+	.venv/bin/snakemake --cores $(CORES) results/release/apple
+
+test: lint
+	.venv/bin/pytest -n 2 --dist worksteal
+
+lint: .venv/ready
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/snakefmt --check Snakefile rules
+
+# Needs the network; the Slurm and conda tests name what else they need.
+test-real: .venv/ready
+	.venv/bin/pytest -m real -s
+
+bench: release
+	.venv/bin/python benchmarks/rebuild.py
+	.venv/bin/python benchmarks/executor.py
+	.venv/bin/python benchmarks/averaging.py
+	.venv/bin/python benchmarks/norm_cap.py
+
+.venv/ready: pyproject.toml envs/requirements.txt envs/requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet -r envs/requirements.txt -r envs/requirements-dev.txt -e .
+	touch $@

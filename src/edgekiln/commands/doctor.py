@@ -1,0 +1,74 @@
+"""edgekiln doctor: is this installation, and the project in this folder, fit to build?"""
+
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from edgekiln.config.load import CONFIG_FILE, load_config
+from edgekiln.errors import KilnError
+from edgekiln.pipeline.environment import pins
+from edgekiln.pipeline.plan import Plan
+from edgekiln.store.cache import dvc_root
+from edgekiln.store.code import installed_version
+
+Finding = tuple[str, str]  # ok, note or fault; and what was found.
+
+_PACKAGES = ("torch", "transformers", "coremltools", "numpy", "peft", "snakemake", "dvc")
+_STYLES = {"ok": "green", "note": "yellow", "fault": "red"}
+
+
+def doctor() -> None:
+    findings = [*_packages(), *_machine(), *_project()]
+    console = Console(soft_wrap=True, highlight=False)
+    for level, text in findings:
+        console.print(Text.assemble((f"{level:6}", _STYLES[level]), text))
+    if any(level == "fault" for level, _ in findings):
+        raise KilnError("A build would fail. Mend the faults above.")
+
+
+def _packages() -> Iterator[Finding]:
+    for package in _PACKAGES:
+        found, pinned = installed_version(package), pins()[package]
+        if found == pinned:
+            yield "ok", f"{package} {found}"
+        else:
+            level = "fault" if found == "absent" or package == "snakemake" else "note"
+            yield (
+                level,
+                f"{package} is {found}; edgekiln is tested with {pinned}: pip install {package}=={pinned}",
+            )
+
+
+def _machine() -> Iterator[Finding]:
+    if sys.platform == "darwin":
+        yield "ok", "Core ML parity runs on Apple's runtime"
+    else:
+        yield "note", "Core ML parity is emulated here; Apple's runtime needs a Mac"
+    free = shutil.disk_usage(Path()).free / 1e9
+    yield (
+        "ok" if free > 5 else "note",
+        f"{free:.0f} GB free; a build keeps about four times the size of the weights",
+    )
+
+
+def _project() -> Iterator[Finding]:
+    if not CONFIG_FILE.exists():
+        yield "note", f"no {CONFIG_FILE} here; make a project with: edgekiln init DIR"
+        return
+    if dvc_root() is None:
+        yield (
+            "note",
+            "no DVC repository: builds work, but results are not tracked. Set it up with: edgekiln init .",
+        )
+    try:
+        plan = Plan(load_config())
+        jobs = {job.name: job for release in plan.releases.values() for job in plan.lineage(plan.job(release.folder))}
+        due = sum(bool(plan.reasons(job)) for job in jobs.values())
+    except KilnError as error:
+        yield "fault", str(error)
+    else:
+        yield "ok", f"{CONFIG_FILE} is valid and its files are there; {due} of {len(jobs)} jobs are due"

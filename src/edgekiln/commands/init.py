@@ -1,0 +1,68 @@
+"""edgekiln init: a project that uses the installed workflow. Nothing that is there is overwritten."""
+
+import shlex
+import shutil
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from edgekiln.config.load import json_schema
+from edgekiln.pipeline.job import WORKFLOW
+from edgekiln.store.hashes import IGNORED
+
+_COPIED = (
+    "Snakefile",
+    "config.yaml",
+    "data/calibration.txt",
+    "data/evaluation.txt",
+    "profiles/default/config.yaml",
+    "profiles/slurm/config.yaml",
+)
+_PRIVATE = [".edgekiln/", ".snakemake/", "logs/", "__pycache__/"]
+
+
+def init(folder: Path) -> Iterator[str]:
+    files = {name: (WORKFLOW / name).read_bytes() for name in _COPIED}
+    for name, content in (files | {"config.schema.json": json_schema().encode()}).items():
+        path = folder / name
+        if path.exists():
+            yield f"Kept your {path}."
+            continue
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    _add_lines(folder / ".gitignore", _PRIVATE)
+    # Keys are hashes of bytes, which line-ending conversion would change.
+    _add_lines(folder / ".gitattributes", ["data/** -text", "results/** -text"])
+    _set_up_dvc(folder.resolve(), _git_root(folder))
+    _add_lines(folder / ".dvcignore", sorted(IGNORED))
+    yield f"The project is ready. Name your model in {folder / 'config.yaml'}, then build:"
+    yield f"  cd {shlex.quote(str(folder))} && snakemake -j4"
+
+
+def _add_lines(path: Path, lines: list[str]) -> None:
+    present = path.read_bytes() if path.exists() else b""
+    if missing := [line for line in lines if line.encode() not in present.splitlines()]:
+        separator = b"\n" if present and not present.endswith(b"\n") else b""
+        path.write_bytes(present + separator + "".join(f"{line}\n" for line in missing).encode())
+
+
+def _git_root(folder: Path) -> Path | None:
+    """The repository that holds the folder, made if there is none. None on a machine without git."""
+    if shutil.which("git") is None:
+        return None
+    found = subprocess.run(["git", "rev-parse", "--show-toplevel"], cwd=folder, capture_output=True, text=True)
+    ignored = subprocess.run(["git", "check-ignore", "-q", "."], cwd=folder, capture_output=True).returncode == 0
+    if found.returncode == 0 and not ignored:
+        return Path(found.stdout.strip())
+    subprocess.run(["git", "init", "-q"], cwd=folder, check=True)
+    return folder.resolve()
+
+
+def _set_up_dvc(folder: Path, git_root: Path | None) -> None:
+    from dvc.repo import Repo
+
+    if (folder / ".dvc").is_dir():
+        return
+    subdir = git_root not in (None, folder)
+    with Repo.init(str(folder), no_scm=git_root is None, subdir=subdir) as repo, repo.config.edit() as config:
+        config["core"].update(analytics=False, check_update=False)

@@ -1,0 +1,145 @@
+"""edgekiln reproduce: a commit's result, fetched or rebuilt in a scratch checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import chdir, suppress
+from pathlib import Path
+
+from edgekiln.config.load import load_config
+from edgekiln.config.paths import WEIGHTS
+from edgekiln.errors import KilnError, nearest, some
+from edgekiln.pipeline.changes import setting_changes, version_changes
+from edgekiln.pipeline.plan import Plan
+from edgekiln.store.atomic import remove, replacing
+from edgekiln.store.code import installed_version
+from edgekiln.store.dvc_files import STAGES_FILE, committed_records
+from edgekiln.store.hashes import STATE, digest
+from edgekiln.store.history import Archive, check_out
+from edgekiln.store.pointers import pointed_md5
+from edgekiln.store.records import Content, Record
+from edgekiln.weights.select import select
+
+
+def reproduce(revision: str, target: str, out: Path | None, *, rebuild: bool) -> None:
+    target, home = Path(os.path.relpath(target)).as_posix(), Path.cwd()
+    archive = Archive(home)
+    with tempfile.TemporaryDirectory(prefix="edgekiln-") as scratch:
+        commit, project = check_out(revision, Path(scratch))
+        out = (out or STATE / "reproduced" / commit[:12] / Path(target).name).absolute()
+        with chdir(project):
+            made_by = {c.path: r for r in committed_records().values() for c in r.outputs.values()}
+            if target not in made_by:
+                hint = nearest(target, made_by) if made_by else f"Commit {STAGES_FILE} after a build."
+                raise KilnError(f"{target}: {revision} records no such result. {hint}")
+            wanted = next(content for content in made_by[target].outputs.values() if content.path == target)
+            if out.exists() and not wanted.is_at(out):
+                raise KilnError(f"{out}: is already there, with other content. Remove it, or choose another --out.")
+            lineage = _lineage(target, made_by)
+            _check_current(lineage, made_by, revision)
+            recorded = {name: version for record in lineage for name, version in record.versions.items()}
+            for line in version_changes(recorded, {name: installed_version(name) for name in recorded}):
+                print(f"Note: {line} at {revision}.")
+            if rebuild:
+                _rebuild(lineage, made_by, wanted, archive, Path(scratch))
+            elif not archive.provide(wanted):
+                raise KilnError(f"{target}: neither the cache nor the DVC remote has it for {revision}. Use --rebuild.")
+            with replacing(out) as partial:
+                shutil.move(target, partial)
+    print(f"{out}: {'rebuilt, and identical to' if rebuild else 'is'} {target} of {commit[:12]} (md5 {wanted.md5}).")
+
+
+def _lineage(target: str, made_by: dict[str, Record]) -> list[Record]:
+    records, pending = {}, [target]
+    while pending:
+        record = made_by.get(pending.pop())
+        if record and id(record) not in records:
+            records[id(record)] = record
+            pending += [content.path for content in record.inputs.values()]
+    return list(records.values())
+
+
+def _pinned(lineage: list[Record]) -> dict[str, object]:
+    """Config overrides that hold each hub source at the commit it had then."""
+    described = {Path(r.output).name: r.settings for r in lineage if r.step == "describe"}
+    models = load_config().models
+    same = {name: s for name, s in described.items() if name in models and models[name].source == s["repository"]}
+    unpinned = {name: s for name, s in same.items() if s["repository"] and len(models[name].revision or "") != 40}
+    return {"models": {name: {"revision": settings["revision"]} for name, settings in unpinned.items()}}
+
+
+def _check_current(lineage: list[Record], made_by: dict[str, Record], revision: str) -> None:
+    """A commit can hold a change that was never built. Its recorded result is then not that commit's."""
+    plan = Plan(load_config(overrides=_pinned(lineage)))
+    for record in lineage:
+        if change := next(_unbuilt_changes(record, made_by, plan), None):
+            raise KilnError(
+                f"{record.output}: was out of date at {revision} ({change}). Use the commit that built it, "
+                f"or check {revision} out and run snakemake."
+            )
+
+
+def _unbuilt_changes(record: Record, made_by: dict[str, Record], plan: Plan) -> Iterator[str]:
+    for content in record.inputs.values():
+        path = Path(content.path)
+        if content.path in made_by:
+            same = content in made_by[content.path].outputs.values()
+        else:
+            same = content.is_at(path) if path.exists() else pointed_md5(path) in (None, content.md5)
+        if not same:
+            yield f"input {path} changed"
+    if not plan.makes(record.output):
+        yield "config.yaml no longer defines it"
+    with suppress(KilnError):  # Planning some jobs needs checkpoints, which a checkout does not have.
+        for jobs in plan.models.values():
+            if (
+                record.step == "average"
+                and jobs.model.checkpoints
+                and Path(record.output) in (jobs.weights, jobs.backbone)
+            ):
+                chosen = [checkpoint.name for checkpoint in select(jobs.model.checkpoints, pulled=False)]
+                if chosen != [checkpoint["name"] for checkpoint in record.settings["checkpoints"]]:
+                    yield f"it selects {some(chosen)}"
+        yield from setting_changes(record.settings, plan.job(record.output).settings)
+
+
+def _rebuild(
+    lineage: list[Record], made_by: dict[str, Record], wanted: Content, archive: Archive, scratch: Path
+) -> None:
+    # Even a graph needs its model's checkpoints, for the config that they may carry.
+    models = [Path(record.output).name for record in lineage if record.step == "describe"]
+    needed = lineage + [record for name in models for record in _lineage(WEIGHTS.format(model=name), made_by)]
+    for content in (c for record in needed for c in record.inputs.values() if c.path not in made_by):
+        path = Path(content.path)
+        inside = path.resolve().is_relative_to(scratch.resolve())
+        if not (archive.provide(content) if inside else content.is_at(path)):
+            raise KilnError(f"{path}: the commit's version is not here, in the cache or on the remote. `dvc push` it.")
+    # With no cache and no pointers, all is built from just these inputs. Calibration stays as committed.
+    for leftover in (*scratch.rglob("*.dvc"), Path(wanted.path)):
+        remove(leftover)
+    (scratch / "pinned.json").write_text(json.dumps(_pinned(lineage)))
+    environment = dict(os.environ)
+    if (library := Path("src/edgekiln")).is_dir():  # A checkout of edgekiln itself is built by its own code.
+        environment["PYTHONPATH"] = str(library.parent.resolve())
+    command = [
+        sys.executable,
+        "-m",
+        "snakemake",
+        wanted.path,
+        "--cores",
+        "all",
+        "--configfile",
+        str(scratch / "pinned.json"),
+    ]
+    if subprocess.run(command, env=environment).returncode:
+        raise KilnError(f"{wanted.path}: the rebuild failed; the cause is above.")
+    if not wanted.is_at(Path(wanted.path)):
+        first = next(c.path for r in reversed(lineage) for c in r.outputs.values() if not c.is_at(Path(c.path)))
+        raise KilnError(
+            f"{wanted.path}: was rebuilt with md5 {(digest(Path(wanted.path)) or ['none'])[0]}, but the commit records "
+            f"{wanted.md5}; {first} differs. Install the packages and the edgekiln of that commit."
+        )

@@ -1,0 +1,52 @@
+import json
+from pathlib import Path
+
+import numpy as np
+from projects import PACKAGE, RELEASE, Project
+
+import edgekiln.host
+from edgekiln.commands.main import main
+
+
+def test_init_makes_a_project_that_plans_the_main_job_and_sends_no_telemetry(tmp_path):
+    Project(tmp_path).edgekiln("init", "new one")
+    project = Project(tmp_path / "new one")
+    assert "Linking" in project.snakemake("-n", PACKAGE).stdout
+    assert [project.dvc("config", f"core.{key}").strip() for key in ("analytics", "check_update")] == ["False"] * 2
+    assert Path(project.git("rev-parse", "--show-toplevel")) == project.folder
+
+
+def test_init_inside_a_repository_keeps_what_is_there(tmp_path, capsys):
+    outer = Project(tmp_path)
+    outer.git("init", "-q")
+    outer.write("export/config.yaml", "mine")
+    outer.write("export/.gitignore", "*.o")
+    assert main(["init", "export"]) == main(["init", "export"]) == 0
+    assert "Kept your export/config.yaml" in capsys.readouterr().out
+    assert (outer / "export/config.yaml").read_text() == "mine"
+    assert (outer / "export/.gitignore").read_text().split()[:2] == ["*.o", ".edgekiln/"]
+    assert (outer / "export/.dvc").is_dir()
+    assert not (outer / "export/.git").exists()
+
+
+def test_run_prints_only_the_hosts_result(built):
+    printed = json.loads(built.edgekiln("run", "apple", "w1 grüße"))
+    assert "emulated" in printed["executed_by"]
+    np.testing.assert_array_equal(printed["hidden"], edgekiln.host.load(RELEASE).encode("w1 grüße"))
+
+
+def test_verify_why_and_doctor(built, capsys):
+    assert main(["verify", "apple"]) == main(["why", f"./{PACKAGE}/"]) == main(["doctor"]) == 0
+    said = capsys.readouterr().out
+    for line in ("ok: encoder_static L16 hidden", "is up to date", "0 of 13 jobs are due"):
+        assert line in said
+
+    built.set("graphs.encoder_static.coreml.minimum_os", "iOS26")
+    main(["why", PACKAGE])
+    assert 'setting minimum_os changed from "iOS18" to "iOS26"' in capsys.readouterr().out
+
+    Path("data/evaluation.txt").rename("data/evaluations.txt")
+    assert main(["doctor"]) == main(["verify", "aple"]) == 1
+    said = capsys.readouterr()
+    assert "Did you mean 'data/evaluations.txt'" in said.out
+    assert "Did you mean 'apple'" in said.err

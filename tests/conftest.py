@@ -1,0 +1,55 @@
+import os
+import shutil
+import sys
+
+os.environ.update(USE_HUB_KERNELS="0", DVC_NO_ANALYTICS="1", OMP_NUM_THREADS="1")
+for role in ("AUTHOR", "COMMITTER"):
+    os.environ.update({f"GIT_{role}_NAME": "test", f"GIT_{role}_EMAIL": "test@example.invalid"})
+
+# In full, before a job that runs in this process imports it without its torch frontend.
+import coremltools  # noqa: E402, F401
+import pytest  # noqa: E402
+from hypothesis import settings  # noqa: E402
+from projects import Project  # noqa: E402
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    """Each test runs in an empty folder, and forgets the modules it imported from there."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    before = set(sys.modules)
+    yield
+    for name in set(sys.modules) - before:
+        if str(tmp_path) in str(vars(sys.modules[name] or os).get("__file__")):
+            del sys.modules[name]
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A tiny ModernBERT whose norm inputs overflow fp16 when squared. Nothing is built yet."""
+    return Project.tiny(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def built_once(tmp_path_factory):
+    project = Project.tiny(tmp_path_factory.mktemp("built") / "project")
+    project.train(100, 200)
+    project.set("models.tiny.checkpoints", {"glob": "checkpoints/step_*.pt", "average_last": 2})
+    project.edgekiln("init", ".")
+    project.dvc("add", "checkpoints/step_100.pt", "checkpoints/step_200.pt")
+    project.first_run = project.snakemake()
+    project.commit()
+    return project
+
+
+@pytest.fixture
+def built(built_once, tmp_path, monkeypatch):
+    """A copy of a project that real Snakemake built from two checkpoints, with git and DVC."""
+    folder = tmp_path / "my project"
+    shutil.copytree(built_once.folder, folder, symlinks=True)
+    monkeypatch.chdir(folder)
+    return Project(folder)

@@ -1,0 +1,115 @@
+"""After anything goes wrong, no partial file counts as done and nothing good is lost."""
+
+import os
+import resource
+import signal
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import torch
+from projects import PARITY, RELEASE, WEIGHTS, contents
+
+from edgekiln.errors import KilnError
+from edgekiln.weights import base
+
+
+def results(project):
+    return {name: content for name, content in contents(project / "results").items() if not name.startswith(".")}
+
+
+def test_a_failed_gate_exits_non_zero_every_time_and_keeps_report_and_release(built):
+    release = contents(RELEASE)
+    built.set("releases.apple.gates.rel_l2_mean", 1e-9)
+    for target in ("all", PARITY):
+        assert built.snakemake(target, fails=True).stdout.splitlines()[-1].startswith("apple: FAIL")
+        assert built.json(PARITY)["verdict"] == "fail"
+        assert contents(RELEASE) == release
+
+
+def test_a_half_written_or_nan_checkpoint_is_refused_and_earlier_results_survive(built):
+    before, path = results(built), built / "checkpoints/step_300.pt"
+    path.write_bytes(contents("checkpoints/step_200.pt")[:5000])
+    assert "step_300.pt: is incomplete" in built.snakemake(fails=True).stdout.splitlines()[-1]
+    torch.save({name: t * torch.nan for name, t in torch.load("checkpoints/step_200.pt").items()}, path)
+    last = built.snakemake(fails=True).stdout.splitlines()[-1]
+    assert "step_300.pt" in last
+    assert "holds NaN" in last
+    assert results(built) == before
+    path.unlink()
+    assert built.snakemake().built == set()
+
+
+def test_a_checkpoint_that_changes_while_it_is_read_is_refused(built, monkeypatch):
+    before, average = results(built), base.average
+    built.train(300)
+
+    def overtaken(*arguments):
+        read = average(*arguments)
+        built.train(300, gain=5)
+        return read
+
+    monkeypatch.setattr(base, "average", overtaken)
+    with pytest.raises(KilnError, match=r"step_300\.pt: changed while it was being read"):
+        built.build(WEIGHTS)
+    assert results(built) == before
+
+
+def test_a_full_disk(built):
+    before = results(built)
+    built.train(300)
+    limit = len(contents(WEIGHTS)) - 1000  # Writes past it fail, as on a full disk.
+    run = built.snakemake(
+        WEIGHTS, fails=True, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+    )
+    assert "no space left to write it. Earlier results are intact" in run.stdout
+    assert results(built) == before
+    assert built.snakemake(WEIGHTS).built == {WEIGHTS}
+
+
+@contextmanager
+def stalled_build(project):
+    """A Snakemake whose weights job has written part of its output and hangs."""
+    project.write(
+        "hang/sitecustomize.py",
+        """
+        import sys, time
+        def hook(event, arguments):
+            if event == "open" and ".scratch" in str(arguments[0]) and str(arguments[0]).endswith("provenance.json"):
+                open("stalled", "w").close()
+                time.sleep(120)
+        sys.addaudithook(hook)
+        """,
+    )
+    process = subprocess.Popen(
+        ["snakemake", "-j1", WEIGHTS],
+        env=project.environment(PYTHONPATH="hang"),
+        start_new_session=True,
+        stderr=subprocess.DEVNULL,
+    )
+    try:
+        deadline = time.monotonic() + 120
+        while not Path("stalled").exists():
+            assert process.poll() is None
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+        yield
+    finally:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def test_two_runs_at_once_and_then_kill_9(built):
+    before = results(built)
+    built.train(300)
+    with stalled_build(built):
+        second = built.snakemake(WEIGHTS, fails=True)
+        assert "cannot be locked" in second.stdout
+    assert list(Path("results/.scratch").rglob("model.safetensors"))
+    assert results(built) == before
+    assert "--unlock" in built.snakemake(WEIGHTS, fails=True).stdout
+    built.snakemake("--unlock")
+    assert built.snakemake(WEIGHTS).built == {WEIGHTS}
+    assert not list(Path("results/.scratch").iterdir())

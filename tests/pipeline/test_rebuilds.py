@@ -1,0 +1,213 @@
+"""What a change rebuilds, under the real Snakemake."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import tiny
+from projects import CALIBRATION, PACKAGE, PARITY, RELEASE, ROOT, WEIGHTS, Project, contents
+
+MEASUREMENT = "results/measurements/coreml/encoder_static_fp16.json"
+HOST = "results/host/encoder_static_fp16"
+CHECKS = {MEASUREMENT, PARITY, RELEASE}
+VALUES = {WEIGHTS, CALIBRATION, PACKAGE, HOST} | CHECKS
+
+
+def assert_nothing_to_do(project, **options):
+    run = project.snakemake(**options)
+    assert "Nothing to be done" in run.stdout
+    assert run.stdout.splitlines()[-1].startswith("apple: PASS")
+
+
+def due(project, **options):
+    """The results that `why` would rebuild for a cause of their own."""
+    lines = project.edgekiln("why", RELEASE, **options).splitlines()
+    return {line.partition(":")[0] for line in lines if line.endswith("would rebuild")}, "\n".join(lines)
+
+
+def test_a_first_build_is_quiet_and_ends_with_the_verdict(built_once):
+    run = built_once.first_run
+    assert run.stdout.splitlines()[-1].startswith("apple: PASS on 6 samples")
+    assert "emulated" in run.stdout.splitlines()[-1]
+    assert "Running MIL" not in run.stdout
+    assert "Running MIL" in (built_once / "logs/coreml_convert/encoder_static_fp16.log").read_text()
+    assert VALUES | {"results/graphs/encoder_static/L8.graph"} <= run.built
+    assert not run.restored
+
+
+def test_moving_the_project_and_touching_everything_build_nothing(built):
+    assert_nothing_to_do(built)  # The fixture is a moved copy.
+    for age, path in enumerate(sorted(built.folder.rglob("*"), reverse=True)):
+        os.utime(path, (4e9 + age, 4e9 + age))
+    assert_nothing_to_do(built)
+    assert built.git("status", "--porcelain") == ""
+
+
+def test_one_more_bucket(built):
+    built.set("graphs.encoder_static.buckets", [8, 12, 16])
+    run = built.snakemake()
+    assert (run.built, run.restored) == ({"results/graphs/encoder_static/L12.graph", PACKAGE} | CHECKS, set())
+
+
+def test_a_gate_threshold_or_the_evaluation_samples_build_no_artifact(built):
+    built.set("releases.apple.gates.rel_l2_mean", 0.009)
+    assert built.snakemake().built == {PARITY, RELEASE}
+    built.write("data/evaluation.txt", "\n".join(tiny.texts(5)))
+    assert built.snakemake().built == CHECKS
+
+
+def test_saving_the_samples_another_way_stops_at_the_calibration(built):
+    (built / "data/calibration.txt").write_bytes("\r\n".join(tiny.texts(1)).encode("utf-8-sig"))
+    assert built.build() == {CALIBRATION, MEASUREMENT}
+
+
+def test_a_new_checkpoint_and_then_the_old_commit(built):
+    old, first = contents(RELEASE), built.git("rev-parse", "HEAD")
+    built.train(300)
+    built.dvc("add", "checkpoints/step_300.pt")
+    assert "input checkpoints/step_300.pt was added" in due(built)[1]
+    run = built.snakemake()
+    assert (run.built, run.restored) == (VALUES, set())
+    assert contents(RELEASE) != old
+    built.commit()
+
+    built.git("checkout", "-q", first)
+    (built / "checkpoints/step_300.pt").unlink()
+    assert built.snakemake().built == set()
+    assert contents(RELEASE) == old
+    assert built.git("status", "--porcelain") == ""
+
+
+def test_a_checkpoint_changed_with_its_size_and_mtime_kept(built):
+    path = built / "checkpoints/step_200.pt"
+    before = path.stat()
+    with path.open("r+b") as file:
+        file.seek(contents(path).index(tiny.loud_model(200).final_norm.weight.detach().numpy().tobytes()) + 2)
+        file.write(b"\0")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert path.stat().st_size == before.st_size
+    assert {WEIGHTS, CALIBRATION, PACKAGE} | CHECKS <= built.snakemake().built <= VALUES
+
+
+def test_an_older_setting_is_restored(built):
+    old = contents(RELEASE)
+    built.set("graphs.encoder_static.buckets", [16])
+    built.build()
+    built.set("graphs.encoder_static.buckets", [8, 16])
+    run = built.snakemake()
+    assert (run.built, run.restored) == (set(), {PACKAGE} | CHECKS)
+    assert contents(RELEASE) == old
+
+
+@pytest.mark.parametrize(
+    ("module", "users"),
+    [
+        ("targets/coreml/specialise.py", {PACKAGE}),
+        ("targets/coreml/ops.py", {MEASUREMENT}),
+        ("host/encoder.py", {MEASUREMENT}),
+        ("calibration/ranges.py", {CALIBRATION}),
+        ("weights/average.py", {WEIGHTS}),
+        (
+            "graphs/padding.py",
+            {f"results/graphs/encoder_static/{name}.graph" for name in ("L8", "L16", "marker")},
+        ),
+        ("commands/why.py", set()),
+        ("config/model.py", set()),
+        ("targets/onnx/__init__.py", set()),
+    ],
+)
+def test_an_edited_library_module_is_due_in_exactly_the_stages_that_use_it(built, tmp_path, module, users):
+    for name in ("src", "scripts"):
+        shutil.copytree(ROOT / name, tmp_path / "edited" / name)
+    edited = tmp_path / "edited/src/edgekiln" / module
+    edited.parent.mkdir(exist_ok=True)
+    with edited.open("a") as file:
+        file.write("EDITED = True\n")
+    results, text = due(built, env={"PYTHONPATH": str(tmp_path / "edited/src")})
+    assert results == users
+    assert text.count(f"code edgekiln/{module} changed") == len(users)
+
+
+def test_a_package_version_rebuilds_exactly_the_stages_that_use_it(built, tmp_path):
+    Project(tmp_path).write("site/protobuf-99.0.dist-info/METADATA", "Name: protobuf\nVersion: 99.0\n")
+    environment = {"PYTHONPATH": str(tmp_path / "site")}
+    assert "package protobuf is 99.0, and was " in due(built, env=environment)[1]
+    assert built.snakemake(env=environment).built == {
+        "results/programs/coreml/encoder_static_fp16",
+        PACKAGE,
+        MEASUREMENT,
+    }
+
+
+def test_a_module_that_the_users_model_imports_is_in_the_key(project, monkeypatch):
+    monkeypatch.syspath_prepend(project.folder)
+    project.write("layers/__init__.py", "")
+    project.write("layers/act.py", "from .gain import GAIN\n")
+    project.write("layers/gain.py", "GAIN = 2.0\n")
+    project.write("layers/unused.py", "")
+    project.use_own_encoder("return self.fc(x) * GAIN", imports="from layers.act import GAIN")
+    graph = "results/graphs/encoder_static/L8.graph"
+    project.build(graph)
+    before = contents(graph)
+    project.write("layers/unused.py", "X = 1\n")
+    assert project.build(graph) == set()
+    project.write("layers/gain.py", "GAIN = 30.0\n")
+    assert project.snakemake(graph).built == {graph}  # A project without git or DVC.
+    assert contents(graph) != before
+
+
+def test_an_edited_output_and_a_corrupt_cache_are_never_trusted(built):
+    good, blobs = contents(PACKAGE), Path(PACKAGE, "Data/com.apple.CoreML/weights/weight.bin")
+    (cached,) = [path for path in Path(".dvc/cache").rglob("*") if path.is_file() and contents(path) == contents(blobs)]
+    blobs.write_bytes(contents(blobs)[:-1] + b"!")
+    assert f"output {PACKAGE} was modified" in due(built)[1]
+    run = built.snakemake(PACKAGE)
+    assert (run.built, run.restored, contents(PACKAGE)) == (set(), {PACKAGE}, good)
+
+    cached.chmod(0o644)
+    cached.write_bytes(b"rot")
+    blobs.unlink()
+    assert built.snakemake(PACKAGE).built == {PACKAGE}
+    assert (contents(PACKAGE), contents(cached)) == (good, contents(blobs))
+
+
+@pytest.mark.parametrize("flags", [["-f", PACKAGE], [PACKAGE, "-R", "coreml_link"]])
+def test_forcing_really_rebuilds(built, flags):
+    good = contents(PACKAGE)
+    assert built.snakemake(*flags).built == {PACKAGE}
+    assert contents(PACKAGE) == good
+
+
+def test_a_dry_run_changes_nothing_and_config_flags_count(built):
+    run = built.snakemake("-n", "--config", "graphs={encoder_static: {buckets: [16, 24]}}")
+    assert "Tracing encoder_static at length 24" in run.stdout
+    assert (run.built, built.git("status", "--porcelain")) == (set(), "")
+
+
+def test_another_folder_and_process_give_the_same_bytes_with_no_path_in_them(built_once, project):
+    project.train(100, 200)
+    project.set("models.tiny.checkpoints", {"glob": "checkpoints/step_*.pt", "average_last": 2})
+    project.build()
+    theirs = contents(built_once / "results")
+    del theirs[".gitignore"]
+    assert contents("results") == theirs
+    for marker in (project.folder.parent, ROOT, "conversion_date"):
+        assert [name for name, content in theirs.items() if str(marker).encode() in content] == []
+
+
+def test_a_wrong_target_or_key_gets_the_nearest_valid_one(built):
+    run = built.snakemake("results/coreml/encoder_statc_fp16.mlpackage", fails=True)
+    assert run.stdout.splitlines()[-1].endswith(f"Did you mean '{PACKAGE}'?")
+    built.set("graphs.encoder_static.bucket", [8])
+    assert built.snakemake(fails=True).stdout.splitlines()[-1].endswith("Did you mean 'buckets'?")
+
+
+def test_odd_characters_in_paths_stay_text(built):
+    name = "data/my {texts} $(touch x) ${y} é.txt"
+    shutil.copy("data/evaluation.txt", name)
+    built.set("models.tiny.evaluation", name)
+    built.write("data/calibration.txt", "\n".join(tiny.texts(1)) + "\n")
+    built.snakemake()
+    assert not (built / "x").exists()
+    assert "up to date" in built.dvc("status")

@@ -1,0 +1,186 @@
+"""A project folder, driven as a user would drive it."""
+
+import json
+import os
+import runpy
+import shutil
+import subprocess
+import sys
+import textwrap
+from contextlib import chdir
+from pathlib import Path
+
+import tiny
+import torch
+import yaml
+
+from edgekiln.config.load import load_config
+from edgekiln.pipeline.execute import execute
+from edgekiln.pipeline.plan import Plan
+
+ROOT = Path(__file__).resolve().parents[1]
+PACKAGE = "results/coreml/encoder_static_fp16.mlpackage"
+WEIGHTS = "results/weights/tiny/model.safetensors"
+CALIBRATION = "results/calibration/tiny.json"
+PARITY = "results/parity/apple.json"
+RELEASE = "results/release/apple"
+
+
+def contents(path):
+    path = Path(path)
+    if path.is_file():
+        return path.read_bytes()
+    return {str(file.relative_to(path)): file.read_bytes() for file in path.rglob("*") if file.is_file()}
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = Path(folder)
+
+    @classmethod
+    def tiny(cls, folder, model=None):
+        project = cls(folder)
+        tiny.save_source(project / "source", model or tiny.loud_model())
+        project.write("data/calibration.txt", "\n".join(tiny.texts(1)))
+        project.write("data/evaluation.txt", "\n".join(tiny.texts(2)))
+        config = {
+            "models": {"tiny": {"source": "source"}},
+            "graphs": {"encoder_static": {"model": "tiny", "buckets": [8, 16]}},
+            "releases": {"apple": {"target": "coreml", "graphs": {"encoder_static": "fp16"}}},
+        }
+        project.write("config.yaml", yaml.safe_dump(config))
+        shutil.copy(ROOT / "Snakefile", folder)
+        return project
+
+    def __truediv__(self, name):
+        return self.folder / name
+
+    def write(self, name, text):
+        (self / name).parent.mkdir(parents=True, exist_ok=True)
+        (self / name).write_text(textwrap.dedent(text))
+
+    def json(self, name):
+        return json.loads((self / name).read_bytes())
+
+    def set(self, dotted, value):
+        config = section = yaml.safe_load((self / "config.yaml").read_text())
+        *parents, key = dotted.split(".")
+        for parent in parents:
+            section = section.setdefault(parent, {})
+        section[key] = value
+        self.write("config.yaml", yaml.safe_dump(config, sort_keys=False))
+
+    def train(self, *steps, gain=3000):
+        (self / "checkpoints").mkdir(exist_ok=True)
+        for step in steps:
+            torch.save(tiny.loud_model(step, gain).state_dict(), self / f"checkpoints/step_{step}.pt")
+
+    def build(self, target=RELEASE):
+        """Runs the due jobs' own scripts in this process, which saves their imports. Gives what was built."""
+        before = len(self.jobs())
+        with chdir(self.folder):
+            plan = Plan(load_config())
+            for job in [job for job in plan.lineage(plan.job(target)) if plan.reasons(job)]:
+                script = runpy.run_path(str(job.script))
+                execute(job, script["build"])
+                script.get("finish", lambda job: None)(job)
+        return {job["output"] for job in self.jobs()[before:] if job["action"] == "built"}
+
+    def jobs(self):
+        log = self / "logs/jobs.jsonl"
+        return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+
+    def environment(self, **variables):
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        return os.environ | {"PATH": path, "DVC_SITE_CACHE_DIR": str(self.folder.parent / "dvc-site")} | variables
+
+    def run(self, *command, fails=False, env=None, **options):
+        done = subprocess.run(
+            list(map(str, command)),
+            cwd=self.folder,
+            env=self.environment(**env or {}),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            **options,
+        )
+        assert bool(done.returncode) == fails, done.stdout[-4000:]
+        assert "Traceback" not in done.stdout, done.stdout[-4000:]
+        return done
+
+    def snakemake(self, *arguments, **options):
+        """The result also has the outputs that were `built` and `restored`."""
+        before = len(self.jobs())
+        done = self.run("snakemake", "-j2", "--scheduler", "greedy", *arguments, **options)
+        for action in ("built", "restored"):
+            setattr(done, action, {job["output"] for job in self.jobs()[before:] if job["action"] == action})
+        return done
+
+    def edgekiln(self, *arguments, **options):
+        return self.run("edgekiln", *arguments, **options).stdout
+
+    def dvc(self, *arguments, **options):
+        return self.run("dvc", *arguments, **options).stdout
+
+    def git(self, *arguments):
+        return self.run("git", *arguments).stdout.strip()
+
+    def commit(self):
+        self.git("add", "-A")
+        self.git("commit", "-qm", "Build")
+        return self.git("rev-parse", "HEAD")
+
+    def push(self, remote):
+        self.dvc("remote", "add", "-d", "shelf", remote)
+        self.dvc("push")
+        return self.commit()
+
+    def clone(self, folder):
+        self.git("clone", "-q", ".", folder)
+        return Project(folder)
+
+    def use_own_encoder(self, body, imports=""):
+        """An encoder of the user's own: `body` is its forward pass, from x = self.table(ids) and `mask`."""
+        source = OWN_ENCODER.replace("IMPORTS", imports).replace(
+            "BODY", textwrap.indent(textwrap.dedent(body), " " * 8)
+        )
+        self.write("own.py", source)
+        namespace = runpy.run_path(str(self / "own.py"))
+        net = tiny.randomise(namespace["Net"]())
+        net.batch_norm.running_mean.normal_(generator=torch.Generator().manual_seed(0))
+        torch.save(net.state_dict(), self / "own.pt")
+        self.set("models.tiny", {"task": "own.py:Own", "source": "source", "checkpoints": "own.pt"})
+        return net
+
+
+OWN_ENCODER = """
+import torch
+from torch import nn
+from torch.nn import functional
+
+from edgekiln.tasks.text_encoder import TextEncoder
+IMPORTS
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.norm, self.fc = nn.Embedding(57, 24), nn.LayerNorm(24), nn.Linear(24, 24)
+        self.conv, self.batch_norm = nn.Conv1d(24, 24, 3, padding=1), nn.BatchNorm1d(24)
+        self.layer = nn.TransformerEncoderLayer(24, 2, 40, batch_first=True)
+
+    def forward(self, ids, mask):
+        x = self.table(ids)
+BODY
+
+
+class Own(TextEncoder):
+    def build(self):
+        return Net()
+
+    def encode(self, model, input_ids, attention_mask):
+        return model(input_ids, attention_mask)
+
+    def embeddings(self, model):
+        return model.table
+"""

@@ -1,0 +1,74 @@
+"""The default project and its siblings, with real weights."""
+
+import shutil
+
+import pytest
+from projects import PACKAGE, PARITY, RELEASE, ROOT, Project, contents
+
+pytestmark = pytest.mark.real
+
+
+def new_project(folder):
+    Project(folder.parent).edgekiln("init", folder)
+    return Project(folder)
+
+
+def size(path):
+    return sum(map(len, contents(path).values()))
+
+
+def test_modernbert(tmp_path):
+    project = new_project(tmp_path / "project")
+    project.snakemake()
+    graph = project.json(PARITY)["graphs"]["encoder_static"]
+    for result in (graph, graph["variants"]["subnormals_flushed"]):
+        print({name: scores["metrics"] for name, scores in result["functions"].items()})
+    assert max(job["peak_mb"] for job in project.jobs()) < 4000
+    first, package = project.push(tmp_path / "remote"), contents(project / PACKAGE)
+
+    project.run("find", ".", "-type", "f", "-exec", "touch", "{}", "+")
+    project = Project(shutil.move(project.folder, tmp_path / "moved"))
+    assert "Nothing to be done" in project.snakemake().stdout
+    clone = project.clone(tmp_path / "clone")
+    clone.dvc("pull")
+    assert "Nothing to be done" in clone.snakemake().stdout
+
+    project.set("releases.apple.gates.rel_l2_mean", 0.0099)
+    assert project.snakemake().built == {PARITY, RELEASE}
+    project.set("graphs.encoder_static.buckets", [32, 64, 96, 128])
+    assert project.snakemake(PACKAGE).built == {"results/graphs/encoder_static/L96.graph", PACKAGE}
+    project.set("graphs.encoder_static.buckets", [128])
+    project.snakemake(PACKAGE)
+    print("three buckets over one:", sum(map(len, package.values())) / size(project / PACKAGE))
+    assert sum(map(len, package.values())) <= 1.02 * size(project / PACKAGE)
+
+    project.commit()
+    project.edgekiln("reproduce", first, PACKAGE, "--rebuild", "--out", tmp_path / "again")
+    assert contents(tmp_path / "again") == package
+
+    project.set("graphs.encoder_static.norm_scaling", False)
+    project.write("data/evaluation.txt", "\n".join((ROOT / "data/evaluation.txt").read_text().splitlines()[::8]))
+    print(project.snakemake(fails=True).stdout.splitlines()[-1])
+    assert project.json(PARITY)["metrics"]["rel_l2_mean"] > 0.5
+
+
+@pytest.mark.parametrize("source", ["google-bert/bert-base-uncased", "sentence-transformers/all-MiniLM-L6-v2"])
+def test_another_encoder_needs_only_another_source(tmp_path, source):
+    project = new_project(tmp_path / "project")
+    project.set("models.modernbert.source", source)
+    project.set("models.modernbert.revision", None)
+    verdict = project.snakemake().stdout.splitlines()[-1]
+    print(verdict)
+    assert verdict.startswith("apple: PASS")
+
+
+def test_the_adapters_example(tmp_path):
+    project = Project(shutil.copytree(ROOT / "examples/adapters", tmp_path / "adapters"))
+    print(project.run("python", "train.py").stdout[-600:])
+    print(*project.snakemake().stdout.splitlines()[-2:], sep="\n")
+    for name in ("dates", "money"):
+        graph = project.json(f"results/parity/{name}.json")["graphs"][name]
+        print(name, "merged against attached:", graph["rewritten"]["metrics"])
+        assert graph["rewritten"]["metrics"]["rel_l2_max"] <= 1e-5
+    project.set("models.money.adapter", "runs/money/step_80")
+    assert not [output for output in project.snakemake().built if "money" not in output]

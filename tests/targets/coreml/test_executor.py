@@ -1,0 +1,164 @@
+"""Each op of the executor, in a saved package, against coremltools' own value inference or torch."""
+
+from pathlib import Path
+
+import coremltools as ct
+import numpy as np
+import pytest
+import torch
+from coremltools.converters.mil import Builder as mb
+from coremltools.converters.mil.mil import types
+from torch.nn import functional
+
+from edgekiln.errors import KilnError
+from edgekiln.targets.coreml.executor import Executor
+from edgekiln.targets.coreml.ops import OPS
+from edgekiln.targets.coreml.program import SPEC, block_of, parse
+
+RANDOM = np.random.default_rng(0)
+PATH = Path("op.mlpackage")
+
+
+def floats(*shape):
+    return RANDOM.uniform(-2, 2, shape).astype(np.float32)
+
+
+X, Y, KERNEL, BIAS = floats(2, 4, 6), floats(4, 6), floats(6, 2, 3), floats(6)
+POSITIVE = np.abs(X) + 0.1
+UNARY = ["abs", "cos", "erf", "exp", "gelu", "identity", "relu", "sigmoid", "sin", "square", "tanh"]
+CASES = [
+    *((op, X, {}) for op in UNARY),
+    *((op, POSITIVE, {}) for op in ("log", "rsqrt", "sqrt", "inverse")),
+    *((op, X, {"y": Y}) for op in ("add", "sub", "mul", "real_div", "maximum", "minimum", "greater_equal")),
+    *((f"reduce_{op}", X, {"axes": [0, -1], "keep_dims": True}) for op in ("max", "mean", "sum", "l2_norm")),
+    ("reduce_sum", X, {"axes": [1]}),
+    ("pow", POSITIVE, {"y": Y}),
+    ("rsqrt", POSITIVE, {"epsilon": 0.5}),
+    ("cast", X * 3, {"dtype": "int32"}),
+    ("clip", X, {"alpha": -0.5, "beta": 1.0}),
+    ("gelu", X, {"mode": "TANH_APPROXIMATION"}),
+    ("gelu", X, {"mode": "SIGMOID_APPROXIMATION"}),
+    ("leaky_relu", X, {"alpha": 0.2}),
+    ("softmax", X, {"axis": 1}),
+    ("linear", X, {"weight": Y, "bias": floats(4)}),
+    ("matmul", X, {"y": Y, "transpose_y": True}),
+    ("matmul", X, {"y": Y, "transpose_x": True}),
+    ("layer_norm", X, {"axes": [-1], "gamma": BIAS, "beta": BIAS, "epsilon": 0.1}),
+    ("layer_norm", X, {"axes": [1]}),
+    ("reshape", X, {"shape": [4, -1, 3]}),
+    ("transpose", X, {"perm": [2, 0, 1]}),
+    ("expand_dims", X, {"axes": [0, -1]}),
+    ("squeeze", X[:1, :, :1], {"axes": [-1]}),
+    ("tile", X, {"reps": [1, 2, 3]}),
+    ("split", X, {"num_splits": 3, "axis": -1}),
+    ("split", X, {"split_sizes": [1, 3], "axis": 1}),
+    ("gather", X, {"indices": np.int32([[3, 0], [1, 1]]), "axis": 1}),
+    ("pad", X, {"pad": [1, 0, 2, 3], "constant_val": 5.0}),
+    ("pad", X, {"pad": [0, 0, 2, 1], "mode": "reflect"}),
+    (
+        "slice_by_index",
+        X,
+        {"begin": [1, 1, -4], "end": [2, 0, 6], "stride": [1, 1, 2], "end_mask": [False, True, False]},
+    ),
+    (
+        "slice_by_index",
+        X,
+        {"begin": [1, 3, 0], "end": [2, 0, 6], "stride": [1, -1, 1], "squeeze_mask": [True, False, False]},
+    ),
+    ("concat", X, lambda x: {"values": [x, X + 1], "axis": 1}),
+    ("stack", X, lambda x: {"values": [x, X + 1], "axis": 2}),
+    ("select", X, lambda x: {"cond": X > 0, "a": x, "b": X * 9}),
+]
+T = torch.from_numpy
+STATISTICS = {"mean": floats(4), "variance": floats(4) ** 2, "gamma": floats(4), "beta": floats(4)}
+# coremltools infers no values for these, or ignores `interleave` when it does.
+TORCH_CASES = [
+    ("concat", lambda x: {"values": [x, X], "axis": -1, "interleave": True}, lambda x: x.repeat_interleave(2, -1)),
+    ("silu", {}, lambda x: x / (1 + (-x).exp())),
+    ("batch_norm", STATISTICS, lambda x: functional.batch_norm(x, *map(T, STATISTICS.values()))),
+    (
+        "conv",
+        {"weight": KERNEL, "groups": 2, "bias": BIAS},
+        lambda x: functional.conv1d(x, T(KERNEL), T(BIAS), groups=2),
+    ),
+    (
+        "conv",
+        {"weight": KERNEL, "groups": 2, "pad_type": "same", "dilations": [2]},
+        lambda x: functional.conv1d(x, T(KERNEL), padding="same", dilation=2, groups=2),
+    ),
+    (
+        "conv",
+        {"weight": KERNEL, "groups": 2, "pad_type": "custom", "pad": [2, 0], "strides": [2]},
+        lambda x: functional.conv1d(functional.pad(x, (2, 0)), T(KERNEL), stride=2, groups=2),
+    ),
+]
+
+
+def save(build, x):
+    dtype = types.fp16 if x.dtype == np.float16 else types.fp32
+    program = mb.program([mb.TensorSpec(x.shape, dtype)], opset_version=ct.target.iOS18)(build)
+    options = {"pass_pipeline": ct.PassPipeline.EMPTY, "compute_precision": ct.precision.FLOAT32}
+    ct.convert(program, minimum_deployment_target=ct.target.iOS18, skip_model_load=True, **options).save(str(PATH))
+
+
+def apply(op, x, arguments):
+    result = getattr(mb, op)(**(arguments(x) if callable(arguments) else {"x": x} | arguments))
+    return list(result) if isinstance(result, list | tuple) else [result]
+
+
+def run(x, hook=None, **options):
+    return list(Executor(PATH, **options).run("main", {"x": x}, hook).values())
+
+
+@pytest.mark.parametrize(("op", "x", "arguments"), CASES, ids=[case[0] for case in CASES])
+def test_an_op_equals_coremltools_value_inference(op, x, arguments):
+    expected, constant = [], x
+
+    def build(x):
+        expected.extend(result.val for result in apply(op, constant, arguments))
+        results = apply(op, x, arguments)
+        return [mb.cast(x=result, dtype="fp32") if op == "greater_equal" else result for result in results]
+
+    save(build, x)
+    for actual, value in zip(run(x), expected, strict=True):
+        assert actual.shape == value.shape
+        np.testing.assert_allclose(actual, value, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize(("op", "arguments", "oracle"), TORCH_CASES, ids=[case[0] for case in TORCH_CASES])
+def test_an_op_equals_torch(op, arguments, oracle):
+    save(lambda x: apply(op, x, arguments), X)
+    np.testing.assert_allclose(run(X)[0], oracle(T(X)), rtol=1e-5, atol=1e-5)
+
+
+def test_every_op_has_a_case():
+    assert {case[0] for case in CASES + TORCH_CASES} == set(OPS)
+
+
+def test_each_op_is_rounded_overflows_and_flushes_as_fp16():
+    x, seen = np.float16([300, 0.002, 1.001, np.nan]), []
+    save(lambda x: mb.sqrt(x=mb.mul(x=x, y=x, name="squared")), x)
+    with np.errstate(over="ignore"):
+        expected = np.sqrt(x * x)
+    assert np.isinf(expected[0])
+    np.testing.assert_array_equal(run(x, lambda op, name, value: seen.append((op, name)))[0], expected)
+    np.testing.assert_array_equal(run(x, flush_subnormals=True)[0], expected * np.float16([1, 0, 1, 1]))
+    assert [op for op, _ in seen] == ["mul", "sqrt"]
+    assert seen[0][1] == "squared"
+
+
+def test_an_unknown_op_is_refused_by_name():
+    save(lambda x: mb.cumsum(x=x, axis=0), X)
+    with pytest.raises(KilnError, match="does not know the op cumsum"):
+        run(X)
+
+
+def test_declared_shapes_are_checked():
+    save(lambda x: mb.relu(x=x), X)
+    with pytest.raises(KilnError, match=r"input x is \[4, 6\], but the package declares \[2, 4, 6\]"):
+        run(Y)
+    spec = parse(PATH / SPEC)
+    block_of(spec.mlProgram.functions["main"]).operations[-1].outputs[0].type.tensorType.dimensions[0].constant.size = 3
+    (PATH / SPEC).write_bytes(spec.SerializeToString())
+    with pytest.raises(KilnError, match=r"relu .* declares \[3, 4, 6\]"):
+        run(X)

@@ -1,0 +1,72 @@
+import csv
+import io
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edgekiln.errors import KilnError
+from edgekiln.tasks import samples
+from edgekiln.tasks.samples import check_disjoint, read_samples
+
+TEXTS = ["one, two", "grüße; 日本", 'say "hi"']
+
+
+def read(name, content):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_samples(Path(name))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", "\n".join(TEXTS)),
+        ("my file.TXT", "\ufeff" + "\r\n\r\n".join(TEXTS) + " \r\n"),
+        ("a.txt", "\r".join(TEXTS)),
+        ("a.jsonl", "\ufeff" + "\r\n\r\n".join(json.dumps({"id": 1, "Text": text}) for text in TEXTS)),
+        ("a.csv", 'id,text\n1,"one, two"\n2,grüße; 日本\n3,"say ""hi"""'),
+        ("a.csv", '\ufeff\r\nID; Text \r\n1;one, two\r\n;\r\n2;"grüße; 日本"\r\n3;"say ""hi"""\r\n'),
+        ("a.tsv", 'TEXT\tid\none, two\t1\ngrüße; 日本\t2\nsay "hi"\t3\n'),
+    ],
+)
+def test_a_file_as_people_save_it_gives_the_same_samples(name, content):
+    assert [sample.text for sample in read(name, content)] == TEXTS
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.txt", "grüße".encode("cp1252"), "Save it as UTF-8"),
+        ("a.txt", "hello".encode("utf-16"), "Save it as UTF-8"),
+        ("a.csv", "sentence\nhello", "`text` column"),
+        ("a.csv", "text\none, two", "line 2: 2 fields under a header of 1"),
+        ("a.tsv", 'text\n"Hi," she said', "line 2"),
+        ("a.jsonl", '{"text": "a"}\n{"txt": "b"}', "line 2: has no text"),
+        ("a.jsonl", '{"text": ', "line 1: is not JSON"),
+        ("a.xlsx", "", "is not a samples file"),
+    ],
+)
+def test_an_unclear_file_is_refused(name, content, message):
+    with pytest.raises(KilnError, match=f"{name}.*{message}"):
+        read(name, content)
+
+
+def test_a_huge_file_is_refused_unread():
+    with Path("a.txt").open("wb") as file:
+        file.truncate(samples.MAX_BYTES + 1)
+    with pytest.raises(KilnError, match="over 50 MB"):
+        read_samples(Path("a.txt"))
+
+
+@given(st.lists(st.text('ab ,;"\t\né\u2028', min_size=1).map(str.strip).filter(bool)), st.sampled_from(",;\t"))
+def test_whatever_a_csv_writer_writes_is_read_back(texts, separator):
+    content = io.StringIO()
+    csv.writer(content, delimiter=separator).writerows([("id", "text"), *enumerate(texts)])
+    assert [sample.text for sample in read("a.csv", content.getvalue())] == texts
+
+
+def test_a_sample_in_both_files_is_refused_however_it_is_spaced_or_composed():
+    with pytest.raises(KilnError, match=r"e.txt, line 2: is also a calibration sample \(c.txt, line 1\)"):
+        check_disjoint(read("e.txt", "other\ncafe\u0301  au lait"), read("c.txt", "café au lait"))

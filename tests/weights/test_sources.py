@@ -1,0 +1,59 @@
+"""Weights of stock models, through the real jobs, against from_pretrained."""
+
+import pytest
+import tiny
+import torch
+from projects import PARITY, RELEASE, WEIGHTS, Project
+from safetensors.torch import load_file, save_file
+from transformers import AutoModelForMaskedLM
+
+import edgekiln.host
+from edgekiln.errors import KilnError
+from edgekiln.store.hashes import file_md5
+
+
+def test_a_sharded_source_with_old_names_and_a_tied_head_equals_from_pretrained(tmp_path):
+    project = Project.tiny(tmp_path, model := tiny.model("bert", AutoModelForMaskedLM))
+    (project / "source/model.safetensors").unlink()
+    model.save_pretrained(project / "source", max_shard_size="20KB")
+    for shard in (project / "source").glob("*.safetensors"):
+        save_file({n.replace("Norm.weight", "Norm.gamma"): t.clone() for n, t in load_file(shard).items()}, shard)
+    index = project / "source/model.safetensors.index.json"
+    index.write_text(index.read_text().replace("Norm.weight", "Norm.gamma"))
+    project.build(WEIGHTS)
+    expected = dict(AutoModelForMaskedLM.from_pretrained(project / "source").named_parameters())
+    torch.testing.assert_close(load_file(WEIGHTS), expected, rtol=0, atol=0)
+
+
+def test_trainer_folders_bring_their_own_architecture_and_are_recorded(project):
+    deeper = [tiny.model(auto=AutoModelForMaskedLM, seed=step, num_hidden_layers=3) for step in (500, 1000)]
+    for step, model in zip((500, 1000), deeper, strict=True):
+        model.save_pretrained(project / f"my run/checkpoint-{step}")
+    project.set("models.tiny.checkpoints", {"glob": "my run/checkpoint-*", "average_last": 2})
+    project.set("releases.apple.graphs.encoder_static", "fp32")
+    project.build()
+    with torch.no_grad():
+        for one, other in zip(deeper[0].parameters(), deeper[1].parameters(), strict=True):
+            one.lerp_(other, 0.5)
+    assert tiny.rel_l2(edgekiln.host.load(RELEASE).encode("w1 w2"), tiny.output(deeper[0].model, "w1 w2")) < 1e-5
+    used = project.json(f"{RELEASE}/manifest.json")["graphs"]["encoder_static"]["weights"]["checkpoints"]
+    assert [(entry["name"], entry["step"]) for entry in used] == [
+        ("checkpoint-500", 500),
+        ("checkpoint-1000", 1000),
+    ]
+    assert used[1]["files"]["model.safetensors"] == file_md5(project / "my run/checkpoint-1000/model.safetensors")
+    assert used == project.json("results/weights/tiny/provenance.json")["checkpoints"]
+
+
+def test_a_head_without_weights_is_refused_and_never_left_random(project):
+    project.set("models.tiny.head", "token-classification")
+    with pytest.raises(KilnError, match=r"has no .*classifier\.weight"):
+        project.build()
+    assert not (project / PARITY).exists()
+
+
+def test_a_source_without_a_tokenizer_is_refused(project):
+    for file in (project / "source").glob("tokenizer*"):
+        file.unlink()
+    with pytest.raises(KilnError, match="tokenizer"):
+        project.build()
