@@ -80,7 +80,7 @@ class Project:
         before = len(self.jobs())
         with chdir(self.folder):
             plan = Plan(load_config())
-            for job in [job for job in plan.lineage(plan.job(target)) if plan.reasons(job)]:
+            for job in [job for job in plan.lineage(plan.job(target)) if plan.is_due(job)]:
                 script = runpy.run_path(str(job.script))
                 execute(job, script["build"])
                 script.get("finish", lambda job: None)(job)

@@ -199,6 +199,7 @@ def test_another_folder_and_process_give_the_same_bytes_with_no_path_in_them(bui
 def test_a_wrong_target_or_key_gets_the_nearest_valid_one(built):
     run = built.snakemake("results/coreml/encoder_statc_fp16.mlpackage", fails=True)
     assert run.stdout.splitlines()[-1].endswith(f"Did you mean '{PACKAGE}'?")
+    assert f"Did you mean '{RELEASE}'" in built.snakemake("results/relase/apple", fails=True).stdout
     built.set("graphs.encoder_static.bucket", [8])
     assert built.snakemake(fails=True).stdout.splitlines()[-1].endswith("Did you mean 'buckets'?")
 

@@ -67,7 +67,7 @@ def _project() -> Iterator[Finding]:
     try:
         plan = Plan(load_config())
         jobs = {job.name: job for release in plan.releases.values() for job in plan.lineage(plan.job(release.folder))}
-        due = sum(bool(plan.reasons(job)) for job in jobs.values())
+        due = sum(plan.is_due(job) for job in jobs.values())
     except KilnError as error:
         yield "fault", str(error)
     else:

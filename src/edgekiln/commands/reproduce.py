@@ -104,7 +104,9 @@ def _unbuilt_changes(record: Record, made_by: dict[str, Record], plan: Plan) -> 
                 chosen = [checkpoint.name for checkpoint in select(jobs.model.checkpoints, pulled=False)]
                 if chosen != [checkpoint["name"] for checkpoint in record.settings["checkpoints"]]:
                     yield f"it selects {some(chosen)}"
-        yield from setting_changes(record.settings, plan.job(record.output).settings)
+        settings = plan.job(record.output).settings
+        # Which machine measured it is not something that the commit says.
+        yield from setting_changes(record.settings | {"platform": settings.get("platform")}, settings)
 
 
 def _rebuild(

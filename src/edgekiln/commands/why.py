@@ -10,7 +10,7 @@ from edgekiln.pipeline.plan import Plan
 
 def why(target: str) -> Iterator[str]:
     plan = Plan(load_config())
-    due = [job for job in plan.lineage(plan.job(target)) if plan.reasons(job)]
+    due = [job for job in plan.lineage(plan.job(target)) if plan.is_due(job)]
     if not due:
         yield f"{target} is up to date."
     for job in due:

@@ -1,6 +1,7 @@
 """Where edgekiln reaches into Snakemake, which has no public way to let content decide what runs."""
 
 import math
+import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ def leave_outputs_to_jobs(rules: Path) -> None:
     )
 
     def ours(job: Any) -> bool:
-        return Path(str(job.rule.snakefile)).parent == rules
+        return _is_from(job.rule, rules)
 
     async def output_mintime(job: Any) -> float | None:
         # No input is ever newer, so `touch` schedules nothing. ancient() would also hide real upstream runs.
@@ -63,6 +64,17 @@ def before_dag(workflow: Any, check_targets: Callable[[list[str]], None]) -> Non
         prepare(*args, **options)
 
     workflow._prepare_dag = prepare_dag
+
+
+def is_foreign(workflow: Any, target: str, rules: Path) -> bool:
+    """Whether the target is a rule's name, a log, or a file of the user's own rules."""
+    path = os.path.relpath(target)
+    own = (rule for rule in workflow.rules if not _is_from(rule, rules))
+    return workflow.is_rule(target) or path.startswith("logs/") or any(rule.is_producer(path) for rule in own)
+
+
+def _is_from(rule: Any, rules: Path) -> bool:
+    return Path(str(rule.snakefile)).parent == rules
 
 
 def schedule(workflow: Any, outputs: Iterable[str]) -> None:

@@ -13,6 +13,7 @@ from edgekiln.store.hashes import STATE
 JOB_VARIABLES = {
     "PYTHONHASHSEED": "0",  # Model code may iterate over a set.
     "USE_HUB_KERNELS": "0",  # Or transformers downloads and runs code from the hub.
+    "GOMP_SPINCOUNT": "10000",  # With more threads than free cores, longer spinning triples a job's time.
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 

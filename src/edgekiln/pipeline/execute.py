@@ -24,6 +24,7 @@ from edgekiln.store.records import Content, Record, save_record
 JOB_LOG = Path("logs/jobs.jsonl")
 FAILURES = STATE / "failures"
 FORCED = "EDGEKILN_FORCED"  # Job names. An environment variable, so that it reaches cluster jobs.
+CACHE = "EDGEKILN_CACHE"
 SCRATCH = Path("results/.scratch")  # On the same file system as the outputs.
 
 Step = Callable[[Job], None]
@@ -70,7 +71,7 @@ def execute(job: Job, build: Build, *, force: bool = False) -> None:
         known = [] if force else earlier_runs(record.key, committed_records())
         built, elsewhere = False, None
         if not any(earlier.outputs_are_at(job.outputs) for earlier in known):
-            cache = Cache.of_project()
+            cache = Cache(Path(os.environ[CACHE])) if CACHE in os.environ else Cache.of_project()
             built = not any(_restore(earlier, staged, cache) for earlier in known)
             if built:
                 _clear(staged)

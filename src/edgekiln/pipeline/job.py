@@ -1,11 +1,12 @@
 """One unit of work. A job's process is given this and never the config, so it can use no other setting."""
 
+import json
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from edgekiln.errors import KilnError
 from edgekiln.store.code import closure, installed_version
@@ -30,6 +31,12 @@ class Job(BaseModel):
     unkeyed: dict[str, Any] = {}  # Arguments that cannot change the outputs.
     # Why the job must run although its outputs are up to date, if it must.
     unsettled: Callable[[], str | None] = Field(default=lambda: None, exclude=True)
+
+    @field_validator("settings")
+    @classmethod
+    def _as_stored(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        """So that settings compare equal to themselves after a trip through a record."""
+        return json.loads(json.dumps(settings, default=str))
 
     @property
     def output(self) -> Path:

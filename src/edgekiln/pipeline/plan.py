@@ -32,7 +32,7 @@ class Plan:
             for path in offer[0].values():
                 self._offers.setdefault(path, offer)
         self._jobs: dict[Path, Job] = {}
-        self._reasons: dict[str, list[str]] = {}
+        self._due: dict[str, bool] = {}
 
     @property
     def outputs(self) -> dict[str, dict[str, Path]]:
@@ -69,25 +69,32 @@ class Plan:
                 yield from self.lineage(earlier, seen)
             yield job
 
+    def is_due(self, job: Job) -> bool:
+        if job.name not in self._due:
+            # New settings settle it at once. The job then hashes a new checkpoint while the libraries load.
+            is_new = all(record.settings != job.settings for record in self._known(job))
+            self._due[job.name] = bool(self.waits_for(job) or is_new or self.reasons(job))
+        return self._due[job.name]
+
     def waits_for(self, job: Job) -> list[Job]:
         """Due jobs that feed this one. Whether it changes is known only once they have run."""
-        return [earlier for earlier in self.upstream(job) if self.reasons(earlier)]
+        return [earlier for earlier in self.upstream(job) if self.is_due(earlier)]
 
     def reasons(self, job: Job) -> list[str]:
         """Why the job is due; empty if it is up to date."""
-        if job.name not in self._reasons:
-            waiting = [f"waits for {other.output}" for other in self.waits_for(job)]
-            self._reasons[job.name] = waiting or self._own_reasons(job)
-        return self._reasons[job.name]
+        return [f"waits for {other.output}" for other in self.waits_for(job)] or self._own_reasons(job)
 
     def previous(self, job: Job) -> Record | None:
         """The run that the job's present outputs came from, as far as can be told."""
-        known = [record for record in (last_record(job.name), self.committed.get(job.name)) if record]
+        known = self._known(job)
         return next((record for record in known if record.outputs_are_at(job.outputs)), known[0] if known else None)
 
     def is_built(self, job: Job) -> bool:
         """Whether the outputs are those of the job as it stands, even if one is a failed report."""
         return not self.waits_for(job) and self._matches(job, job.record(self.version_of))
+
+    def _known(self, job: Job) -> list[Record]:
+        return [record for record in (last_record(job.name), self.committed.get(job.name)) if record]
 
     def _matches(self, job: Job, now: Record) -> bool:
         return any(record.outputs_are_at(job.outputs) for record in earlier_runs(now.key, self.committed))

@@ -8,27 +8,25 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from edgekiln.compat import snakemake as compat
-from edgekiln.config import paths
 from edgekiln.config.load import CONFIG_FILE, load_config
 from edgekiln.errors import KilnError
 from edgekiln.pipeline import warm
 from edgekiln.pipeline.environment import JOB_VARIABLES, library_path, pinned_version
-from edgekiln.pipeline.execute import FORCED
+from edgekiln.pipeline.execute import CACHE, FORCED
 from edgekiln.pipeline.job import WORKFLOW, Job
 from edgekiln.pipeline.plan import Plan
 from edgekiln.pipeline.summary import summarise
 from edgekiln.pipeline.tracking import track
 from edgekiln.registry import TARGETS
 from edgekiln.store.atomic import write_atomically
+from edgekiln.store.cache import Cache
 from edgekiln.store.code import installed_version
 from edgekiln.store.hashes import STATE
 
 RULES = WORKFLOW / "rules" / "workflow.smk"
-_OUR_FOLDERS = {value.split("/")[1] for value in vars(paths).values() if str(value).startswith("results/")}
 
 
 class Kiln:
@@ -45,7 +43,8 @@ class Kiln:
         compat.before_dag(workflow, self._check_targets)
         if workflow.is_main_process:
             os.environ[FORCED] = ""
-            os.environ.pop(warm.ADDRESS, None)
+            for inherited in (warm.ADDRESS, CACHE):
+                os.environ.pop(inherited, None)
             atexit.register(self._finish)
 
     @property
@@ -90,11 +89,10 @@ class Kiln:
 
     def memory(self, base: int, copies: float) -> Callable[..., int]:
         """Megabytes: `base` for the libraries, and so many copies of the weights."""
-        # Taking `input` makes Snakemake wait until the inputs, and so the size, are there.
-        return lambda wildcards, input: base + int(copies * self._size_mb(wildcards))
+        return lambda wildcards: base + int(copies * self._size_mb(wildcards))
 
     def minutes(self, base: int, per_gb: int) -> Callable[..., int]:
-        return lambda wildcards, input: base + int(per_gb * self._size_mb(wildcards) / 1000)
+        return lambda wildcards: base + int(per_gb * self._size_mb(wildcards) / 1000)
 
     def threads(self, wildcards: Any) -> int:
         """For jobs that run the model. Snakemake lowers this to the cores it has."""
@@ -120,9 +118,11 @@ class Kiln:
         forced = self._asked_for.intersection(outputs) or compat.rule_is_forced(self._workflow, outputs[0])
         if forced:
             os.environ[FORCED] += f" {job.name}"
-        if forced or self._plan.reasons(job):
+        if forced or self._plan.is_due(job):
             compat.schedule(self._workflow, outputs)
             self._warm_up(job)
+            if CACHE not in os.environ:  # Asking DVC takes a quarter of a second, so jobs are told.
+                os.environ[CACHE] = str(Cache.of_project().folder)
 
     def _warm_up(self, job: Job) -> None:
         possible = sys.platform == "linux" and not self._conda and compat.runs_locally(self._workflow)
@@ -130,13 +130,11 @@ class Kiln:
             warm.start(JOB_VARIABLES)
 
     def _check_targets(self, targets: list[str]) -> None:
-        """Snakemake's own message for a wrong path offers no right one. Users' own results are let through."""
-        for target in targets:
-            path = Path(os.path.relpath(target))
-            ours = path.parts[:1] == ("results",) and bool(_OUR_FOLDERS & set(path.parts[1:2]))
-            if ours or path.suffix == ".mlpackage":
-                with _plain_errors():
-                    self._plan.job(path)
+        """Snakemake's own message for a wrong path offers no right one."""
+        with _plain_errors():
+            for target in targets:
+                if not compat.is_foreign(self._workflow, target, RULES.parent):
+                    self._plan.job(target)
 
     def _finish(self) -> None:
         # Not onsuccess or onerror: neither fires when there is nothing to do, and users may want them.

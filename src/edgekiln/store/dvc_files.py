@@ -54,12 +54,14 @@ def write_stages(stages: Mapping[str, Stage]) -> None:
     yaml = YAML()
     yaml.width = 1 << 20
     definitions, lock = _load(STAGES_FILE, yaml.load), _load(LOCK_FILE, yaml.load) or {"schema": "2.0"}
-    theirs = {name: stage for name, stage in (definitions.get("stages") or {}).items() if not _is_ours(stage)}
-    # A foreach stage is locked as name@item.
-    locked = {name: entry for name, entry in (lock.get("stages") or {}).items() if name.split("@")[0] in theirs}
-    ours = dict(sorted(stages.items()))
-    definitions["stages"] = theirs | {name: _definition(stage) for name, stage in ours.items()}
-    lock["stages"] = locked | {name: _lock_entry(stage.record) for name, stage in ours.items()}
+    # Changed in place, which keeps the comments between the user's stages.
+    defined = definitions["stages"] = definitions.get("stages") or {}
+    locked = lock["stages"] = lock.get("stages") or {}
+    for name in [name for name, stage in defined.items() if _is_ours(stage) and name not in stages]:
+        del defined[name]
+        locked.pop(name, None)
+    for name, stage in sorted(stages.items()):
+        defined[name], locked[name] = _definition(stage), _lock_entry(stage.record)
     for path, content in ((LOCK_FILE, lock), (STAGES_FILE, definitions)):
         text = io.BytesIO()
         yaml.dump(content, text)

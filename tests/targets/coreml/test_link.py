@@ -137,7 +137,8 @@ def test_what_cannot_be_proven_takes_the_plain_route_and_says_so(project, monkey
 
 def test_a_derived_dimension_is_linked(project, monkeypatch):
     project.use_own_encoder(
-        "return self.fc(torch.cat([self.table.weight[:2].expand(len(x), -1, -1), x], 1).tanh())[:, 2:]"
+        "longer = torch.cat([self.table.weight[:2].expand(len(x), -1, -1), x], 1)\n"
+        "return self.fc(longer.tanh())[:, 2:] * mask[..., None]"
     )
     project.build(PACKAGE)
     assert route(PACKAGE) == "link"
