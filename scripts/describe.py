@@ -7,11 +7,13 @@ from edgekiln.pipeline.job import Job
 def build(job: Job) -> None:
     from edgekiln.weights.source import description_files, snapshot, write_description
 
-    files = list(job.inputs.values())
+    files, tokenizer = (
+        [path for role, path in job.inputs.items() if role.startswith(f"{kind}/")] for kind in ("source", "checkpoint")
+    )
     if repository := job.settings["repository"]:
         folder = snapshot(repository, job.settings["revision"], weights=job.unkeyed["prefetch_weights"])
         files = description_files(folder)
-    write_description(files, job.settings["checkpoint_config"], job.outputs["source"])
+    write_description(files, tokenizer, job.settings["checkpoint_config"], job.outputs["source"])
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 
 import tiny
@@ -16,6 +17,7 @@ import yaml
 
 from edgekiln.config.load import load_config
 from edgekiln.pipeline.execute import execute
+from edgekiln.pipeline.job import Job
 from edgekiln.pipeline.plan import Plan
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -82,7 +84,7 @@ class Project:
             plan = Plan(load_config())
             for job in [job for job in plan.lineage(plan.job(target)) if plan.is_due(job)]:
                 script = runpy.run_path(str(job.script))
-                execute(job, script["build"])
+                execute(job, partial(Job.run, build=script["build"]))
                 script.get("finish", lambda job: None)(job)
         return {job["output"] for job in self.jobs()[before:] if job["action"] == "built"}
 

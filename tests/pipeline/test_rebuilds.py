@@ -8,6 +8,8 @@ import pytest
 import tiny
 from projects import CALIBRATION, PACKAGE, PARITY, RELEASE, ROOT, WEIGHTS, Project, contents
 
+from edgekiln.errors import KilnError
+
 MEASUREMENT = "results/measurements/coreml/encoder_static_fp16.json"
 HOST = "results/host/encoder_static_fp16"
 CHECKS = {MEASUREMENT, PARITY, RELEASE}
@@ -155,6 +157,19 @@ def test_a_module_that_the_users_model_imports_is_in_the_key(project, monkeypatc
     project.write("layers/gain.py", "GAIN = 30.0\n")
     assert project.snakemake(graph).built == {graph}  # A project without git or DVC.
     assert contents(graph) != before
+
+
+def test_code_that_the_key_cannot_see_is_refused(project):
+    project.write("training/helper.py", "GAIN = 2.0\n")
+    project.use_own_encoder("return x * GAIN", "import sys; sys.path.insert(0, 'training'); from helper import GAIN")
+    run = project.snakemake("results/graphs/encoder_static/L8.graph", fails=True)
+    assert "training/helper.py: the task loads it in a way" in run.stdout.splitlines()[-1]
+
+
+def test_a_samples_file_renamed_to_another_format_is_read_again(built):
+    built.set("models.tiny.evaluation", shutil.copy("data/evaluation.txt", "data/evaluation.csv"))
+    with pytest.raises(KilnError, match="`text` column"):
+        built.build()
 
 
 def test_an_edited_output_and_a_corrupt_cache_are_never_trusted(built):

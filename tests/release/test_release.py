@@ -61,7 +61,7 @@ def test_delivery_keeps_the_apps_files_replaces_its_own_and_repairs(built, app):
     built.set("releases.apple.graphs.encoder_static", "fp32")
     built.build()
     assert contents(app) == contents(RELEASE) | {"icon.png": b"icon"}
-    (app / "parity.json").unlink()
+    (app / "manifest.json").unlink()
     built.build()
     assert contents(app) == contents(RELEASE) | {"icon.png": b"icon"}
 

@@ -93,3 +93,20 @@ def test_the_same_for_a_run_folder_that_dvc_tracks_whole(built, listing_cached):
         shutil.rmtree(".dvc/cache")
     with pytest.raises(KilnError, match=r"dvc pull run\.dvc"):
         built.build(WEIGHTS)
+
+
+def test_the_same_for_deep_folders_and_for_the_outputs_of_a_training_stage(built):
+    folder = "runs/version_0/checkpoints"
+    shutil.copytree("checkpoints", folder, ignore=shutil.ignore_patterns(".*"))
+    Path(folder, "step_200.pt").unlink()
+    built.set("models.tiny.checkpoints", "runs/version_*/checkpoints/*.pt")
+    with pytest.raises(KilnError, match=f"dvc pull {folder}/step_200.pt.dvc"):
+        built.build(WEIGHTS)
+
+    shutil.rmtree("runs")
+    built.dvc("stage", "add", "-n", "train", "-o", "trained", "mkdir trained && cp checkpoints/*.pt trained")
+    built.dvc("repro", "train")
+    Path("trained/step_200.pt").unlink()
+    built.set("models.tiny.checkpoints", "trained/*.pt")
+    with pytest.raises(KilnError, match=r"step_200\.pt: tracked by DVC, but not here\. Fetch it: dvc pull trained"):
+        built.build(WEIGHTS)

@@ -10,7 +10,7 @@ import tiny
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from projects import Project, contents
+from projects import WEIGHTS, Project, contents
 from safetensors.torch import load_file, save_file
 from torch import nn
 from transformers import AutoModelForMaskedLM, AutoModelForTokenClassification
@@ -212,3 +212,33 @@ def test_parity_catches_a_wrong_merge_because_its_reference_is_unmerged(project,
     with pytest.raises(KilnError, match="the gate failed"):
         project.build()
     assert "arises before conversion" in project.json("results/parity/apple.json")["reasons"][0]
+
+
+def test_the_trainable_tensors_of_a_live_model_bring_their_head_or_are_refused():
+    base = tiny.model("bert", AutoModelForTokenClassification)
+    adapted = adapt(base, target_modules=QV, task_type="TOKEN_CLS")
+    trained = {name: parameter.data for name, parameter in adapted.named_parameters() if parameter.requires_grad}
+    assert tiny.rel_l2(tiny.output(merged(base, files=bare(trained, 12)), TEXT), tiny.output(adapted, TEXT)) < 1e-5
+    with pytest.raises(KilnError, match=r"no place for classifier\.out\.weight"):
+        merged(base, files=bare(trained | {"classifier.out.weight": torch.ones(2)}, 12))
+
+
+@pytest.mark.parametrize("named", ["adapter", str(TENSORS)])
+def test_a_peft_folder_is_read_whole_and_only_by_its_own_names(project, named):
+    adapted = adapt(tiny.loud_model(), target_modules=["Wqkv"], use_rslora=True)
+    Path("adapter/adapter_model.v1.safetensors").write_bytes(b"an older save")
+    project.set("models.tiny.adapter", named)
+    project.build(WEIGHTS)
+    assert tiny.rel_l2(tiny.output(fill(tiny.model(), Weights(Path(WEIGHTS))), TEXT), tiny.output(adapted, TEXT)) < 1e-5
+
+
+def test_a_shared_backbone_takes_checkpoints_with_the_head_of_any_of_its_models(tmp_path):
+    tagger = tiny.model("bert", AutoModelForTokenClassification, num_labels=3)
+    project = Project.tiny(tmp_path, tagger.bert)
+    torch.save(tagger.state_dict(), "tagger.pt")
+    adapt(tagger, target_modules=QV)
+    shared = {"source": "source", "checkpoints": "tagger.pt", "adapter": "adapter"}
+    project.set("models.tiny", shared)
+    project.set("models.tagger", shared | {"head": "token-classification", "labels": ["a", "b", "c"]})
+    project.build("results/weights/tagger/model.safetensors")
+    assert load_file("results/weights/tagger/model.safetensors")["classifier.bias"].equal(tagger.classifier.bias)

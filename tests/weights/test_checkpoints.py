@@ -66,8 +66,9 @@ def test_the_last_are_chosen_by_step_number():
         ["checkpoint-500/model.safetensors", "checkpoint-1000/pytorch_model.bin"],
         ["epoch-2.pt", "epoch-12.pt"],
         ["epoch=9-val_loss=0.91.ckpt", "epoch=10-val_loss=0.25.ckpt"],
-        ["v2_900.pth", "v2_1000_loss0.5.pth"],
-        ["step_900.pt", "step_2k.pt"],
+        ["v2_900_run1.pth", "v2_1000_run1_loss0.5.pth"],
+        ["step_900.pt", "step_2k.pt", "step_1M.pt"],
+        ["epoch_1_batch_900.pt", "epoch_2_batch_100.pt"],
     ],
 )
 def test_names_are_ordered_by_their_numbers(names):
@@ -91,6 +92,19 @@ def test_an_unknown_order_is_refused(other, message):
     save(f"run/{other}", filled(2))
     with pytest.raises(KilnError, match=message):
         mean()
+
+
+def test_two_numbers_that_could_be_the_step_are_refused():
+    save("run/model_900_acc81.pt", filled(1))
+    save("run/model_1000_acc79.pt", filled(2))
+    with pytest.raises(KilnError, match="more than one number could be the step"):
+        mean()
+
+
+@pytest.mark.parametrize("pattern", ["**.pt", "."])
+def test_a_pattern_that_is_none_is_refused(pattern):
+    with pytest.raises(KilnError, match="Write it like"):
+        mean(glob=pattern)
 
 
 def test_files_that_training_is_still_writing_under_a_scratch_name_are_passed_over():
@@ -120,7 +134,8 @@ def save_with_loss(style, step, loss):
     monitor = {"ModelCheckpoint{'mode': 'min'}": {"monitor": "loss", "current_score": torch.tensor(loss)}}
     save(
         f"run/step_{step}.pt",
-        {"state_dict": filled(step)} | ({"loss": loss} if style == "plain" else {"callbacks": monitor}),
+        {"state_dict": filled(step)}
+        | ({"loss": np.float64(loss), "callbacks": []} if style == "plain" else {"callbacks": monitor}),
     )
 
 
@@ -178,6 +193,19 @@ def test_two_sets_of_weights_are_refused_until_key_chooses():
     assert values(mean(key="model")) == {1}
     with pytest.raises(KilnError, match="Did you mean 'model_ema'"):
         mean(key="modelema")
+
+
+def test_an_ema_in_the_same_state_dict_or_as_a_pickled_module_is_not_passed_over():
+    both = {f"{prefix}.{name}": t for prefix, v in (("model", 1), ("model_ema", 2)) for name, t in filled(v).items()}
+    save("run/1.ckpt", {"state_dict": both})
+    with pytest.raises(KilnError, match="choose one with `key`"):
+        mean()
+    assert values(mean(key="model_ema")) == values(mean(key="state_dict.model_ema")) == {2}
+    save("run/2.ckpt", {"model": filled(1), "model_ema": net()})
+    with pytest.raises(KilnError, match="'model' and 'model_ema'"):
+        mean()
+    with pytest.raises(KilnError, match="trust_pickle"):
+        mean(key="model_ema")
 
 
 class Marker:
@@ -315,7 +343,7 @@ def test_a_stored_config_is_passed_on_and_must_agree():
             f"run/{step}.pt",
             {"model": filled(1), "config": argparse.Namespace(depth=2), "args": {"width": step}},
         )
-    assert config() == {"depth": 2}
+    assert (config(), config(False)) == ({"depth": 2}, {})
     with pytest.raises(KilnError, match=r"run/2.pt: its model config differs .* in width"):
         config("args")
 

@@ -5,6 +5,7 @@ import tiny
 import torch
 from projects import PARITY, RELEASE, WEIGHTS, Project
 from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer
 from transformers import AutoModelForMaskedLM
 
 import edgekiln.host
@@ -57,3 +58,25 @@ def test_a_source_without_a_tokenizer_is_refused(project):
         file.unlink()
     with pytest.raises(KilnError, match="tokenizer"):
         project.build()
+
+
+def test_a_training_config_changes_what_it_names_and_no_more(tmp_path):
+    project = Project.tiny(tmp_path, tiny.model(hidden_activation="relu"))
+    older_spelling = {"global_rope_theta": 5.0, "local_rope_theta": 3.0}
+    trained = tiny.model(hidden_activation="relu", norm_eps=0.1, **older_spelling)
+    config = {"model_type": "modernbert", "norm_eps": 0.1, "lr": 0.01} | older_spelling
+    torch.save({"model": trained.state_dict(), "config": config}, "trained.pt")
+    project.set("models.tiny.checkpoints", "trained.pt")
+    project.set("releases.apple.graphs.encoder_static", "fp32")
+    project.build()
+    assert tiny.rel_l2(edgekiln.host.load(RELEASE).encode("w1 w2 w3"), tiny.output(trained, "w1 w2 w3")) < 1e-5
+
+
+def test_a_tokenizer_saved_with_the_checkpoint_is_the_one_that_ships(project):
+    tokenizer = tiny.tokenizer()
+    tokenizer.add_tokens(["kiln"])
+    for saved in (tokenizer, tiny.model(vocab_size=len(tokenizer))):
+        saved.save_pretrained("run/checkpoint-1")
+    project.set("models.tiny.checkpoints", "run/checkpoint-*")
+    project.build("results/host/encoder_static_fp16")
+    assert Tokenizer.from_file("results/host/encoder_static_fp16/tokenizer.json").encode("kiln").ids == [0, 57, 2]

@@ -27,8 +27,8 @@ class Checkpoints(Section):
     """A named checkpoint, or the best ones by a stored metric."""
     key: str | None = None
     """Entry that holds the weights, such as model_ema. Needed when there are several."""
-    config_key: str | None = None
-    """Entry that holds the model's config. Default: model_config or config."""
+    config_key: Literal[False] | str | None = None
+    """Entry that holds the model's config. Default: model_config or config. false reads none."""
     drop: list[str] = []
     """Tensors to leave out, by name, module name or wildcard pattern."""
     trust_pickle: bool = False

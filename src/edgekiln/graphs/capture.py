@@ -16,7 +16,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from edgekiln.graphs.graph import DType, Graph, Node, Ref, Type, leaves, map_leaves
 from edgekiln.graphs.masks import finite
 from edgekiln.graphs.modules import running_module
-from edgekiln.graphs.part import Part
+from edgekiln.graphs.part import MASK, Part
 from edgekiln.graphs.spellings import DECOMPOSITIONS, PLACEMENT, SHAPE_ONLY, canonical
 
 
@@ -46,9 +46,9 @@ class _Recorder(TorchDispatchMode):
         # Equal computations share a name. Going by values would make the structure depend on the length.
         self._names: dict[str, list[str]] = {}
         self._traced: set[str] = set()  # Depend on an input or a weight.
-        self._numeric: set[str] = set()  # Depend on a weight or a float input.
+        self._numeric: set[str] = set()  # Depend on more than the mask.
         for name, tensor in part.inputs.items():
-            self._trace(tensor, name, numeric=tensor.is_floating_point())
+            self._trace(tensor, name, numeric=name != MASK)
         for name, tensor in model.state_dict(keep_vars=True).items():
             if tensor not in self._known:
                 self._trace(tensor, f"weight:{name}", numeric=True)

@@ -13,14 +13,12 @@ from edgekiln.graphs.builder import Builder
 from edgekiln.graphs.capture import Unsupported
 from edgekiln.graphs.graph import DType, Graph, Node, Ref, Type
 from edgekiln.graphs.masks import MASKED
-from edgekiln.graphs.part import Tokens
+from edgekiln.graphs.part import IDS, MASK, Tokens
 from edgekiln.graphs.replay import evaluate
 
-IDS, MASK = "input_ids", "attention_mask"
 _HIDDEN_BELOW = MASKED / 2
-_SAME_ON_FLOATS = frozenset(
-    {"add", "clamp", "clamp_min", "expand", "mul", "reshape", "rsub", "select", "slice", "sub", "sum", "unsqueeze"}
-)
+_MOVES = frozenset({"expand", "reshape", "select", "slice", "unsqueeze"})
+_SAME_ON_FLOATS = _MOVES | {"add", "clamp", "clamp_min", "mul", "rsub", "sub", "sum"}
 
 
 @dataclass(frozen=True)
@@ -43,6 +41,7 @@ class _Lift:
             raise Unsupported(f"the model never looks tokens up in {tokens.table}")
         self.side = graph.depending_on([IDS, MASK]) - graph.depending_on(graph.weights)
         self.makers = {name: node for node in graph.nodes for name in node.outputs if name in self.side}
+        self._check_ids_are_only_moved(tokens.pad_id)
         self.probes = self._probes(tokens.pad_id, graph.types[self.table].shape[0])
         self.replaced: dict[str, Ref] = {}
         self.kmask = self._declare_inputs(graph.types[self.table].shape[1])
@@ -72,6 +71,16 @@ class _Lift:
         new.graph.types |= dict.fromkeys((IDS, MASK), Type("int32", (1, self.length)))
         keep = new.reshape(new.op("to.dtype", Ref(MASK), DType("float32")), shape)
         return new.op("mul.Tensor", new.op("sub.Tensor", keep, 1.0), -MASKED)
+
+    def _check_ids_are_only_moved(self, pad_id: int) -> None:
+        """Probes can show what padding does, but would miss a rule about one rare token."""
+        ids = {IDS}
+        for node in self.old.nodes:
+            if node.outputs[0] in self.side and ids.intersection(node.inputs):
+                if node.op.partition(".")[0] in (*_MOVES, "to"):
+                    ids.update(node.outputs)
+                elif not (node.op in ("eq.Scalar", "ne.Scalar") and node.args[1] == pad_id):
+                    raise Unsupported(f"{node.place} computes with the token ids")
 
     def _probes(self, pad_id: int, vocabulary: int) -> list[_Probe]:
         """The first has no padding."""

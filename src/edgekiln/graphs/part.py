@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
+IDS, MASK = "input_ids", "attention_mask"
+
 
 @dataclass(frozen=True)
 class Tokens:

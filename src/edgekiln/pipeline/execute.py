@@ -43,7 +43,7 @@ def main(build: Step, finish: Step | None = None) -> NoReturn:
     def build_where_warm(staged: Job) -> int | None:
         peak = build_in_worker(staged, job.output, log, terminal)
         if peak is None:
-            build(staged)
+            staged.run(build)
         return peak
 
     status = 0

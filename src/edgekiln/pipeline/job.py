@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel, Field, field_validator
 
 from edgekiln.errors import KilnError
-from edgekiln.store.code import closure, installed_version
+from edgekiln.store.code import check_covered, closure, installed_version
 from edgekiln.store.records import Content, Record, record_with_key
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -54,6 +55,14 @@ class Job(BaseModel):
     @property
     def packages(self) -> frozenset[str]:
         return closure(self.script, self.modules).packages
+
+    def run(self, build: Callable[["Job"], None]) -> None:
+        """Call the script's `build` in this process."""
+        is_users = any(module.endswith(".py") for module in self.modules)
+        code, before = closure(self.script, self.modules) if is_users else None, set(sys.modules)
+        build(self)
+        if code:
+            check_covered(code, sys.modules.keys() - before)
 
     def record(
         self,

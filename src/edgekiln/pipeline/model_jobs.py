@@ -31,6 +31,7 @@ class ModelJobs:
         origin = model.model_dump_json(include={"task", "source", "revision", "checkpoints", "options"})
         backbone = hashlib.sha256(origin.encode()).hexdigest()[:8]
         self.backbone = Path(paths.BACKBONE.format(backbone=backbone))
+        self.sharers = [self]  # The plan fills this in.
 
     def offers(self) -> Offers:
         merged = {"weights": self.weights, "provenance": self.provenance}
@@ -61,11 +62,13 @@ class ModelJobs:
         if adapter is None:
             return {"base": self.weights}, {"adapter": None}
         path = required(Path(adapter.path), "adapter")
-        files = [path]
         if path.is_dir():
-            weights = sorted(path.glob("adapter_model.*"), reverse=True)  # Safetensors before .bin.
-            weights = [file for file in weights if file.suffix != ".dvc"] or [path / "adapter_model.safetensors"]
-            files = [required(file, "adapter") for file in (weights[0], path / "adapter_config.json")]
+            saves = (path / "adapter_model.safetensors", path / "adapter_model.bin")
+            path = required(next(filter(Path.exists, saves), saves[0]), "adapter")
+        files, config = [path], path.with_name("adapter_config.json")
+        # The config belongs to the file even if only the file was named.
+        if path.stem == "adapter_model" and (config.exists() or adapter.alpha is None):
+            files.append(required(config, "adapter"))
         roles = dict(zip(("adapter", "adapter_config"), files, strict=False))
         return {"base": self.backbone} | roles, {"adapter": {"alpha": adapter.alpha}}
 
@@ -124,16 +127,20 @@ class ModelJobs:
     def _describe(self, outputs: dict[str, Path]) -> Job:
         settings = self.model.checkpoints
         carried = stored_config(self._checkpoints, settings.config_key) if settings else {}
+        described = source.description_files(self._folder) if self._folder else []
+        tokenizer = self._checkpoints[-1].tokenizer if settings else []
         return Job(
             step="describe",
             outputs=outputs,
-            inputs={path.name: path for path in source.description_files(self._folder)} if self._folder else {},
+            inputs={f"source/{p.name}": p for p in described} | {f"checkpoint/{p.name}": p for p in tokenizer},
             settings=self._origin | {"checkpoint_config": carried},
             unkeyed={"prefetch_weights": settings is None},
         )
 
     def _base_weights(self, outputs: dict[str, Path]) -> Job:
-        inputs = {"layout": self.layout}
+        # Checkpoints of a shared backbone may be of any of the heads that are put on it.
+        sharers = self.sharers if self.model.adapter and self.model.checkpoints else [self]
+        inputs = {f"layout/{index}": sharer.layout for index, sharer in enumerate(sharers)}
         chosen = []
         for index, checkpoint in enumerate(self._checkpoints):
             roles = {f"checkpoint{index}/{file.name}": file for file in checkpoint.files}

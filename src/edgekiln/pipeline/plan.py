@@ -23,6 +23,8 @@ class Plan:
     def __init__(self, config: Config, version_of: Callable[[str], str] = installed_version) -> None:
         self.version_of = version_of
         self.models = {name: ModelJobs(name, model) for name, model in config.models.items()}
+        for jobs in self.models.values():
+            jobs.sharers = [m for m in self.models.values() if m.model.adapter and m.backbone == jobs.backbone]
         self.graphs = {name: GraphJobs(name, g, self.models[g.model]) for name, g in config.graphs.items()}
         self.releases = {name: ReleaseJobs(name, r, self.graphs) for name, r in config.releases.items()}
         self._offers: dict[Path, tuple[dict[str, Path], Callable[..., Job]]] = {}

@@ -119,7 +119,7 @@ def _work(connection: socket.socket) -> NoReturn:
         sys.modules["torch"].set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
         job, error = Job.model_validate_json(request["job"]), None
         try:
-            runpy.run_path(str(job.script))["build"](job)
+            job.run(runpy.run_path(str(job.script))["build"])
         except Exception as cause:
             error = explain(cause, *map(Path, request["paths"]))
         sys.stdout.flush()

@@ -56,7 +56,9 @@ def _earlier_delivery(release: Path, destination: Path) -> list[str]:
     for name in {*names, *(entry.name for entry in _entries(release))}:
         path = destination / name
         present = [f"{name}/{inner}" for inner in files_in(path)] if path.is_dir() else [name] * path.exists()
-        if foreign := [file for file in present if file not in ours]:
+        if foreign := [
+            file for file in present if file not in ours and digest(destination / file) != digest(release / file)
+        ]:
             raise KilnError(
                 f"{destination / foreign[0]}: is in the way, and is not from an earlier delivery of this release. "
                 "Move it, or point `copy_to` at a folder of its own."

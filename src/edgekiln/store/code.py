@@ -13,12 +13,13 @@ from pathlib import Path
 from edgekiln.errors import KilnError
 
 LIBRARY = Path(__file__).resolve().parents[2]
+_STANDARD_LIBRARY = Path(ast.__file__).parent
 
 # These start, store and report jobs; what a job writes does not depend on them.
 _PLUMBING = ("edgekiln.pipeline", "edgekiln.store", "edgekiln.errors", "edgekiln.registry")
 _NEUTRAL_PACKAGES = frozenset({"huggingface_hub", "pydantic", "pydantic_core", "rich"})
 # Used on our behalf, without an import of ours.
-_IMPLIED = {"coremltools": ("protobuf",)}
+_IMPLIED = {"transformers": ("tokenizers",), "coremltools": ("protobuf",)}
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,20 @@ def closure(script: Path, modules: Iterable[str] = ()) -> Closure:
     return Closure(dict(sorted(files.items())), frozenset(packages))
 
 
+def check_covered(code: Closure, loaded: Iterable[str]) -> None:
+    """Reading imports misses a changed sys.path or a computed name, and edits there would go unnoticed."""
+    for name in loaded:
+        file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+        path = Path(file if isinstance(file, str) else "")
+        if path.suffix != ".py" or not path.is_file() or _is_installed(path) or name.startswith("edgekiln."):
+            continue
+        if hashlib.md5(_source(path)).hexdigest() not in code.files.values():
+            raise KilnError(
+                f"{path}: the task loads it in a way that reading the code does not show, so edits to it would be "
+                "missed. Import it by name, from beside the task, the project's folder or PYTHONPATH."
+            )
+
+
 @cache
 def installed_version(package: str) -> str:
     """The version behind an import name, without a build suffix such as +cpu."""
@@ -85,23 +100,24 @@ def installed_version(package: str) -> str:
 
 @cache
 def _in_library(name: str) -> list[_Module]:
-    return list(_locate(name, [LIBRARY]))
+    return list(_locate(name, LIBRARY))
 
 
 def _of_user(name: str, roots: list[Path]) -> list[_Module]:
-    return list(_locate(name, [*roots, *_editable_roots(name.partition(".")[0])])) if roots else []
+    """From the first folder that has it, as Python would take it."""
+    places = [*roots, *_editable_roots(name.partition(".")[0])] if roots else []
+    return next((found for root in places if (found := list(_locate(name, root)))), [])
 
 
-def _locate(name: str, roots: list[Path]) -> Iterator[_Module]:
+def _locate(name: str, root: Path) -> Iterator[_Module]:
     """The files that importing `name` runs: each package on the way, then the module."""
     parts = name.split(".")
-    for root in roots:
-        for depth in range(1, len(parts) + 1):
-            base, dotted = root.joinpath(*parts[:depth]), ".".join(parts[:depth])
-            if (base / "__init__.py").is_file():
-                yield _Module(f"{dotted}.__init__", base / "__init__.py", root)
-            elif base.with_suffix(".py").is_file():
-                yield _Module(dotted, base.with_suffix(".py"), root)
+    for depth in range(1, len(parts) + 1):
+        base, dotted = root.joinpath(*parts[:depth]), ".".join(parts[:depth])
+        if (base / "__init__.py").is_file():
+            yield _Module(f"{dotted}.__init__", base / "__init__.py", root)
+        elif base.with_suffix(".py").is_file():
+            yield _Module(dotted, base.with_suffix(".py"), root)
 
 
 @cache
@@ -111,15 +127,22 @@ def _editable_roots(package: str) -> tuple[Path, ...]:
     if spec is None or not spec.has_location or spec.origin is None:
         return ()
     origin = Path(spec.origin)
-    if {"site-packages", "dist-packages"} & set(origin.parts):
+    if _is_installed(origin):
         return ()
     return (origin.parents[1] if spec.submodule_search_locations else origin.parent,)
 
 
+def _is_installed(path: Path) -> bool:
+    return bool({"site-packages", "dist-packages"} & set(path.parts)) or path.is_relative_to(_STANDARD_LIBRARY)
+
+
+def _source(path: Path) -> bytes:
+    return path.read_bytes().replace(b"\r\n", b"\n")  # Git may check files out with either line ending.
+
+
 def _scan(module: _Module) -> tuple[str, list[str]]:
     try:
-        # Git may check files out with either line ending.
-        return _parse(module.name, module.path.read_bytes().replace(b"\r\n", b"\n"))
+        return _parse(module.name, _source(module.path))
     except OSError as error:
         raise KilnError(f"{module.path}: {error.strerror}. Check `task` in config.yaml.") from error
     except SyntaxError as error:

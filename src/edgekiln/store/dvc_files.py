@@ -25,6 +25,7 @@ from edgekiln.store.records import Content, Record
 STAGES_FILE = Path("dvc.yaml")
 LOCK_FILE = Path("dvc.lock")
 IGNORE_FILE = Path("results/.gitignore")
+_KEY_MARK = "  # key "
 _META = "edgekiln"
 
 
@@ -68,6 +69,12 @@ def write_stages(stages: Mapping[str, Stage]) -> None:
         write_atomically(path, text.getvalue())
 
 
+def users_outputs() -> list[dict[str, Any]]:
+    """The locked outputs of the user's own stages, such as a training run's checkpoints."""
+    stages = (_load(LOCK_FILE).get("stages") or {}).values()
+    return [out for stage in stages if _KEY_MARK not in str(stage.get("cmd")) for out in stage.get("outs", ())]
+
+
 def lock_agrees(records: Mapping[str, Record]) -> bool:
     locked = _load(LOCK_FILE).get("stages") or {}
     return all(locked.get(name) == _lock_entry(record) for name, record in records.items())
@@ -99,7 +106,7 @@ def _is_ours(stage: Any) -> bool:
 
 
 def _command(record: Record) -> str:
-    return f"snakemake -j1 {shlex.quote(record.output)}  # key {record.key}"
+    return f"snakemake -j1 {shlex.quote(record.output)}{_KEY_MARK}{record.key}"
 
 
 def _dependencies(record: Record) -> list[Content]:

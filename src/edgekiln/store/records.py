@@ -41,8 +41,8 @@ class Record(Document):
 
     @property
     def key(self) -> str:
-        """Paths are left out, so equal work under two names is done once."""
-        inputs = {role: content.md5 for role, content in self.inputs.items()}
+        """Of a path only the suffix counts, which picks the parser. So equal work under two names is done once."""
+        inputs = {role: content.md5 + Path(content.path).suffix for role, content in self.inputs.items()}
         parts = [self.step, self.settings, inputs, self.code, self.versions]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 

@@ -18,17 +18,34 @@ from edgekiln.weights.modules import variant_of
 
 
 def read_config(source: Path, from_checkpoint: dict[str, Any]) -> Any:
-    """A checkpoint's whole config replaces the source's; a partial one changes the keys that both have."""
+    """A config that transformers saved with the checkpoint replaces the source's; any other is laid over it."""
     path = source / "config.json"
     try:
-        values = from_checkpoint if "model_type" in from_checkpoint else json.loads(path.read_bytes())
-        values = values | {key: value for key, value in from_checkpoint.items() if key in values}
-        return transformers.CONFIG_MAPPING[values["model_type"]].from_dict(values)
+        is_whole = from_checkpoint.keys() >= {"model_type", "architectures"}
+        values = from_checkpoint if is_whole else json.loads(path.read_bytes())
+        kind = transformers.CONFIG_MAPPING[values["model_type"]]
+        return kind.from_dict(values if is_whole else _overlaid(kind, values, from_checkpoint))
     except (OSError, ValueError, KeyError) as error:
         raise KilnError(
             f"{path}: is not the config of a model that transformers has ({first_line(error)}). Remote code is "
             "never run: point `source` at a stock model, or write a task of your own."
         ) from error
+
+
+def _overlaid(kind: Any, values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Takes every key that the config class understands, also in an older spelling, and leaves training settings."""
+    defaults = kind().to_dict() if changes else {}
+    for key, value in changes.items():
+        key = kind.attribute_map.get(key, key)
+        if key in ("model_type", "dtype", "torch_dtype"):
+            continue
+        if key in defaults or key in values:
+            values = values | {key: value}
+            continue
+        alone = kind.from_dict({key: value}).to_dict()
+        if affected := [name for name in defaults if alone.get(name) != defaults[name]]:
+            values = {name: kept for name, kept in values.items() if name not in affected} | {key: value}
+    return values
 
 
 def build(kind: Any, config: Any, *, pooler: bool = True) -> nn.Module:

@@ -52,7 +52,9 @@ def attach(model: nn.Module, base: Weights, files: AdapterFiles) -> Attached:
     known = state(root) | own
     replaced = {own_name[id(known[name])]: tensor for name, tensor in whole.items() if name in known}
     carried = {name: tensor for name, tensor in whole.items() if name not in known}
-    _refuse_unused(files, [n for n in carried if not any(part.endswith(heads) for part in n.split(".")[:-1])])
+    # Only a head that this model is built without may be passed on unused.
+    absent = () if any(_is_under(name, _USUAL_HEADS) for name in own) else heads
+    _refuse_unused(files, [name for name in carried if not _is_under(name, absent)])
     for name, tensor in replaced.items():
         if tensor.shape != own[name].shape:
             raise KilnError(
@@ -67,6 +69,10 @@ def attach(model: nn.Module, base: Weights, files: AdapterFiles) -> Attached:
     return Attached(layers, replaced, carried)
 
 
+def _is_under(name: str, modules: tuple[str, ...]) -> bool:
+    return any(part.endswith(modules) for part in name.split(".")[:-1])
+
+
 def _read(path: Path) -> Tensors:
     content = load(path)
     if not (isinstance(content, dict) and all(isinstance(value, torch.Tensor) for value in content.values())):
@@ -76,7 +82,9 @@ def _read(path: Path) -> Tensors:
         if not tensor.isfinite().all():
             raise KilnError(f"{path}: {name} holds NaN or infinity. Use an earlier save of the adapter.")
         name = re.sub(r"\.(lora_[AB])(\.default)?(\.weight)?$", r".\1.weight", name.replace("_orig_mod.", ""))
-        tensors[name.removeprefix("base_model.model.")] = tensor.float()
+        # Spellings of a live PEFT model, whose state dict has a saved module both as it was and as trained.
+        if ".original_module." not in name:
+            tensors[re.sub(r"\.modules_to_save\.\w+", "", name.removeprefix("base_model.model."))] = tensor.float()
     return tensors
 
 

@@ -21,7 +21,8 @@ def base_weights(
     reading: dict[str, Any],
 ) -> Provenance:
     """Each checkpoint names its files by their roles in `inputs`, the one to open first."""
-    layout = Layout.load(inputs["layout"])
+    layouts = [Layout.load(path) for role, path in inputs.items() if role.startswith("layout/")]
+    layout = layouts[0].model_copy(update={"variants": [variant for each in layouts for variant in each.variants]})
     if not checkpoints:
         files = [path for role, path in inputs.items() if role.startswith("source/")]
         hashes = _hashes(files)  # On the hub, the revision says as much.

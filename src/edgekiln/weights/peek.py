@@ -16,6 +16,7 @@ from edgekiln.weights.inert import Inert, inert
 
 COMPANIONS = ("config.json", "trainer_state.json")
 _NUMBER_FORMATS = {"FloatStorage": "<f", "DoubleStorage": "<d", "HalfStorage": "<e", "LongStorage": "<q"}
+_NUMPY_FORMATS = {"f2": "<e", "f4": "<f", "f8": "<d", "i4": "<i", "i8": "<q", "b1": "?"}
 
 
 def peek(checkpoint: Path) -> dict[str, Any]:
@@ -78,6 +79,10 @@ class _InertUnpickler(pickle.Unpickler):
             return OrderedDict
         if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
             return lambda storage, *layout: storage
+        if (module, name) == ("_codecs", "encode"):  # How this pickle protocol writes bytes.
+            return lambda text, encoding: text.encode("latin1")
+        if module.startswith("numpy.") and name == "scalar":
+            return _numpy_scalar
         return inert(name)
 
     def persistent_load(self, pid: Any) -> float | None:
@@ -86,6 +91,11 @@ class _InertUnpickler(pickle.Unpickler):
         if self._archive is None or count != 1 or number is None:
             return None
         return struct.unpack(number, self._archive.read(f"{self._folder}/data/{key}"))[0]
+
+
+def _numpy_scalar(dtype: Inert, content: bytes) -> float | None:
+    number = _NUMPY_FORMATS.get(dtype.args[0])
+    return struct.unpack(number, content)[0] if number else None
 
 
 def _plain(value: Any, within: tuple[int, ...] = ()) -> Any:

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 
 from edgekiln.errors import KilnError, first_line, nearest, some
 from edgekiln.weights.files import INDEX_SUFFIX, shard_of, unreadable
-from edgekiln.weights.inert import inert
+from edgekiln.weights.inert import Inert, inert
 from edgekiln.weights.layout import Layout, Match, matches
 from edgekiln.weights.peek import peek
 
@@ -41,7 +41,7 @@ class Checkpoint:
         self.key = self._choose_state(states, layout)
         tensors = states[self.key]
         self.dropped = [name for name in tensors if _is_dropped(name, reading.drop)]
-        match = self._best_match([name for name in tensors if name not in self.dropped], layout)
+        match = self._best_match({name: t for name, t in tensors.items() if name not in self.dropped}, layout)
         self.variant = match.variant
         self._saved_as = match.found | {name: name for name in match.extra if name not in match.found}
         self.types = {name: (t.dtype, list(t.shape)) for name, t in self._named(tensors).items()}
@@ -68,27 +68,35 @@ class Checkpoint:
 
     def _states(self) -> dict[str, Tensors]:
         if not self.path.name.endswith(INDEX_SUFFIX):
-            return dict(_tensor_dicts(load(self.path, self._reading.trust_pickle)))
+            return self._keyed(dict(_tensor_dicts(load(self.path, self._reading.trust_pickle))))
         index = shard_of(self.path)
         shards = {shard: load(shard, self._reading.trust_pickle) for shard in set(index.values())}
         for name, shard in index.items():
             if name not in shards[shard]:
                 raise KilnError(f"{shard}: lacks {name}, which the index puts there. Copy the folder again.")
-        return {"": {name: shards[shard][name] for name, shard in index.items()}}
+        return self._keyed({"": {name: shards[shard][name] for name, shard in index.items()}})
+
+    def _keyed(self, states: dict[str, Tensors]) -> dict[str, Tensors]:
+        """What `key` selects: an entry, or else a prefix, as where one state dict holds a model and its EMA."""
+        key = self._reading.key
+        if not key:
+            return states
+        if inside := {name: state for name, state in states.items() if f"{name}.".startswith(f"{key}.")}:
+            return inside
+        for entry, state in states.items():
+            prefix = f"{key.removeprefix(f'{entry}.')}."
+            if chosen := {name: tensor for name, tensor in state.items() if name.startswith(prefix)}:
+                return {key: chosen}
+        hint = nearest(key, filter(None, states)) if any(states) else "It is a bare state dict: remove `key`."
+        raise KilnError(f"{self.path}: has no weights under key '{key}'. {hint}")
 
     def _choose_state(self, states: dict[str, Tensors], layout: Layout) -> str:
-        if key := self._reading.key:
-            inside = [name for name in states if name == key or name.startswith(f"{key}.")]
-            if not inside:
-                hint = nearest(key, filter(None, states)) if any(states) else "It is a bare state dict: remove `key`."
-                raise KilnError(f"{self.path}: has no weights under key '{key}'. {hint}")
-            states = {name: states[name] for name in inside}
-        fitting = [name for name, tensors in states.items() if matches(tensors, layout)]
+        fitting = [name for name, tensors in states.items() if not tensors or matches(tensors, layout)]
         if len(fitting) > 1:
             raise KilnError(
                 f"{self.path}: holds weights under {' and '.join(map(repr, fitting))}. Choose with `checkpoints.key`."
             )
-        if fitting:
+        if fitting and states[fitting[0]]:
             return fitting[0]
         if (classes := _classes_needed(self.path)) and not self._reading.trust_pickle:
             raise KilnError(f"{self.path}: its weights are inside objects of {some(classes)}. {_OPT_IN}")
@@ -98,13 +106,14 @@ class Checkpoint:
             "Check that `source` names the model that was trained."
         )
 
-    def _best_match(self, names: list[str], layout: Layout) -> Match:
+    def _best_match(self, tensors: Tensors, layout: Layout) -> Match:
         lenient = self._reading.keep_extra
-        match = min(
-            matches(names, layout),
-            key=lambda m: (len(m.missing), len(m.extra)) if lenient else (len(m.missing) + len(m.extra), 0),
-            default=Match(layout.variants[0], {}, names),
-        )
+
+        def misfit(match: Match) -> tuple[int, ...]:
+            resized = sum(list(tensors[saved].shape) != match.variant.shapes[n] for n, saved in match.found.items())
+            return len(match.missing) + (0 if lenient else len(match.extra)), len(match.extra), resized
+
+        match = min(matches(tensors, layout), key=misfit, default=Match(layout.variants[0], {}, list(tensors)))
         if match.missing:
             unknown = f", and has unknown {some(match.extra)}" if match.extra else ""
             raise KilnError(
@@ -114,7 +123,7 @@ class Checkpoint:
         if match.extra and not lenient:
             raise KilnError(
                 f"{self.path}: holds {some(match.extra)}, which the model does not have. "
-                "If that is as it should be, name them in `checkpoints.drop`."
+                "Name them in `checkpoints.drop` or, if they are a second set of weights, choose one with `key`."
             )
         return match
 
@@ -162,10 +171,13 @@ def _tensor_dicts(content: Any, key: str = "", depth: int = 3) -> Iterator[tuple
         content = content.state_dict()
     if not isinstance(content, dict) or depth < 0:
         return
+    if isinstance(content, Inert) and "_modules" in content:
+        yield key, {}  # A pickled module, whose weights cannot be seen but may be the ones that are wanted.
+        return
     if tensors := {str(name): value for name, value in content.items() if isinstance(value, torch.Tensor)}:
         yield key, tensors
     for name, value in content.items():
-        if isinstance(name, str) and not name.startswith("_"):  # Not the insides of a stood-in module.
+        if isinstance(name, str):
             yield from _tensor_dicts(value, f"{key}.{name}" if key else name, depth - 1)
 
 

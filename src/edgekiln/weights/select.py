@@ -4,27 +4,22 @@ import glob
 import json
 import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise, takewhile
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from edgekiln.config.checkpoints import Best, Checkpoints
 from edgekiln.errors import KilnError, nearest, some
 from edgekiln.store.pointers import pull_request, unpulled
 from edgekiln.weights.files import weight_files
+from edgekiln.weights.order import in_order, step_of
 from edgekiln.weights.peek import COMPANIONS, lookup, peek
+from edgekiln.weights.source import tokenizer_files
 
 _UNFINISHED = re.compile(r"(^|/)(\.|tmp[-_])|\.(tmp|temp|part|partial|incomplete|lock|dvc)$")
-_WHOLE = r"(\d+)(k(?![a-z]))?(?![.\d]*\d)"
-# In order of trust; the last match of the first pattern that fits is the number.
-_NUMBERINGS = {
-    "step": re.compile(rf"(?:step|iter|iteration|update|batch)s?[-_= ]?{_WHOLE}"),
-    "epoch": re.compile(rf"(?:epoch|(?<![a-z])ep)[-_= ]?{_WHOLE}"),
-    "checkpoint": re.compile(rf"(?:checkpoint|ckpt)[-_= ]?{_WHOLE}"),
-    "number": re.compile(rf"(?<!\d)(?<!\d\.){_WHOLE}"),
-}
 _CONFIG_KEYS = ("model_config", "config", "hyper_parameters.model_config", "hyper_parameters.config")
 _NOT_ARCHITECTURE = ("transformers_version", "_name_or_path")
 
@@ -34,17 +29,9 @@ class Checkpoint:
     path: Path
     name: str  # Without the folders above the run, which differ between machines.
 
-    @cached_property
-    def numbering(self) -> tuple[str, int] | None:
-        for kind, pattern in _NUMBERINGS.items():
-            if found := pattern.findall(self.name.lower()):
-                digits, thousands = found[-1]
-                return kind, int(digits) * (1000 if thousands else 1)
-        return None
-
     @property
     def step(self) -> int | None:
-        return self.numbering[1] if self.numbering else None
+        return step_of(self.name)
 
     @cached_property
     def stored(self) -> dict[str, Any]:
@@ -52,24 +39,33 @@ class Checkpoint:
 
     @property
     def files(self) -> list[Path]:
-        """The weights first, then whatever else the selection read."""
-        return weight_files(self.path) + [self.path / n for n in COMPANIONS if (self.path / n).is_file()]
+        """The weights first, then whatever else is read from a folder."""
+        return (
+            weight_files(self.path) + [self.path / n for n in COMPANIONS if (self.path / n).is_file()] + self.tokenizer
+        )
+
+    @property
+    def tokenizer(self) -> list[Path]:
+        return tokenizer_files(self.path)
 
 
 def select(settings: Checkpoints, *, pulled: bool = True) -> list[Checkpoint]:
     """The checkpoints to average, oldest first. With `pulled`, they must be on disk."""
     if settings.glob:
         pattern = Path(settings.glob).expanduser()
+        if not pattern.name or any("**" in part and part != "**" for part in pattern.parts):
+            raise KilnError(f"config.yaml: `checkpoints.glob` is '{settings.glob}'. Write it like runs/**/step_*.pt.")
         root = Path(*takewhile(lambda part: not glob.has_magic(part), pattern.parent.parts))
+        missing = unpulled(root, str(pattern.relative_to(root)))
     else:
         root = Path(settings.files[0] if settings.files else str(settings.best)).parent
-    missing = unpulled(root)
+        missing = unpulled(root)
     if isinstance(settings.best, str):
         places = (Path(settings.best), root / settings.best)
         path = next((place for place in places if place.exists() or place in missing), places[0])
         found = [Checkpoint(path, path.name)]
     elif settings.glob:
-        found = _in_step_order(_matching(pattern, root, missing), settings.glob)
+        found = _matching(pattern, root, missing)
     else:
         found = _listed([Path(file).expanduser() for file in settings.files])
     if isinstance(settings.best, Best):
@@ -79,14 +75,17 @@ def select(settings: Checkpoints, *, pulled: bool = True) -> list[Checkpoint]:
     return _present(last, missing) if pulled else last
 
 
-def stored_config(checkpoints: list[Checkpoint], key: str | None) -> dict[str, Any]:
+def stored_config(checkpoints: list[Checkpoint], key: str | Literal[False] | None) -> dict[str, Any]:
     """The model config that the checkpoints carry; empty if they carry none."""
+    if key is False:
+        return {}
     configs = [_config(checkpoint, key) for checkpoint in checkpoints]
     for checkpoint, config in zip(checkpoints, configs, strict=True):
         if differing := sorted(k for k in config | configs[0] if config.get(k) != configs[0].get(k)):
             raise KilnError(
                 f"{checkpoint.path}: its model config differs from that of {checkpoints[0].path} in "
-                f"{some(differing)}. Average checkpoints of one model only."
+                f"{some(differing)}. Average checkpoints of one model only or, if that entry is not about the model, "
+                "set `checkpoints.config_key` to the one that is, or to false."
             )
     return configs[0]
 
@@ -94,8 +93,9 @@ def stored_config(checkpoints: list[Checkpoint], key: str | None) -> dict[str, A
 def _config(checkpoint: Checkpoint, key: str | None) -> dict[str, Any]:
     for candidate in (key,) if key else _CONFIG_KEYS:
         config = lookup(checkpoint.stored, candidate)
-        if isinstance(config, str) and config.startswith("{"):  # Safetensors metadata is all text.
-            config = json.loads(config)
+        if isinstance(config, str):  # Safetensors metadata is all text.
+            with suppress(ValueError):
+                config = json.loads(config)
         if isinstance(config, dict):
             return {name: value for name, value in config.items() if name not in _NOT_ARCHITECTURE}
     if key:
@@ -110,8 +110,8 @@ def _matching(pattern: Path, root: Path, missing: dict[Path, Path]) -> list[Chec
         inside = [path for path in (absent, *absent.parents) if root in path.parents]
         depth = len(pattern.parts)
         paths |= {path for path in inside if path.match(below) and ("**" in below or len(path.parts) == depth)}
-    named = (Checkpoint(path, path.relative_to(root).as_posix()) for path in sorted(paths))
-    found = [checkpoint for checkpoint in named if not _UNFINISHED.search(checkpoint.name)]
+    named = {path.relative_to(root).as_posix(): path for path in sorted(paths)}
+    found = [Checkpoint(named[name], name) for name in in_order([n for n in named if not _UNFINISHED.search(n)])]
     if not found:
         raise KilnError(f"{pattern}: matches no checkpoint. Check `checkpoints.glob`, relative to the project.")
     return found
@@ -122,19 +122,6 @@ def _listed(paths: list[Path]) -> list[Checkpoint]:
         raise KilnError("config.yaml: `checkpoints.files` names a file twice. List each once.")
     distinct = len({path.name for path in paths}) == len(paths)
     return [Checkpoint(path, path.name if distinct else "/".join(path.parts[-2:])) for path in paths]
-
-
-def _in_step_order(found: list[Checkpoint], pattern: str) -> list[Checkpoint]:
-    fix = f"Narrow `checkpoints.glob` ({pattern}), or list them under `files`."
-    if len(found) > 1 and (bare := [c.name for c in found if c.numbering is None]):
-        raise KilnError(f"{some(bare)}: no step number in the name, so the order is unknown. {fix}")
-    ordered = sorted(found, key=lambda checkpoint: checkpoint.numbering or ("", 0))
-    for one, other in pairwise(ordered):
-        if one.numbering and other.numbering and one.numbering[0] != other.numbering[0]:
-            raise KilnError(f"{one.path} and {other.path}: are numbered in different ways. {fix}")
-        if one.step == other.step:
-            raise KilnError(f"{one.path} and {other.path}: both have the number {one.step}. {fix}")
-    return ordered
 
 
 def _enough(found: list[Checkpoint], count: int, setting: str) -> list[Checkpoint]:
@@ -166,7 +153,8 @@ def _best(found: list[Checkpoint], best: Best) -> list[Checkpoint]:
 
 def _metric(checkpoint: Checkpoint, name: str) -> float:
     # Lightning keeps the monitored value in its checkpoint callback's state.
-    callbacks = (checkpoint.stored.get("callbacks") or {}).values()
+    callbacks = checkpoint.stored.get("callbacks")
+    callbacks = callbacks.values() if isinstance(callbacks, dict) else ()
     monitored = {c["monitor"]: c.get("current_score") for c in callbacks if isinstance(c, dict) and "monitor" in c}
     stored = monitored | checkpoint.stored
     try:

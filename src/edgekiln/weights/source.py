@@ -10,21 +10,24 @@ from edgekiln.errors import KilnError, first_line
 
 CONFIG = "config.json"
 CHECKPOINT_CONFIG = "checkpoint_config.json"
-_DESCRIPTION = (
-    CONFIG,
-    "*token*.json",
-    "vocab.*",
-    "merges.txt",
-    "*.model",
-    "*.codes",
-    "*processor_config.json",
-)
+_TOKENIZER = ("*token*.json", "vocab.*", "merges.txt", "*.model", "*.codes")
+_DESCRIPTION = (CONFIG, "*processor_config.json", *_TOKENIZER)
 _WEIGHTS = ("model*.safetensors*", "pytorch_model*.bin*")  # In order of preference.
 
 
 def description_files(folder: Path) -> list[Path]:
     """The files that say what the model is, as opposed to its weights."""
-    found = {path for pattern in _DESCRIPTION for path in folder.glob(pattern) if path.is_file()}
+    return _matching(folder, _DESCRIPTION)
+
+
+def tokenizer_files(folder: Path) -> list[Path]:
+    """Empty unless a vocabulary is among them."""
+    found = _matching(folder, _TOKENIZER)
+    return found if any(path.name == "tokenizer.json" or "token" not in path.stem for path in found) else []
+
+
+def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
+    found = {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
     return sorted(path for path in found if path.suffix != ".dvc")
 
 
@@ -55,8 +58,13 @@ def cached_weights(repository: str, commit: str) -> list[Path]:
     return next((found for pattern in _WEIGHTS if (found := sorted(Path(config).parent.glob(pattern)))), [])
 
 
-def write_description(files: list[Path], checkpoint_config: dict[str, Any], folder: Path) -> None:
+def write_description(
+    files: list[Path], trained_tokenizer: list[Path], checkpoint_config: dict[str, Any], folder: Path
+) -> None:
+    """A tokenizer saved with the checkpoint replaces the source's: training may have added tokens."""
     folder.mkdir()
+    if trained_tokenizer:
+        files = [file for file in files if not any(map(file.match, _TOKENIZER))] + trained_tokenizer
     for file in files:
         shutil.copyfile(file, folder / file.name)
     (folder / CHECKPOINT_CONFIG).write_text(json.dumps(checkpoint_config, indent=2, sort_keys=True) + "\n")
