@@ -158,7 +158,7 @@ OPS: dict[str, Callable[..., Any]] = {
     "add": lambda x, y: x + y,
     "batch_norm": batch_norm,
     "cast": cast,
-    "clip": lambda x, alpha, beta: x.clamp(alpha, float(beta)),
+    "clip": lambda x, alpha, beta: x.clamp(alpha, beta),
     "concat": concat,
     "conv": conv,
     "cos": lambda x: x.cos(),
