@@ -8,7 +8,7 @@ rule calibrate:
         "logs/calibrate/{model}.log",
     conda:
         "../envs/edgekiln.yaml"
-    threads: kiln.threads
+    threads: kiln.spare_threads
     resources:
         mem_mb=kiln.memory(base=1000, copies=2),
         runtime=kiln.minutes(base=5, per_gb=20),

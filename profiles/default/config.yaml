@@ -1,4 +1,3 @@
 # Snakemake reads this whenever it runs in the project.
-cores: all
 # The default scheduler starts an ILP solver for every round of jobs.
 scheduler: greedy

@@ -13,10 +13,10 @@ from transformers.models.gemma.modeling_gemma import GemmaRMSNorm
 from transformers.models.llama.modeling_llama import LlamaRMSNorm
 from transformers.models.t5.modeling_t5 import T5LayerNorm
 
-from edgekiln.calibration.decisions import CAP, NormDecision, NormRange
+from edgekiln.calibration.decisions import CAP, NORM_OPS, NormDecision, NormRange
 from edgekiln.graphs.binding import Constants
 from edgekiln.graphs.graph import Graph
-from edgekiln.graphs.norms import NORM_OPS, epsilon, lower_norms, norm_scalars
+from edgekiln.graphs.norms import epsilon, lower_norms, norm_scalars
 from edgekiln.graphs.part import Part
 from edgekiln.graphs.replay import GraphModule
 from edgekiln.graphs.trace import trace

@@ -227,3 +227,10 @@ def test_odd_characters_in_paths_stay_text(built):
     built.snakemake()
     assert not (built / "x").exists()
     assert "up to date" in built.dvc("status")
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+def test_torch_gets_the_threads_that_snakemake_gives_the_job(built, cores):
+    built.use_own_encoder("raise ValueError(f'{torch.get_num_threads()} threads')")
+    run = built.run("snakemake", f"-j{cores}", CALIBRATION, "--set-threads", "calibrate=2", fails=True)
+    assert f"ValueError: {cores} threads" in run.stdout

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from edgekiln.documents import Document
 
+NORM_OPS = ("layer_norm.default", "rms_norm.default")
 # Scaled inputs stay within CAP, which leaves a factor of 8 before a square overflows fp16.
 CAP = 32.0
 # Below this root mean square, a token's smaller squares are subnormal and may be flushed to zero.

@@ -9,10 +9,9 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from edgekiln.calibration.decisions import CAP, Calibration, NormDecision, NormRange
+from edgekiln.calibration.decisions import CAP, NORM_OPS, Calibration, NormDecision, NormRange
 from edgekiln.errors import KilnError
 from edgekiln.graphs.modules import running_module, standardise_norms
-from edgekiln.graphs.norms import NORM_OPS
 from edgekiln.tasks.task import Task
 
 

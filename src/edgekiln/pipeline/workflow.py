@@ -99,6 +99,13 @@ class Kiln:
         size = self._size_mb(wildcards)
         return 1 if size < 20 else 2 if size < 1000 else 4 if size < 4000 else 8
 
+    def spare_threads(self, wildcards: Any) -> int:
+        """Few enough to run beside a conversion, which is the longest job of a first build, instead of after it."""
+        converting = any(job.step == "coreml_convert" and self._plan.is_due(job) for job in self._planned.values())
+        if converting and compat.runs_locally(self._workflow):
+            return max(1, min(self.threads(wildcards), self._workflow.cores - 1))
+        return self.threads(wildcards)
+
     def _size_mb(self, wildcards: Any) -> float:
         plan, names = self._plan, dict(wildcards)
         if "model" in names:
