@@ -105,6 +105,7 @@ def _serve(listener: socket.socket) -> NoReturn:
                 listener.close()
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 _work(connection)
+    shutil.rmtree(Path(listener.getsockname()).parent, ignore_errors=True)  # Snakemake may have been killed.
     os._exit(0)
 
 
