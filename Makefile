@@ -15,7 +15,7 @@ lint: .venv/ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
-	.venv/bin/snakefmt --check Snakefile rules
+	.venv/bin/snakefmt --check Snakefile rules examples
 
 # Needs the network; the Slurm and conda tests name what else they need.
 test-real: .venv/ready

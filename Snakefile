@@ -1,4 +1,4 @@
-"""Builds what config.yaml describes. The rules come with the edgekiln package."""
+# Builds what config.yaml describes. The rules come with the edgekiln package.
 
 from edgekiln.pipeline.workflow import RULES
 
@@ -7,7 +7,7 @@ include: RULES
 
 
 rule all:
+    default_target: True
     """Every release in config.yaml."""
     input:
         kiln.releases,
-    default_target: True

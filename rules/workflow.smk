@@ -1,4 +1,4 @@
-"""Snakemake schedules; `kiln` knows each job's inputs and whether its content key has changed."""
+# Snakemake schedules; `kiln` knows each job's inputs and whether its content key has changed.
 
 from edgekiln.config import paths
 from edgekiln.pipeline.workflow import Kiln
