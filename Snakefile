@@ -6,8 +6,8 @@ from edgekiln.pipeline.workflow import RULES
 include: RULES
 
 
+# Every release in config.yaml.
 rule all:
     default_target: True
-    """Every release in config.yaml."""
     input:
         kiln.releases,
