@@ -8,5 +8,8 @@ models:
     evaluation: data/evaluation.txt
 graphs:
   encoder_static: {model: modernbert, part: encoder, buckets: [32, 64, 128]}
+  encoder: {model: modernbert, part: encoder}
 releases:
   apple: {target: coreml, graphs: {encoder_static: fp16}}
+  android: {target: onnx, graphs: {encoder: int8}, gates: {size_ratio: 0.35}}
+  edge: {target: executorch, graphs: {encoder_static: int8}, gates: {size_ratio: 0.35}}

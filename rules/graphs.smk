@@ -41,3 +41,26 @@ rule trace_marker:
         "Tracing {wildcards.graph} for conversion"
     shell:
         "{params.job} {log:q}"
+
+
+rule export:
+    """One graph for all lengths, without weights."""
+    input:
+        kiln.inputs(paths.DYNAMIC_GRAPH),
+    output:
+        graph=paths.DYNAMIC_GRAPH,
+    log:
+        "logs/export/{graph}.log",
+    priority: 10
+    conda:
+        "../envs/edgekiln.yaml"
+    threads: 1
+    resources:
+        mem_mb=kiln.memory(base=1200, copies=1),
+        runtime=kiln.minutes(base=10, per_gb=5),
+    params:
+        job=kiln.command,
+    message:
+        "Exporting {wildcards.graph} with a dynamic length"
+    shell:
+        "{params.job} {log:q}"

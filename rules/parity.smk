@@ -20,6 +20,28 @@ rule host:
         "{params.job} {log:q}"
 
 
+rule dynamic_host:
+    """The same for a graph that does its own lookups."""
+    input:
+        kiln.inputs(paths.DYNAMIC_HOST),
+    output:
+        host=directory(paths.DYNAMIC_HOST),
+    log:
+        "logs/dynamic_host/{graph}.log",
+    conda:
+        "../envs/edgekiln.yaml"
+    threads: 1
+    resources:
+        mem_mb=kiln.memory(base=800, copies=0),
+        runtime=kiln.minutes(base=5, per_gb=2),
+    params:
+        job=kiln.command,
+    message:
+        "Writing the host files of {wildcards.graph}"
+    shell:
+        "{params.job} {log:q}"
+
+
 rule measure:
     """The saved artifact, through the shipping host code, against the unmodified model."""
     input:
@@ -39,6 +61,28 @@ rule measure:
         job=kiln.command,
     message:
         "Measuring {wildcards.graph} ({wildcards.target} {wildcards.recipe}) against the model"
+    shell:
+        "{params.job} {log:q}"
+
+
+rule costs:
+    """Size and speed against fp32. The times go to logs/latency/."""
+    input:
+        kiln.inputs(paths.COSTS),
+    output:
+        costs=paths.COSTS,
+    log:
+        "logs/costs/{release}.log",
+    conda:
+        "../envs/edgekiln.yaml"
+    threads: kiln.quiet_threads
+    resources:
+        mem_mb=kiln.memory(base=1000, copies=4),
+        runtime=kiln.minutes(base=10, per_gb=20),
+    params:
+        job=kiln.command,
+    message:
+        "Timing {wildcards.release} against fp32"
     shell:
         "{params.job} {log:q}"
 

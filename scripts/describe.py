@@ -5,6 +5,8 @@ from edgekiln.pipeline.job import Job
 
 
 def build(job: Job) -> None:
+    from edgekiln.host.files import TOKENS
+    from edgekiln.host.tokens import read_tokens, write_tokens
     from edgekiln.weights.source import description_files, snapshot, write_description
 
     files, tokenizer = (
@@ -14,6 +16,8 @@ def build(job: Job) -> None:
         folder = snapshot(repository, job.settings["revision"], weights=job.unkeyed["prefetch_weights"])
         files = description_files(folder)
     write_description(files, tokenizer, job.settings["checkpoint_config"], job.outputs["source"])
+    if "tokens" in job.inputs:
+        write_tokens(job.outputs["source"] / TOKENS, read_tokens(job.inputs["tokens"]))
 
 
 if __name__ == "__main__":

@@ -6,13 +6,14 @@ from edgekiln.pipeline.job import Job
 
 def build(job: Job) -> None:
     from edgekiln.parity.gate import Measured, judge
-    from edgekiln.parity.report import Measurement
+    from edgekiln.parity.report import Costs, Measurement
 
     graphs = {
         name: Measured(measurement=Measurement.load(job.inputs[f"{name}/measurement"]), **settings)
         for name, settings in job.settings["graphs"].items()
     }
-    judge(job.settings["release"], graphs, job.settings["gates"]).save(job.outputs["parity"])
+    costs = Costs.load(job.inputs["costs"]) if "costs" in job.inputs else None
+    judge(job.settings["release"], graphs, job.settings["gates"], costs).save(job.outputs["parity"])
 
 
 def finish(job: Job) -> None:

@@ -5,9 +5,9 @@ from edgekiln.pipeline.job import Job
 
 
 def build(job: Job) -> None:
-    from edgekiln.compat.coremltools import import_lightly
+    from edgekiln.pipeline.process import import_runtime
 
-    import_lightly(torch=False)
+    import_runtime(job.packages)
     from edgekiln.parity.setup import Settings, measure_artifact
 
     settings = Settings(**job.settings)

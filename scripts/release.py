@@ -16,7 +16,7 @@ def finish(job: Job) -> None:
     from edgekiln.release.deliver import deliver
 
     if job.unkeyed["copy_to"]:
-        deliver(job.outputs["release"], Path(job.unkeyed["copy_to"]).expanduser())
+        deliver(job.outputs["release"], Path(job.unkeyed["copy_to"]).expanduser(), job.unkeyed["copy_as"])
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@ import os
 import shutil
 import sys
 
-os.environ.update(USE_HUB_KERNELS="0", DVC_NO_ANALYTICS="1", OMP_NUM_THREADS="1")
+os.environ.update(USE_HUB_KERNELS="0", DVC_NO_ANALYTICS="1", ORT_DISABLE_TELEMETRY="1", OMP_NUM_THREADS="1")
 for role in ("AUTHOR", "COMMITTER"):
     os.environ.update({f"GIT_{role}_NAME": "test", f"GIT_{role}_EMAIL": "test@example.invalid"})
 

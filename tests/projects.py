@@ -16,6 +16,7 @@ import torch
 import yaml
 
 from edgekiln.config.load import load_config
+from edgekiln.errors import KilnError
 from edgekiln.pipeline.execute import execute
 from edgekiln.pipeline.job import Job
 from edgekiln.pipeline.plan import Plan
@@ -26,6 +27,7 @@ WEIGHTS = "results/weights/tiny/model.safetensors"
 CALIBRATION = "results/calibration/tiny.json"
 PARITY = "results/parity/apple.json"
 RELEASE = "results/release/apple"
+APP = "results/release/app"
 
 
 def contents(path):
@@ -87,6 +89,19 @@ class Project:
                 execute(job, partial(Job.run, build=script["build"]))
                 script.get("finish", lambda job: None)(job)
         return {job["output"] for job in self.jobs()[before:] if job["action"] == "built"}
+
+    def ship(self, target, graph, recipe, **settings):
+        """Builds the release `app`, and gives its report whatever the verdict."""
+        self.set("releases.app", {"target": target, "graphs": {graph: recipe}} | settings)
+        try:
+            self.build(APP)
+        except KilnError as error:
+            if "the gate failed" not in str(error):
+                raise
+        return self.json("results/parity/app.json")
+
+    def copy(self, folder):
+        return Project(shutil.copytree(self.folder, folder, symlinks=True, dirs_exist_ok=True))
 
     def jobs(self):
         log = self / "logs/jobs.jsonl"

@@ -53,6 +53,18 @@ def loud_model(seed=0, gain=3000):
     return loud
 
 
+@torch.no_grad()
+def spiky_model(seed=0):
+    """Two channels of each norm's output are 60 times the rest, as in trained transformers."""
+    spiky = model("bert", seed=seed, num_hidden_layers=1, hidden_size=64, intermediate_size=96)
+    layer = spiky.encoder.layer[0]
+    spiky.embeddings.LayerNorm.weight[:2] *= 60
+    for projection in (layer.attention.self.query, layer.attention.self.key, layer.attention.self.value):
+        projection.weight[:, :2] /= 60
+    layer.attention.output.dense.weight *= 60  # So that the residual does not hide what attention loses.
+    return spiky
+
+
 def save_source(folder, module):
     module.save_pretrained(folder)
     tokenizer().save_pretrained(folder)

@@ -7,18 +7,36 @@ from dataclasses import dataclass
 class TaskEntry:
     task: str  # module:class
     parts: tuple[str, ...]
+    targets: tuple[str, ...] | None = None  # Set if the task's engine loads only these.
 
 
 @dataclass(frozen=True)
 class TargetEntry:
     runner: str  # module:function that opens a saved artifact
     recipes: tuple[str, ...]
+    jobs: str  # module:class that plans its artifacts
+    needs_buckets: bool = False
 
 
 TASKS = {
     "text-encoder": TaskEntry("edgekiln.tasks.text_encoder:TextEncoder", ("encoder",)),
+    "ctc": TaskEntry("edgekiln.tasks.ctc:WaveformCtc", ("encoder",), ("onnx",)),
 }
 
 TARGETS = {
-    "coreml": TargetEntry("edgekiln.targets.coreml.run:open_package", ("fp16", "fp32")),
+    "coreml": TargetEntry(
+        "edgekiln.targets.coreml.run:open_package",
+        ("fp16", "fp32", "int8", "lut6", "lut4"),
+        "edgekiln.pipeline.targets.coreml:CoreMLJobs",
+        needs_buckets=True,
+    ),
+    "onnx": TargetEntry(
+        "edgekiln.targets.onnx.run:OnnxRunner", ("fp32", "int8"), "edgekiln.pipeline.targets.onnx:OnnxJobs"
+    ),
+    "executorch": TargetEntry(
+        "edgekiln.targets.executorch.run:ProgramRunner",
+        ("fp32", "int8"),
+        "edgekiln.pipeline.targets.executorch:ExecuTorchJobs",
+    ),
 }
+QUANTIZED = ("int8", "lut6", "lut4")

@@ -15,13 +15,14 @@ from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.mil import Block, Program
 from projects import ROOT
 
-from edgekiln.compat import coremltools, snakemake
+from edgekiln.compat import coremltools, executorch, snakemake
 from edgekiln.pipeline.environment import pins
 
 
 def test_the_patched_versions_are_the_pinned_ones():
     assert coremltools.VERSION == version("coremltools") == pins()["coremltools"]
     assert snakemake.VERSION == version("snakemake") == pins()["snakemake"]
+    assert pins()["executorch"] == executorch.VERSION
 
 
 @pytest.mark.parametrize(("how", "loaded"), [("import coremltools", "True"), ("import_lightly(torch=False)", "False")])
@@ -61,3 +62,11 @@ def test_other_rules_keep_snakemakes_ways_which_would_lose_and_redo_our_results(
 def test_the_conda_environment_has_the_same_pins():
     listed = yaml.safe_load((ROOT / "envs/edgekiln.yaml").read_text())["dependencies"][-1]["pip"]
     assert set(listed) <= set((ROOT / "envs/requirements.txt").read_text().splitlines())
+
+
+@pytest.mark.parametrize(
+    ("how", "loaded"), [("import transformers.modeling_layers", "True"), ("import_models()", "False")]
+)
+def test_transformers_imports_torchao_if_it_finds_it(how, loaded):
+    script = f"from edgekiln.compat.transformers import *; {how}; print('torchao' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == loaded

@@ -70,3 +70,33 @@ def test_whatever_a_csv_writer_writes_is_read_back(texts, separator):
 def test_a_sample_in_both_files_is_refused_however_it_is_spaced_or_composed():
     with pytest.raises(KilnError, match=r"e.txt, line 2: is also a calibration sample \(c.txt, line 1\)"):
         check_disjoint(read("e.txt", "other\ncafe\u0301  au lait"), read("c.txt", "café au lait"))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.jsonl", '{"audio": "my clips/a.wav", "text": "one, two"}'),
+        ("a.csv", "\ufeffAudio;Reference\r\n\r\nmy clips\\a.wav; one, two\r\n"),
+        ("a.tsv", "transcript\taudio\none, two\tmy clips/a.wav"),
+    ],
+)
+def test_a_manifest_as_people_save_it(name, content):
+    Path("data").mkdir()
+    Path("data", name).write_bytes(content.encode())
+    (clip,) = samples.read_clips(Path("data", name))
+    assert (clip.audio, clip.reference) == (Path("data/my clips/a.wav"), "one, two")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.txt", "a.wav", "needs a manifest"),
+        ("a.csv", "path,text\na.wav,one", "one `audio` column"),
+        ("a.csv", "audio,text,reference\na.wav,one,two", "line 2: needs an `audio` file, and one text"),
+        ("a.jsonl", '{"audio": "a.wav", "text": "one"}\n{"audio": "b.wav"}', "line 2: has no transcript"),
+    ],
+)
+def test_a_bad_manifest_is_refused(name, content, message):
+    Path(name).write_text(content)
+    with pytest.raises(KilnError, match=message):
+        samples.read_clips(Path(name))

@@ -12,13 +12,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from edgekiln.calibration.decisions import CAP, NORM_OPS, Calibration, NormDecision, NormRange
 from edgekiln.errors import KilnError
 from edgekiln.graphs.modules import running_module, standardise_norms
+from edgekiln.tasks.samples import calibration_samples
 from edgekiln.tasks.task import Task
 
 
 def calibrate(task: Task, model: nn.Module, samples_file: Path) -> Calibration:
-    samples = task.samples(samples_file)
-    if not samples:
-        raise KilnError(f"{samples_file}: holds no samples. Add some that are like the model's real input.")
+    samples = calibration_samples(task.samples, samples_file)
     standardise_norms(model)
     with torch.inference_mode(), running_module(model) as module, _Observer(module, samples_file) as observer:
         for batch in task.batches(samples):

@@ -17,7 +17,7 @@ from edgekiln.store.code import installed_version
 
 Finding = tuple[str, str]  # ok, note or fault; and what was found.
 
-_PACKAGES = ("torch", "transformers", "coremltools", "numpy", "peft", "snakemake", "dvc")
+_PACKAGES = ("torch", "transformers", "coremltools", "onnxruntime", "executorch", "numpy", "peft", "snakemake", "dvc")
 _STYLES = {"ok": "green", "note": "yellow", "fault": "red"}
 
 

@@ -34,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
 
     run = commands.add_parser("run", help="run a release on one input and print the result as JSON")
     run.add_argument("release", metavar="RELEASE", help="a release's name or folder")
-    run.add_argument("input", metavar="INPUT", help="the text, or - to read it from standard input")
+    run.add_argument("input", metavar="INPUT", help="the text or audio file; - reads the text from standard input")
     run.add_argument("--graph", help="which graph, if the release has several")
     run.set_defaults(command=_run)
 
@@ -69,7 +69,7 @@ def _run(options: argparse.Namespace) -> None:
 
     host = load(_release_folder(options.release), options.graph)
     answer = host.answer(sys.stdin.read().strip() if options.input == "-" else options.input)
-    print(json.dumps({"executed_by": host.runner.executed_by} | answer, ensure_ascii=False))
+    print(json.dumps({"executed_by": host.executed_by} | answer, ensure_ascii=False))
 
 
 def _verify(options: argparse.Namespace) -> None:

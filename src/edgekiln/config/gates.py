@@ -12,7 +12,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 class Gates(Section):
     rel_l2_mean: Error | None = None
-    """Highest mean, over samples, of |artifact - model| / |model|. Default for fp16: 0.01."""
+    """Highest mean, over samples, of |artifact - model| / |model|. Default for fp16: 0.01; quantized: 0.05."""
     rel_l2_max: Error | None = None
     """Highest relative error of any sample. Default for fp32: 0.0001."""
     cosine_min: Share | None = None
@@ -20,11 +20,43 @@ class Gates(Section):
     token_cosine_min: Share | None = None
     """Lowest cosine similarity of any single token. No default."""
     label_agreement: Share | None = None
-    """Lowest share of labels equal to the model's, where a head gives labels. Default: 0.99; fp32: 0.999."""
+    """Lowest share of labels equal to the model's. Default for fp32: 0.999; fp16: 0.99; quantized: 0.97."""
+    text_agreement: Share | None = None
+    """Lowest share of samples whose text is exactly the model's. Default for fp32: 1."""
+    cer_increase: Error | None = None
+    """Most that the character error rate may be above the model's. Default for quantized recipes: 0.02."""
+    cer: Error | None = None
+    """Highest character error rate against the transcripts. Default: 0.3."""
+    wer: Error | None = None
+    """Highest word error rate against the transcripts. No default."""
+    size_mb: Error | None = None
+    """Largest size of an artifact."""
+    size_ratio: Error | None = None
+    """Largest size of an artifact, over that of its fp32 form."""
+    latency_ms: Error | None = None
+    """Longest time for one call of any function, on one thread of the machine that builds."""
+    speedup: Error | None = None
+    """Lowest speed over that of the fp32 form, in any function."""
 
 
+_QUANTIZED = Gates(rel_l2_mean=0.05, label_agreement=0.97, cer_increase=0.02, cer=0.3)
 DEFAULTS = {
-    "fp32": Gates(rel_l2_max=1e-4, label_agreement=0.999),
+    "fp32": Gates(rel_l2_max=1e-4, label_agreement=0.999, text_agreement=1, cer=0.3),
     "fp16": Gates(rel_l2_mean=0.01, cosine_min=0.99, label_agreement=0.99),
+    "int8": _QUANTIZED,
+    "lut6": _QUANTIZED,
+    "lut4": _QUANTIZED,
 }
-LOWER_BOUNDS = frozenset({"cosine_min", "token_cosine_min", "label_agreement"})
+LOWER_BOUNDS = frozenset({"cosine_min", "token_cosine_min", "label_agreement", "text_agreement", "speedup"})
+SPEEDS = frozenset({"latency_ms", "speedup"})
+COSTS = SPEEDS | {"size_mb", "size_ratio"}
+# The model itself may be beyond these, so no treatment of its layers is sure to meet them.
+ABSOLUTE = frozenset({"cer", "wer"})
+
+
+def breach(name: str, value: float | None, limit: float) -> str | None:
+    """What is wrong with the value, if anything. None stands for NaN."""
+    if value is not None and (value >= limit if name in LOWER_BOUNDS else value <= limit):
+        return None
+    side = "below" if name in LOWER_BOUNDS else "above"
+    return f"{name} {'NaN' if value is None else f'{value:.5g}'}, {side} the limit of {limit:g}"

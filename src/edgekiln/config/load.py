@@ -32,6 +32,7 @@ def json_schema() -> str:
     model, graph = (schema["$defs"][name]["properties"] for name in ("Model", "Graph"))
     model["adapter"]["anyOf"].append({"type": "string"})
     model["checkpoints"]["anyOf"] += [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]
+    graph["quantization"] = {"anyOf": [graph["quantization"], {"enum": ["search", "plain"]}]}
     graph["buckets"]["type"] = ["array", "integer", "string"]
     return json.dumps(schema, indent=2) + "\n"
 

@@ -9,7 +9,8 @@ from edgekiln.config.checkpoints import Adapter, Checkpoints
 from edgekiln.config.gates import Gates
 from edgekiln.config.paths import NAME
 from edgekiln.config.section import Section
-from edgekiln.errors import nearest
+from edgekiln.config.targets import CoreML, ExecuTorch, Onnx, Quantization
+from edgekiln.errors import nearest, some
 from edgekiln.registry import TARGETS, TASKS
 
 MAX_LENGTH = 16_384  # The Neural Engine's reported limit for one axis.
@@ -45,8 +46,10 @@ class Model(Section):
     """Whether `head: pooled` scales its embedding to unit length."""
     options: dict[str, Any] = {}
     """Keyword arguments for your own task class."""
+    tokens: str | None = None
+    """A CTC model's tokens.txt. Default: made from the source's vocabulary."""
     calibration: str = "data/calibration.txt"
-    """Samples that set the norm scales."""
+    """Samples that set the norm scales and guide quantization."""
     evaluation: str = "data/evaluation.txt"
     """Samples that parity is judged on. None may also be a calibration sample."""
 
@@ -58,27 +61,13 @@ class Model(Section):
             raise ValueError("`source` is missing. Give a hub id or a folder.")
         if self.options and self.task in TASKS:
             raise ValueError("`options` is for a task of your own. Remove it.")
+        if self.task in TASKS and (self.tokens if self.task != "ctc" else self.head):
+            raise ValueError(f"task {self.task} has no `{'head' if self.task == 'ctc' else 'tokens'}`. Remove it.")
         if self.labels and not (self.head or "").endswith("classification"):
             raise ValueError("`labels` needs a classification `head`. Set one, or remove the labels.")
         if self.model_fields_set & {"pooling", "normalize"} and self.head != "pooled":
             raise ValueError("`pooling` and `normalize` need `head: pooled`. Set it, or remove them.")
         return self
-
-
-class CoreML(Section):
-    route: Literal["link", "plain"] = "link"
-    """link: convert once and bind the weights. plain: run the converter on every bucket."""
-    minimum_os: Literal["iOS18", "macOS15", "iOS26", "macOS26"] = "iOS18"
-    """Oldest system that must load the package."""
-    compute_units: Literal["all", "cpu_only", "cpu_and_gpu", "cpu_and_ne"] = "all"
-    """Where Apple's runtime may run the package, on a Mac."""
-
-    @field_validator("minimum_os", mode="before")
-    @classmethod
-    def _has_functions(cls, value: Any) -> Any:
-        if re.fullmatch(r"iOS ?1[0-7]|macOS ?1[0-4]", str(value)):
-            raise ValueError(f"{value} cannot load a package with named functions. Use iOS18 or macOS15.")
-        return value
 
 
 class Graph(Section):
@@ -87,14 +76,19 @@ class Graph(Section):
     part: str = "encoder"
     """The part of the model, as its task names it."""
     buckets: list[Annotated[int, Field(gt=0, le=MAX_LENGTH)]] = []
-    """Fixed input lengths; each becomes a function named L{length}."""
+    """Fixed input lengths; each becomes a function named L{length}. Without any, the length is dynamic."""
+    max_length: Annotated[int, Field(gt=1, le=MAX_LENGTH)] | None = None
+    """The longest input of a graph without buckets. Default: the model's own limit; for ExecuTorch at most 512."""
     embedding: Literal["host", "graph"] = "host"
     """Where tokens are looked up."""
     norm_scaling: bool = True
     """Keep the squares inside norms within fp16's range."""
     truncate: bool = False
     """Cut input that exceeds the largest bucket, and report it, instead of refusing it."""
+    quantization: Quantization = Quantization()
     coreml: CoreML = CoreML()
+    onnx: Onnx = Onnx()
+    executorch: ExecuTorch = ExecuTorch()
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -115,6 +109,32 @@ class Graph(Section):
     def _ascending(cls, value: list[int]) -> list[int]:
         return sorted(set(value))
 
+    @model_validator(mode="after")
+    def _one_limit(self) -> Self:
+        if self.buckets and self.max_length:
+            raise ValueError("the largest of `buckets` is the longest input. Remove `max_length`.")
+        return self
+
+
+class Names(Section):
+    model: str
+    """The artifact's name in the app."""
+    tokens: str | None = None
+    """The name of tokens.txt, or of tokenizer.json, in the app."""
+
+    @field_validator("model", "tokens")
+    @classmethod
+    def _one_name(cls, value: str | None) -> str | None:
+        if value is not None and not re.fullmatch(r"[^./\\][^/\\]*", value):
+            raise ValueError(f"'{value}' is not a plain file name. The folder belongs in `copy_to`.")
+        return value
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        if self.model.casefold() == (self.tokens or "").casefold():
+            raise ValueError("`model` and `tokens` are the same. Give each its own name.")
+        return self
+
 
 class Release(Section):
     target: str
@@ -125,6 +145,8 @@ class Release(Section):
     """Limits that replace the recipe's defaults, one by one."""
     copy_to: str | None = None
     """Folder that receives the release after it has passed."""
+    copy_as: Names | None = None
+    """Deliver only the model and its tokens, under these names."""
 
     @model_validator(mode="after")
     def _buildable(self) -> Self:
@@ -134,6 +156,8 @@ class Release(Section):
         for recipe in self.graphs.values():
             if recipe not in recipes:
                 raise ValueError(f"{self.target} has no recipe '{recipe}'. {nearest(recipe, recipes)}")
+        if self.copy_as and (not self.copy_to or len(self.graphs) > 1):
+            raise ValueError("`copy_as` names the files of one graph in `copy_to`. Set that, and ship one graph.")
         return self
 
 
@@ -161,6 +185,11 @@ class Config(Section):
             for graph in release.graphs:
                 if graph not in self.graphs:
                     raise ValueError(f"releases.{name}: unknown graph '{graph}'. {nearest(graph, self.graphs)}")
-                if not self.graphs[graph].buckets:
+                task = self.models[self.graphs[graph].model].task
+                if task in TASKS and release.target not in (targets := TASKS[task].targets or TARGETS):
+                    raise ValueError(
+                        f"releases.{name}: the engine of task {task} loads only {some(targets)}. Use that."
+                    )
+                if TARGETS[release.target].needs_buckets and not self.graphs[graph].buckets:
                     raise ValueError(f"releases.{name}: graph '{graph}' needs fixed lengths. Add `buckets`.")
         return self

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from edgekiln.errors import KilnError
 from edgekiln.graphs.graph import Graph
 from edgekiln.graphs.masks import finite
 from edgekiln.weights.tensor_file import Weights
@@ -34,12 +33,7 @@ class Constants(Mapping[str, np.ndarray]):
         name = self.graph.weights[value]
         if name in self._scalars:
             return self._scalars[name]
-        shape = self.graph.types[value].shape
-        if name not in self.weights or (tensor := self.weights[name]).shape != shape:
-            raise KilnError(
-                f"{self.weights.path}: has no {name} of shape {list(shape)}. The model, with its `head` and "
-                "`labels`, needs it: give checkpoints or an adapter that hold it."
-            )
+        tensor = self.weights.checked(name, self.graph.types[value].shape)
         return finite(tensor, _NO_WEIGHT) if value in self._added else tensor
 
     def origin(self, value: str) -> str:

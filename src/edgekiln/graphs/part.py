@@ -1,7 +1,7 @@
 """How a task describes one function of its model."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
@@ -21,3 +21,6 @@ class Part:
     forward: Callable[..., Mapping[str, torch.Tensor]]  # Takes the inputs by name, and names its outputs.
     inputs: Mapping[str, torch.Tensor]  # Examples; only shapes and types end up in the graph.
     tokens: Tokens | None = None
+    # For a dynamic part: the leading axes of each input that vary, as `batch` or `length`. Examples have 2 or more.
+    axes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    metadata: Mapping[str, str] = field(default_factory=dict)  # What the app's engine reads from the artifact.

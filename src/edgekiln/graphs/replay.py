@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from edgekiln.graphs.graph import DType, Graph, Node, Ref, leaves, map_leaves
+from edgekiln.host.runner import Signature, TensorType
 
 
 def evaluate(
@@ -46,3 +47,13 @@ class GraphModule(nn.Module):
         known = dict(self.named_buffers()) | dict(zip(self.graph.inputs, inputs, strict=True))
         values = evaluate(self.nodes, known, self.graph.outputs.values())
         return tuple(values[name] for name in self.graph.outputs.values())
+
+
+def signature(graph: Graph) -> Signature:
+    def kind(value: str) -> TensorType:
+        return TensorType(dtype=graph.types[value].dtype, shape=list(graph.types[value].shape))
+
+    return Signature(
+        inputs={name: kind(name) for name in graph.inputs},
+        outputs={name: kind(value) for name, value in graph.outputs.items()},
+    )

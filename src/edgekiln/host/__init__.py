@@ -1,13 +1,10 @@
 """The code that ships with a release. It imports no task and no model code."""
 
 from os import PathLike
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from edgekiln.host.encoder import EncoderHost
+from typing import Any
 
 
-def load(release_dir: str | PathLike[str], graph: str | None = None) -> "EncoderHost":
+def load(release_dir: str | PathLike[str], graph: str | None = None) -> Any:
     """The task's host for a release. Name the `graph` if the release has several."""
     # By name: jobs import the file formats in this package, and must not depend on the hosts.
     from importlib import import_module

@@ -1,5 +1,6 @@
 """The host of a text encoder: tokenize, pick a bucket, pad, look up, run, and cut the padding off."""
 
+import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,8 +10,8 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from edgekiln.errors import KilnError
-from edgekiln.host.files import EMBEDDINGS, HOST_FILE, TOKENIZER, HostFile
-from edgekiln.host.runner import Runner
+from edgekiln.host.files import DYNAMIC_NAMES, EMBEDDINGS, HOST_FILE, TOKENIZER, HostFile
+from edgekiln.host.runner import DYNAMIC, Runner
 
 PADDING = -1e4
 
@@ -24,33 +25,33 @@ class EncoderHost:
         self.runner, self.truncate = runner, truncate
         self.settings = HostFile.load(folder / HOST_FILE)
         self.tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
-        self.buckets = sorted(int(name.removeprefix("L")) for name in runner.functions)
-        looks_up = "x" in runner.functions[f"L{self.buckets[0]}"].inputs
+        # An artifact of dynamic length has no buckets, and perhaps no limit.
+        self._dynamic = runner.functions.get(DYNAMIC)
+        self.buckets = sorted(int(name.removeprefix("L")) for name in runner.functions if name != DYNAMIC)
+        self.max_length = (self._dynamic.max_length or sys.maxsize) if self._dynamic else self.buckets[-1]
+        looks_up = "x" in next(iter(runner.functions.values())).inputs
         self._table = np.load(folder / EMBEDDINGS, mmap_mode="r") if looks_up else None
+
+    @property
+    def executed_by(self) -> str:
+        return self.runner.executed_by
 
     def encode(self, text: str) -> np.ndarray:
         """Float32 [tokens, width]; [width] if the head gives one row for the whole text."""
         return self.encode_ids(self._tokenize(text).ids)
 
+    def encode_batch(self, texts: Sequence[str]) -> list[np.ndarray]:
+        return self.encode_rows([self._tokenize(text).ids for text in texts])
+
     def encode_ids(self, ids: Sequence[int], length: int | None = None, padding: Sequence[int] = ()) -> np.ndarray:
         """`length` picks a bucket other than the smallest that fits; `padding` is ids to pad with."""
-        fitting = [bucket for bucket in self.buckets if bucket >= len(ids) and length in (None, bucket)]
-        if not len(ids) or not fitting:
-            raise KilnError(
-                f"The input has {len(ids)} tokens, and this release takes 1 to {length or self.buckets[-1]}. "
-                "Split the text, add a bucket, or set `truncate: true` on the graph."
-            )
-        length, function = fitting[0], f"L{fitting[0]}"
-        padded = np.array([[*ids, *padding, *[self.settings.pad_id] * length][:length]])
-        real = np.arange(length)[None] < len(ids)
-        if self._table is None:
-            inputs = {"input_ids": padded, "attention_mask": real}
-        else:
-            inputs = {"x": self._table[padded], "kmask": np.where(real, 0, PADDING)[None, None]}
-        types = self.runner.functions[function].inputs
-        outputs = self.runner.run(function, {name: value.astype(types[name].dtype) for name, value in inputs.items()})
-        output = outputs[self.settings.output][0].astype(np.float32)
-        return output[: len(ids)] if self.settings.per_token else output
+        return self._run([ids], self._length_for(len(ids), length, len(padding)), padding)[0]
+
+    def encode_rows(self, rows: Sequence[Sequence[int]]) -> list[np.ndarray]:
+        """In one call, if the artifact's batch is dynamic."""
+        if rows and self._dynamic and self._dynamic.inputs["input_ids"].shape[0] < 0:
+            return self._run(rows, max(self._length_for(len(ids), None, 0) for ids in rows), ())
+        return [self.encode_ids(ids) for ids in rows]
 
     def labels(self, text: str) -> list[dict[str, Any]]:
         """The best label for each token, with its place in the text, or one for the whole text."""
@@ -72,12 +73,37 @@ class EncoderHost:
         output = self.encode(text)
         return {"shape": list(output.shape), self.settings.output: output.tolist()}
 
+    def _length_for(self, count: int, wanted: int | None, padding: int) -> int:
+        lengths = [min(wanted or count + padding, self.max_length)] if self._dynamic else self.buckets
+        fitting = [length for length in lengths if length >= count and wanted in (None, length)]
+        if not count or not fitting:
+            raise KilnError(
+                f"The input has {count} tokens, and this release takes 1 to {wanted or self.max_length}. "
+                "Split the text, add a bucket, or set `truncate: true` on the graph."
+            )
+        return fitting[0]
+
+    def _run(self, rows: Sequence[Sequence[int]], length: int, padding: Sequence[int]) -> list[np.ndarray]:
+        padded = np.array([[*ids, *padding, *[self.settings.pad_id] * length][:length] for ids in rows])
+        real = np.arange(length) < np.array([[len(ids)] for ids in rows])
+        if self._table is None:
+            inputs = {"input_ids": padded, "attention_mask": real}
+        else:
+            inputs = {"x": self._table[padded], "kmask": np.where(real, 0, PADDING)[None, None]}
+        function, name = f"L{length}", self.settings.output
+        if self._dynamic:
+            function, name = DYNAMIC, DYNAMIC_NAMES.get(name, name)
+        types = self.runner.functions[function].inputs
+        outputs = self.runner.run(function, {key: value.astype(types[key].dtype) for key, value in inputs.items()})
+        pairs = zip(outputs[name].astype(np.float32), rows, strict=True)
+        return [output[: len(ids)] if self.settings.per_token else output for output, ids in pairs]
+
     def _tokenize(self, text: str) -> Any:
         tokens = self.tokenizer.encode(text)
-        if len(tokens) <= self.buckets[-1] or not self.truncate:
+        if len(tokens) <= self.max_length or not self.truncate:
             return tokens
-        warnings.warn(f"{len(tokens)} tokens were cut to {self.buckets[-1]}.", TruncatedInput, stacklevel=3)
+        warnings.warn(f"{len(tokens)} tokens were cut to {self.max_length}.", TruncatedInput, stacklevel=3)
         # The special tokens go on after the cut, so that the text still ends in one.
         body = self.tokenizer.encode(text, add_special_tokens=False)
-        body.truncate(self.buckets[-1] - (len(tokens) - len(body)), direction=self.settings.truncation_side)
+        body.truncate(self.max_length - (len(tokens) - len(body)), direction=self.settings.truncation_side)
         return self.tokenizer.post_process(body)

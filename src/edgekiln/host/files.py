@@ -7,12 +7,25 @@ from edgekiln.documents import Document
 HOST_FILE = "host.json"
 TOKENIZER = "tokenizer.json"
 EMBEDDINGS = "embeddings.npy"
+TOKENS = "tokens.txt"
+DYNAMIC_NAMES = {"hidden": "last_hidden_state"}  # As other tools name the outputs of an ONNX file.
 
 
-class HostFile(Document):
+class AnyHostFile(Document):
     host: str
+
+
+class HostFile(AnyHostFile):
+    """A text encoder's."""
+
     output: str
     per_token: bool  # Whether the output has a row for each position.
     pad_id: int
     labels: list[str] | None
     truncation_side: Literal["left", "right"]
+
+
+class SpeechFile(AnyHostFile):
+    features: Literal["fbank", "waveform"]
+    sample_rate: int
+    feature_dim: int  # Of fbank features.

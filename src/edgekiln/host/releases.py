@@ -2,16 +2,16 @@
 
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from edgekiln.errors import KilnError, nearest
-from edgekiln.host.encoder import EncoderHost
 from edgekiln.host.hosts import open_host
 from edgekiln.host.runner import open_runner
 from edgekiln.registry import TARGETS
 from edgekiln.release.manifest import Manifest
 
 
-def open_release(release_dir: str | PathLike[str], graph: str | None) -> EncoderHost:
+def open_release(release_dir: str | PathLike[str], graph: str | None) -> Any:
     folder = Path(release_dir)
     manifest = Manifest.of(folder)
     if graph is None and len(manifest.graphs) > 1:

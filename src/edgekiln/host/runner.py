@@ -1,5 +1,6 @@
 """What a host needs from a runtime."""
 
+import os
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
@@ -9,27 +10,42 @@ import numpy as np
 from pydantic import BaseModel
 
 Arrays = Mapping[str, np.ndarray]
+DYNAMIC = "forward"  # The one function of an artifact that takes any length.
 
 
 class TensorType(BaseModel):
     dtype: str
-    shape: list[int]
+    shape: list[int]  # -1 where it varies.
 
 
 class Signature(BaseModel):
     inputs: dict[str, TensorType]
     outputs: dict[str, TensorType]
+    max_length: int | None = None  # Of a function whose length varies, if it has a limit.
 
 
 class Runner(Protocol):
     executed_by: str
     functions: Mapping[str, Signature]
+    path: Path  # Of the artifact, for a host whose engine opens the file itself.
+    obstacle: str | None = None  # Why this machine cannot run it, if it cannot.
+    is_emulated: bool = False  # Then its speed says nothing.
 
     def run(self, function: str, inputs: Arrays) -> Arrays: ...
 
     def variants(self) -> Mapping[str, "Runner"]:
         """Other ways in which real hardware may compute the same artifact. Parity must hold for each."""
         return {}
+
+    def needs(self) -> Mapping[str, Any]:
+        """What an app's runtime must offer to load the artifact."""
+        return {}
+
+
+def threads() -> int:
+    """As many as the job was given, which Snakemake says in this variable; otherwise one for each core."""
+    given = os.environ.get("OMP_NUM_THREADS", "")
+    return int(given) if given.isdigit() and int(given) else os.cpu_count() or 1
 
 
 def open_runner(reference: str, artifact: Path, options: Mapping[str, Any]) -> Runner:

@@ -1,12 +1,16 @@
 """How far an output is from the reference."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from edgekiln.config.gates import LOWER_BOUNDS
 from edgekiln.parity.report import Metrics
+from edgekiln.tasks.answers import Answer, Texts
+
+TextMetrics = Callable[[Sequence[Texts]], dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,16 @@ class Comparison:
     row_cosine: float  # Of the worst token.
     labels: int = 0
     labels_equal: int = 0
+    texts: Texts | None = None
+
+
+def compare_outputs(
+    actual: np.ndarray | Answer, expected: np.ndarray | Answer, truth: str | None, *, labels: bool
+) -> Comparison:
+    if isinstance(actual, Answer) and isinstance(expected, Answer):
+        texts = Texts(artifact=actual.text, model=expected.text, truth=truth)
+        return replace(compare(actual.values, expected.values, labels=labels), texts=texts)
+    return compare(np.asarray(actual), np.asarray(expected), labels=labels)
 
 
 def compare(actual: np.ndarray, expected: np.ndarray, *, labels: bool = False) -> Comparison:
@@ -35,7 +49,7 @@ def _worst_cosine(a: np.ndarray, b: np.ndarray) -> float:
     return float(np.where((a == b).all(1), 1.0, cosines).min())
 
 
-def pool(comparisons: Sequence[Comparison]) -> Metrics:
+def pool(comparisons: Sequence[Comparison], text_metrics: TextMetrics | None = None) -> Metrics:
     """One NaN makes every figure NaN, and so does having nothing to pool."""
     rows = [(each.rel_l2, each.cosine, each.row_cosine) for each in comparisons] or [(math.nan,) * 3]
     errors, cosines, row_cosines = np.array(rows).T
@@ -47,7 +61,18 @@ def pool(comparisons: Sequence[Comparison]) -> Metrics:
     }
     if labels := sum(comparison.labels for comparison in comparisons):
         metrics["label_agreement"] = sum(comparison.labels_equal for comparison in comparisons) / labels
+    if texts := [comparison.texts for comparison in comparisons if comparison.texts]:
+        metrics["text_agreement"] = sum(each.artifact == each.model for each in texts) / len(texts)
+        metrics |= text_metrics(texts) if text_metrics else {}
     return {name: stored(value) for name, value in metrics.items()}
+
+
+def worst(all_metrics: Iterable[Metrics]) -> Metrics:
+    found: Metrics = {}
+    for name, value in (item for metrics in all_metrics for item in metrics.items()):
+        other, pick = found.get(name, value), min if name in LOWER_BOUNDS else max
+        found[name] = None if value is None or other is None else pick(value, other)
+    return found
 
 
 def stored(value: float) -> float | None:

@@ -1,10 +1,12 @@
 """From measurements to a verdict. Anything that was not shown to be within its limit is a fail."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
-from edgekiln.config.gates import LOWER_BOUNDS
-from edgekiln.parity.report import GraphParity, Measurement, Metrics, Parity, Result, Scores, shown
+from edgekiln.config.gates import breach
+from edgekiln.parity.compare import worst
+from edgekiln.parity.report import Costs, GraphParity, Measurement, Parity, Result, Scores, shown
 
 
 @dataclass(frozen=True)
@@ -13,8 +15,15 @@ class Measured:
     measurement: Measurement
     defaults: Mapping[str, float]
 
+    @property
+    def files(self) -> dict[str, str]:
+        beside = {str(PurePosixPath(self.artifact).with_name(n)): d for n, d in self.measurement.companions.items()}
+        return {self.artifact: self.measurement.sha256} | beside
 
-def judge(release: str, graphs: Mapping[str, Measured], gates: Mapping[str, float]) -> Parity:
+
+def judge(
+    release: str, graphs: Mapping[str, Measured], gates: Mapping[str, float], costs: Costs | None = None
+) -> Parity:
     measurements = [graph.measurement for graph in graphs.values()]
     known = {name for measurement in measurements for name in measurement.artifact.metrics}
     reasons = [f"gate {name} cannot be judged: no graph has that metric" for name in gates if name not in known]
@@ -23,17 +32,24 @@ def judge(release: str, graphs: Mapping[str, Measured], gates: Mapping[str, floa
         measured = graph.measurement
         limits = {key: limit for key, limit in {**graph.defaults, **gates}.items() if key in measured.artifact.metrics}
         reasons += [f"{name}: {reason}" for reason in _reasons(measured, limits)]
-        details = measured.model_dump(include={"samples", "truncated", "variants", "rewritten"})
-        reports[name] = GraphParity(**measured.artifact.model_dump(), **details, gates=limits)
+        details = measured.model_dump(
+            include={"samples", "truncated", "variants", "rewritten", "baseline", "treatments", "needs"}
+        )
+        size = costs.sizes[name] if costs else None
+        reports[name] = GraphParity(
+            **measured.artifact.model_dump(), **details, size=size, gates=limits | (costs.gates if costs else {})
+        )
+    reasons += costs.reasons if costs else []
     names = dict.fromkeys(function for report in reports.values() for function in report.functions)
     return Parity(
         release=release,
         verdict="fail" if reasons else "pass",
         reasons=reasons,
         executed_by="; ".join(dict.fromkeys(measurement.executed_by for measurement in measurements)),
+        cpu="; ".join(dict.fromkeys(filter(None, (measurement.cpu for measurement in measurements)))),
         samples=sum(measurement.samples for measurement in measurements),
-        artifacts={graph.artifact: graph.measurement.sha256 for graph in graphs.values()},
-        metrics=_worst(report.metrics for report in reports.values()),
+        artifacts={path: digest for graph in graphs.values() for path, digest in graph.files.items()},
+        metrics=worst(report.metrics for report in reports.values()),
         functions={n: _together([r.functions[n] for r in reports.values() if n in r.functions]) for n in names},
         graphs=reports,
     )
@@ -47,12 +63,24 @@ def _reasons(measured: Measurement, limits: Mapping[str, float]) -> list[str]:
     reasons = list(_breaches(measured.artifact, limits))
     for name, result in measured.variants.items() if not reasons else ():
         reasons += [f"with {name.replace('_', ' ')}, {reason}" for reason in _breaches(result, limits)]
-    if reasons:
-        error = shown(measured.rewritten.metrics["rel_l2_mean"])
-        early = any(_breaches(measured.rewritten, limits))
-        cause = "arises before conversion" if early else "comes from conversion or precision"
-        reasons.insert(0, f"the error {cause}: the rewritten fp32 graph has rel_l2_mean {error}")
-    return reasons
+    if reasons and (origin := _origin(measured, limits)):
+        reasons.insert(0, origin)
+    # Quantization may change a text. The export before it may not.
+    exact = _breaches(measured.baseline, {"text_agreement": 1}) if measured.baseline else ()
+    return reasons + [f"in the fp32 export, {reason}" for reason in exact]
+
+
+def _origin(measured: Measurement, limits: Mapping[str, float]) -> str | None:
+    earlier = measured.baseline or measured.rewritten
+    if earlier is None:
+        return None
+    error = shown(earlier.metrics["rel_l2_mean"])
+    early = any(_breaches(earlier, limits))
+    if measured.baseline:
+        cause = "arises before quantization" if early else "comes from quantization"
+        return f"the error {cause}: the fp32 export has rel_l2_mean {error}"
+    cause = "arises before conversion" if early else "comes from conversion or precision"
+    return f"the error {cause}: the rewritten fp32 graph has rel_l2_mean {error}"
 
 
 def _breaches(result: Result, limits: Mapping[str, float]) -> Iterator[str]:
@@ -61,23 +89,12 @@ def _breaches(result: Result, limits: Mapping[str, float]) -> Iterator[str]:
         if not scores.samples + scores.edges:
             yield f"{function} was never run"
         elif None in scores.metrics.values():
-            yield f"{function} gives NaN, infinity or a wrong shape, or the model itself gives NaN or all zeros"
+            yield f"{function} gives NaN, infinity or a wrong shape, or the model itself gives NaN, all zeros or no text"
         else:
-            for name, limit in limits.items():
-                value = scores.metrics[name]
-                if value is None or (value < limit if name in LOWER_BOUNDS else value > limit):
-                    side = "below" if name in LOWER_BOUNDS else "above"
-                    yield f"{function} has {name} {shown(value)}, {side} the limit of {limit:g}"
-
-
-def _worst(all_metrics: Iterable[Metrics]) -> Metrics:
-    worst: Metrics = {}
-    for name, value in (item for metrics in all_metrics for item in metrics.items()):
-        other, pick = worst.get(name, value), min if name in LOWER_BOUNDS else max
-        worst[name] = None if value is None or other is None else pick(value, other)
-    return worst
+            found = (breach(name, scores.metrics[name], limits[name]) for name in limits if name in scores.metrics)
+            yield from (f"{function} has {reason}" for reason in found if reason)
 
 
 def _together(parts: list[Scores]) -> Scores:
     samples, edges = sum(part.samples for part in parts), sum(part.edges for part in parts)
-    return Scores(samples=samples, edges=edges, metrics=_worst(part.metrics for part in parts))
+    return Scores(samples=samples, edges=edges, metrics=worst(part.metrics for part in parts))

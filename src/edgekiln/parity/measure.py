@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +10,14 @@ from torch import nn
 
 from edgekiln.errors import first_line
 from edgekiln.host.hosts import open_host
-from edgekiln.host.runner import Arrays, Runner, Signature
-from edgekiln.parity.compare import Comparison, compare, pool, stored
+from edgekiln.host.runner import DYNAMIC, Arrays, Runner, Signature
+from edgekiln.machine import cpu
+from edgekiln.parity.compare import Comparison, TextMetrics, compare_outputs, pool, stored
 from edgekiln.parity.report import Measurement, Result, Scores, TrialScore
+from edgekiln.progress import progress
 from edgekiln.release.checksums import sha256
 from edgekiln.release.golden import save_golden
+from edgekiln.tasks.answers import Answer
 from edgekiln.tasks.task import Trial
 
 
@@ -30,39 +32,49 @@ class Subject:
 class _Candidate(Runner):
     """A runner behind its host. It notes each call, and after a failure it is run no more."""
 
-    def __init__(self, name: str, subject: Subject, truncate: bool) -> None:
-        self.name, self.problem, self.executed_by = name, "", "nothing"
+    def __init__(self, name: str, subject: Subject, bench: "Bench") -> None:
+        self.name, self.problem, self.executed_by, self._bench = name, "", "nothing", bench
         self.functions: Mapping[str, Signature] = {}
         self.scores: list[tuple[Trial, Comparison]] = []
         self.last_call: tuple[str, Arrays, Arrays] = ("", {}, {})
+        self.runner: Runner | None = None
         try:
             self.runner = subject.open()
-            self.executed_by, self.functions = self.runner.executed_by, self.runner.functions
-            self._host = open_host(subject.host_files, self, truncate=truncate)
+            self.functions, self.path = self.runner.functions, self.runner.path
+            if self.runner.obstacle:
+                self.problem = f"{name} was not run: {self.runner.obstacle}"
+                return
+            self.executed_by = self.runner.executed_by
+            self._host = open_host(subject.host_files, self, truncate=bench.truncate)
+            self.executed_by = self._host.executed_by
         except Exception as error:  # Whatever the runtime raises, the verdict is a fail with a report.
             self.problem = f"{name} could not be loaded: {first_line(error)}"
 
     def run(self, function: str, inputs: Arrays) -> Arrays:
+        assert self.runner
         self.last_call = (function, inputs, self.runner.run(function, inputs))
         return self.last_call[2]
 
-    def attempt(self, trial: Trial, expected: np.ndarray, labels: bool) -> None:
+    def attempt(self, trial: Trial, expected: np.ndarray | Answer) -> None:
         try:
             actual = trial.run(self._host)
         except Exception as error:
             self.problem = f"{self.name} could not run {trial.name}: {first_line(error)}"
             return
-        if self.last_call[0] != trial.function:
+        if self.last_call[0] not in (trial.function, DYNAMIC):
             self.problem = f"the host sent {trial.name} to {self.last_call[0]}, not to {trial.function}"
-        self.scores.append((trial, compare(actual, expected, labels=labels)))
+        self.scores.append((trial, compare_outputs(actual, expected, trial.truth, labels=self._bench.labels)))
 
-    def result(self, functions: Sequence[str]) -> Result:
+    def result(self) -> Result:
         def scores(function: str) -> Scores:
             own = [(trial, score) for trial, score in self.scores if trial.function == function]
             edges = sum(trial.edge for trial, _ in own)
-            return Scores(samples=len(own) - edges, edges=edges, metrics=pool([score for _, score in own]))
+            return Scores(samples=len(own) - edges, edges=edges, metrics=pool([s for _, s in own], text_metrics))
 
-        overall = pool([score for _, score in self.scores])
+        text_metrics = self._bench.text_metrics
+        # A function that no trial knows of is listed, so that the gate finds it untested.
+        functions = dict.fromkeys([*self._bench.functions, *(name for name in self.functions if name != DYNAMIC)])
+        overall = pool([score for _, score in self.scores], text_metrics)
         return Result(metrics=overall, functions={function: scores(function) for function in functions})
 
 
@@ -73,46 +85,53 @@ class Bench:
     functions: Sequence[str]
     labels: bool
     truncate: bool
+    text_metrics: TextMetrics | None = None
 
-    def measure(self, artifact_path: Path, saved: Subject, rewritten: Subject, golden: Path) -> Measurement:
-        artifact = _Candidate("the artifact", saved, self.truncate)
+    def measure(
+        self,
+        artifact_path: Path,
+        saved: Subject,
+        rewritten: Subject | None,
+        golden: Path,
+        baseline: Subject | None = None,
+    ) -> Measurement:
+        artifact = _Candidate("the artifact", saved, self)
         variants = self._variants(artifact, saved)
-        graph = _Candidate("the rewritten graph", rewritten, self.truncate)
-        candidates = [artifact, graph, *variants.values()]
+        graph = _Candidate("the rewritten graph", rewritten, self) if rewritten else None
+        fp32 = _Candidate("the fp32 artifact", baseline, self) if baseline else None
+        candidates = list(filter(None, [artifact, graph, fp32, *variants.values()]))
         golden.mkdir()
-        for trial in self.trials:
+        for trial in progress(self.trials, f"Measuring {artifact_path.name}"):
             with torch.inference_mode():
                 expected = trial.reference(self.model)
             for candidate in (candidate for candidate in candidates if not candidate.problem):
-                candidate.attempt(trial, expected, self.labels)
+                candidate.attempt(trial, expected)
             if trial.golden and not artifact.problem:
                 save_golden(golden, *artifact.last_call)
         # DVC cannot track an empty folder, which a failed measurement would leave.
         (golden / "executed_by.txt").write_text(f"{artifact.executed_by}\n")
         return Measurement(
             executed_by=artifact.executed_by,
+            cpu=cpu(),
             sha256=sha256(artifact_path),
             samples=sum(not trial.edge for trial in self.trials),
             truncated=sum(trial.truncated for trial in self.trials),
             problems=[candidate.problem for candidate in candidates if candidate.problem],
             signatures=dict(artifact.functions),
-            artifact=artifact.result(list(dict.fromkeys([*self.functions, *artifact.functions]))),
-            variants={name: candidate.result(self.functions) for name, candidate in variants.items()},
-            rewritten=graph.result(self.functions),
-            trials=[TrialScore(name=t.name, function=t.function, rel_l2=stored(c.rel_l2)) for t, c in artifact.scores],
+            needs=dict(artifact.runner.needs()) if artifact.runner else {},
+            artifact=artifact.result(),
+            variants={name: candidate.result() for name, candidate in variants.items()},
+            rewritten=graph.result() if graph else None,
+            baseline=fp32.result() if fp32 else None,
+            trials=[
+                TrialScore(name=trial.name, function=trial.function, rel_l2=stored(score.rel_l2), texts=score.texts)
+                for trial, score in artifact.scores
+            ],
         )
 
     def _variants(self, artifact: _Candidate, saved: Subject) -> Mapping[str, _Candidate]:
-        runners = {} if artifact.problem else artifact.runner.variants()
-        return {
-            name: _Candidate(
-                f"the artifact with {name}",
-                Subject(partial(_itself, runner), saved.host_files),
-                self.truncate,
-            )
-            for name, runner in runners.items()
-        }
+        def candidate(name: str, runner: Runner) -> _Candidate:
+            return _Candidate(f"the artifact with {name}", Subject(lambda: runner, saved.host_files), self)
 
-
-def _itself(runner: Runner) -> Runner:
-    return runner
+        runners = artifact.runner.variants() if artifact.runner and not artifact.problem else {}
+        return {name: candidate(name, runner) for name, runner in runners.items()}

@@ -1,12 +1,13 @@
 """The stored forms of a measurement and of a verdict."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from edgekiln.documents import Document
 from edgekiln.host.runner import Signature
+from edgekiln.tasks.answers import Texts
 
 Metrics = dict[str, float | None]  # None stands for NaN, which JSON lacks.
 
@@ -28,19 +29,56 @@ class TrialScore(BaseModel):
     name: str
     function: str
     rel_l2: float | None
+    texts: Texts | None = Field(default=None, exclude_if=lambda texts: texts is None)
 
 
 class Measurement(Document):
     executed_by: str
+    cpu: str = ""
     sha256: str
+    companions: dict[str, str] = {}  # Files that must lie beside the artifact, to their SHA-256.
     samples: int
     truncated: int
     problems: list[str]  # What could not be measured. Each one fails the gate.
     signatures: dict[str, Signature]
+    needs: dict[str, Any] = {}  # What an app's runtime must offer.
+    treatments: dict[str, float] = {}  # The share of the weights that each has.
     artifact: Result
     variants: dict[str, Result]
-    rewritten: Result  # The rewritten graph in fp32 torch: the share of the error that is not the converter's.
+    rewritten: Result | None  # The rewritten graph in fp32 torch: the share of the error that is not the converter's.
+    baseline: Result | None = None  # The fp32 artifact: the share that is not quantization's.
     trials: list[TrialScore]
+
+
+class Size(BaseModel):
+    size_mb: float
+    fp32_mb: float
+    size_ratio: float
+
+
+class Costs(Document):
+    gates: dict[str, float]
+    sizes: dict[str, Size]
+    reasons: list[str]
+
+
+class Latency(BaseModel):
+    latency_ms: float
+    fp32_ms: float
+    speedup: float
+
+
+class Latencies(Document):
+    cpu: str
+    threads: int
+    graphs: dict[str, dict[str, Latency]]  # By function; empty if the artifact cannot be timed here.
+
+    def lines(self) -> list[str]:
+        return [
+            f"  {graph} {function}: {each.latency_ms:.4g} ms on one thread, {each.speedup:.2f}x the speed of fp32"
+            for graph, functions in self.graphs.items()
+            for function, each in functions.items()
+        ]
 
 
 class GraphParity(Result):
@@ -48,7 +86,11 @@ class GraphParity(Result):
     samples: int
     truncated: int
     variants: dict[str, Result]
-    rewritten: Result
+    rewritten: Result | None
+    baseline: Result | None = None
+    size: Size | None = None
+    treatments: dict[str, float] = {}
+    needs: dict[str, Any] = {}
 
 
 class Parity(Document):
@@ -58,6 +100,7 @@ class Parity(Document):
     verdict: Literal["pass", "fail"]
     reasons: list[str]
     executed_by: str
+    cpu: str = ""
     samples: int
     artifacts: dict[str, str]
     metrics: Metrics
@@ -70,6 +113,10 @@ class Parity(Document):
             lines.append(f"  ... and {len(self.reasons) - len(lines)} more")
         if truncated := sum(graph.truncated for graph in self.graphs.values()):
             lines.append(f"  {truncated} samples were cut to the largest bucket")
+        for name, graph in self.graphs.items():
+            size = [f"{graph.size.size_mb:.4g} MB, {graph.size.size_ratio:.0%} of fp32"] if graph.size else []
+            shares = [f"{share:.0%} {treatment}" for treatment, share in graph.treatments.items()]
+            lines += [f"  {name}: {'; '.join(filter(None, [*size, ', '.join(shares)]))}"] if size or shares else []
         figures = ", ".join(f"{name} {shown(value)}" for name, value in self.metrics.items())
         lines.append(
             f"{self.release}: {self.verdict.upper()} on {self.samples} samples ({figures}), "

@@ -8,8 +8,8 @@ import torch
 from edgekiln.graphs.binding import Constants
 from edgekiln.graphs.graph import Graph
 from edgekiln.graphs.norms import Decisions, lower_norms, norm_scalars
-from edgekiln.graphs.replay import GraphModule
-from edgekiln.host.runner import Arrays, Runner, Signature, TensorType
+from edgekiln.graphs.replay import GraphModule, signature
+from edgekiln.host.runner import Arrays, Runner
 from edgekiln.weights.tensor_file import Weights
 
 
@@ -20,27 +20,17 @@ class RewrittenRunner(Runner):
         self, graphs: Mapping[str, Graph], weights: Weights, precision: str, decisions: Decisions | None
     ) -> None:
         """`decisions` is None where norms are not scaled."""
-        self._modules = {}
+        self.path, self._modules = weights.path, {}
         shared: dict[str, np.ndarray] = {}  # One map of each weight for all functions.
         for name, graph in graphs.items():
             lowered = lower_norms(graph, precision=precision, scale_norms=decisions is not None, decisions=decisions)
             values = Constants(lowered, weights, norm_scalars(graph, decisions or {}))
             bound = {v: shared.setdefault(lowered.weights.get(v, f"{name}/{v}"), values[v]) for v in values}
             self._modules[name] = GraphModule(lowered, bound)
-        self.functions = {name: _signature(graph) for name, graph in graphs.items()}
+        self.functions = {name: signature(graph) for name, graph in graphs.items()}
 
     @torch.inference_mode()
     def run(self, function: str, inputs: Arrays) -> Arrays:
         module = self._modules[function]
         outputs = module(*(torch.from_numpy(inputs[name]) for name in module.graph.inputs))
         return {name: output.numpy() for name, output in zip(module.graph.outputs, outputs, strict=True)}
-
-
-def _signature(graph: Graph) -> Signature:
-    def kind(value: str) -> TensorType:
-        return TensorType(dtype=graph.types[value].dtype, shape=list(graph.types[value].shape))
-
-    return Signature(
-        inputs={name: kind(name) for name in graph.inputs},
-        outputs={name: kind(value) for name, value in graph.outputs.items()},
-    )

@@ -1,4 +1,4 @@
-"""Gathering what a measurement needs: the reference model, the trials, and the two things to hold against it."""
+"""Gathering what a measurement needs: the reference model, the trials, and the things to hold against it."""
 
 import tempfile
 from collections.abc import Mapping
@@ -15,8 +15,12 @@ from edgekiln.host.runner import open_runner
 from edgekiln.parity.measure import Bench, Subject
 from edgekiln.parity.report import Measurement
 from edgekiln.parity.rewritten import RewrittenRunner
+from edgekiln.parity.trials import Span
+from edgekiln.quantization.decisions import Decisions
+from edgekiln.release.checksums import sha256
 from edgekiln.tasks.load import load_task
 from edgekiln.tasks.samples import check_disjoint
+from edgekiln.tasks.task import Task
 from edgekiln.weights.modules import fill
 from edgekiln.weights.tensor_file import Weights
 
@@ -31,28 +35,43 @@ class Settings:
     runner: str
     runner_options: dict[str, Any]
     platform: str
+    dynamic: bool = False
+    limit: int | None = None
 
 
 def measure_artifact(inputs: Mapping[str, Path], settings: Settings, golden: Path) -> Measurement:
+    """What else is run shows where an error arises: the fp32 artifact if there is one, or the rewritten graphs."""
     task = load_task(inputs["source"], **settings.task)
     samples = task.samples(inputs["samples"])
     check_disjoint(samples, task.samples(inputs["seen"]))
-    lengths = [int(name.removeprefix("L")) for name in settings.functions]
-    trials = list(task.trials(samples, lengths, truncate=settings.truncate))
+    span = Span([int(name.removeprefix("L")) for name in settings.functions], settings.dynamic, settings.limit)
+    trials = span.trials(task, samples, truncate=settings.truncate)
+    functions = list(dict.fromkeys([*settings.functions, *(trial.function for trial in trials)]))
     model = _reference(task.build(), inputs, settings)
+    bench = Bench(model, trials, functions, task.gives_labels, settings.truncate, task.text_metrics)
 
+    def saved(role: str) -> Subject:
+        opener = partial(open_runner, settings.runner, inputs[role], settings.runner_options)
+        return Subject(opener, inputs.get(f"{role}_host", inputs["host"]))
+
+    with tempfile.TemporaryDirectory(dir=golden.parent) as folder:
+        baseline = saved("baseline") if "baseline" in inputs else None
+        rewritten = None if baseline or span.dynamic else _rewritten(task, inputs, settings, Path(folder, "host"))
+        measured = bench.measure(inputs["artifact"], saved("artifact"), rewritten, golden, baseline)
+    if "data" in inputs and inputs["data"].stat().st_size:
+        measured.companions = {inputs["data"].name: sha256(inputs["data"])}
+    if "decisions" in inputs:
+        measured.treatments = Decisions.load(inputs["decisions"]).shares()
+    return measured
+
+
+def _rewritten(task: Task, inputs: Mapping[str, Path], settings: Settings, host_files: Path) -> Subject:
     weights = Weights(inputs["weights"])
     graphs = {name: Graph.load(inputs[name]) for name in settings.functions}
     decisions = Calibration.load(inputs["calibration"]).decisions if "calibration" in inputs else None
-    saved = Subject(partial(open_runner, settings.runner, inputs["artifact"], settings.runner_options), inputs["host"])
-    with tempfile.TemporaryDirectory(dir=golden.parent) as folder:
-        # Host tables in fp32, so that their rounding does not count as the rewrite's.
-        rewritten = Subject(
-            partial(RewrittenRunner, graphs, weights, settings.precision, decisions), Path(folder, "host")
-        )
-        task.write_host_files(rewritten.host_files, weights, "fp32", None)
-        bench = Bench(model, trials, settings.functions, task.gives_labels, settings.truncate)
-        return bench.measure(inputs["artifact"], saved, rewritten, golden)
+    # Host tables in fp32, so that their rounding does not count as the rewrite's.
+    task.write_host_files(host_files, weights, "fp32", None)
+    return Subject(partial(RewrittenRunner, graphs, weights, settings.precision, decisions), host_files)
 
 
 def _reference(model: nn.Module, inputs: Mapping[str, Path], settings: Settings) -> nn.Module:

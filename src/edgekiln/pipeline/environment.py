@@ -15,6 +15,7 @@ JOB_VARIABLES = {
     "USE_HUB_KERNELS": "0",  # Or transformers downloads and runs code from the hub.
     "GOMP_SPINCOUNT": "10000",  # With more threads than free cores, longer spinning triples a job's time.
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
 }
 
 

@@ -1,6 +1,7 @@
 """The jobs that belong to one model, from its source to its calibration."""
 
 import hashlib
+import os
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,6 +13,7 @@ from edgekiln.errors import KilnError, nearest
 from edgekiln.pipeline.job import Job
 from edgekiln.registry import TASKS
 from edgekiln.store.pointers import pull_request, unpulled
+from edgekiln.tasks.samples import Sample, named_files
 from edgekiln.weights import source
 from edgekiln.weights.files import weight_files
 from edgekiln.weights.select import Checkpoint, select, stored_config
@@ -27,11 +29,13 @@ class ModelJobs:
             Path(pattern.format(model=name))
             for pattern in (paths.SOURCE, paths.LAYOUT, paths.WEIGHTS, paths.PROVENANCE, paths.CALIBRATION)
         )
+        self.sensitivity = Path(paths.SENSITIVITY.format(model=name))
         # Models that start from the same weights share one backbone.
         origin = model.model_dump_json(include={"task", "source", "revision", "checkpoints", "options"})
         backbone = hashlib.sha256(origin.encode()).hexdigest()[:8]
         self.backbone = Path(paths.BACKBONE.format(backbone=backbone))
         self.sharers = [self]  # The plan fills this in.
+        self._named: dict[Path, dict[int, Path]] = {}
 
     def offers(self) -> Offers:
         merged = {"weights": self.weights, "provenance": self.provenance}
@@ -41,7 +45,8 @@ class ModelJobs:
         if self.model.adapter:
             yield {"weights": self.backbone, "provenance": self._backbone_provenance}, self._base_weights
         yield merged, self._merge if self.model.adapter else self._base_weights
-        yield {"calibration": self.calibration}, self._calibrate
+        yield {"calibration": self.calibration}, partial(self._on_samples, "calibrate")
+        yield {"sensitivity": self.sensitivity}, partial(self._on_samples, "sensitivity")
 
     def task_job(self, step: str, outputs: dict[str, Path], *, headless: bool = False, **fields: Any) -> Job:
         """A job that loads the model's task."""
@@ -74,6 +79,13 @@ class ModelJobs:
 
     def samples(self, setting: str) -> Path:
         return required(Path(getattr(self.model, setting)), setting)
+
+    def sample_inputs(self, role: str, setting: str) -> dict[str, Path]:
+        """The samples file, and the files that it names."""
+        path = self.samples(setting)
+        if path not in self._named:
+            self._named[path] = {s.line: _named(s) for s in named_files(path)}
+        return {role: path} | {f"{role}/{line}": file for line, file in self._named[path].items()}
 
     def size_mb(self) -> float:
         """Of the weights, as far as that is known by now."""
@@ -129,10 +141,11 @@ class ModelJobs:
         carried = stored_config(self._checkpoints, settings.config_key) if settings else {}
         described = source.description_files(self._folder) if self._folder else []
         tokenizer = self._checkpoints[-1].tokenizer if settings else []
+        tokens = {"tokens": required(Path(self.model.tokens), "tokens")} if self.model.tokens else {}
         return Job(
             step="describe",
             outputs=outputs,
-            inputs={f"source/{p.name}": p for p in described} | {f"checkpoint/{p.name}": p for p in tokenizer},
+            inputs={f"source/{p.name}": p for p in described} | {f"checkpoint/{p.name}": p for p in tokenizer} | tokens,
             settings=self._origin | {"checkpoint_config": carried},
             unkeyed={"prefetch_weights": settings is None},
         )
@@ -160,9 +173,19 @@ class ModelJobs:
         inputs["provenance"] = self._backbone_provenance
         return self.task_job("merge", outputs, inputs=inputs, settings=settings)
 
-    def _calibrate(self, outputs: dict[str, Path]) -> Job:
-        inputs = {"weights": self.weights, "samples": self.samples("calibration")}
-        return self.task_job("calibrate", outputs, inputs=inputs)
+    def _on_samples(self, step: str, outputs: dict[str, Path]) -> Job:
+        inputs = {"weights": self.weights} | self.sample_inputs("samples", "calibration")
+        return self.task_job(step, outputs, inputs=inputs)
+
+
+def _named(sample: Sample) -> Path:
+    assert sample.audio
+    if sample.audio.is_file():
+        return Path(os.path.normpath(sample.audio))
+    for absent, pointer in (item for folder in sample.audio.parents[:2] for item in unpulled(folder).items()):
+        if sample.audio in (absent, *absent.parents) or absent in sample.audio.parents:
+            raise pull_request(sample.audio, pointer)
+    raise KilnError(f"{sample.place}: {sample.audio} is not a file. A relative path starts at the manifest's folder.")
 
 
 def required(path: Path, setting: str) -> Path:

@@ -6,9 +6,12 @@ import os
 import resource
 import sys
 import traceback
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from edgekiln import progress
+from edgekiln.compat.coremltools import import_lightly
 from edgekiln.errors import KilnError, first_line
 
 GC_THRESHOLDS = (200_000, 20, 20)
@@ -20,8 +23,15 @@ def attach_output(log: int, terminal: int) -> None:
     os.dup2(log, 2)
     logger = logging.getLogger("edgekiln")
     logger.propagate = False
-    for stream in (os.fdopen(terminal, "w", closefd=False), sys.stderr):
+    progress.terminal = os.fdopen(terminal, "w", closefd=False)
+    for stream in (progress.terminal, sys.stderr):
         logger.addHandler(logging.StreamHandler(stream))
+
+
+def import_runtime(packages: Collection[str]) -> None:
+    """For a job that only runs artifacts."""
+    if "coremltools" in packages:
+        import_lightly(torch=False)
 
 
 def explain(error: Exception, output: Path, log: Path) -> str:

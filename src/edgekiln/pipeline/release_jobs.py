@@ -1,14 +1,16 @@
-"""The jobs that belong to one release: the gate, and the bundle."""
+"""The jobs that belong to one release: its size and speed, the gate, and the bundle."""
 
 from pathlib import Path
 
 from edgekiln.config import paths
-from edgekiln.config.gates import DEFAULTS
+from edgekiln.config.gates import COSTS, DEFAULTS
 from edgekiln.config.model import Release
 from edgekiln.parity.report import Parity
 from edgekiln.pipeline.graph_jobs import GraphJobs
 from edgekiln.pipeline.job import Job
 from edgekiln.pipeline.model_jobs import Offers
+from edgekiln.pipeline.targets.base import as_baseline, runner_platform
+from edgekiln.registry import QUANTIZED, TARGETS
 from edgekiln.release.deliver import is_delivered
 
 
@@ -18,17 +20,46 @@ class ReleaseJobs:
         self.graphs = [(graphs[graph], recipe) for graph, recipe in release.graphs.items()]
         self.parity = Path(paths.PARITY.format(release=name))
         self.folder = Path(paths.RELEASE.format(release=name))
+        self.costs, self.latency = (Path(pattern.format(release=name)) for pattern in (paths.COSTS, paths.LATENCY))
+        gates = release.gates.model_dump(exclude_none=True)
+        self._limits = {key: limit for key, limit in gates.items() if key in COSTS}
+        self._gates = {key: limit for key, limit in gates.items() if key not in COSTS}
+        self._names = release.copy_as and release.copy_as.model_dump()
+        for graph, recipe in self.graphs:
+            graph.targets[release.target].gates.setdefault(recipe, []).append(gates)
+
+    @property
+    def has_costs(self) -> bool:
+        """They need the fp32 artifact, which a plain fp16 release is spared."""
+        return bool(self._limits) or any(recipe in QUANTIZED for _, recipe in self.graphs)
 
     def offers(self) -> Offers:
+        if self.has_costs:
+            yield {"costs": self.costs}, self._costs
         yield {"parity": self.parity}, self._gate
         yield {"release": self.folder}, self._bundle
 
     def _shipped(self, *roles: str) -> dict[str, Path]:
         target = self.release.target
-        return {f"{g.name}/{role}": g.shipped(target, recipe)[role] for g, recipe in self.graphs for role in roles}
+        shipped = ((g.name, g.shipped(target, recipe)) for g, recipe in self.graphs)
+        return {f"{name}/{role}": results[role] for name, results in shipped for role in roles if role in results}
+
+    def _costs(self, outputs: dict[str, Path]) -> Job:
+        target, inputs = self.release.target, self._shipped("artifact", "data", "golden")
+        for graph, _ in self.graphs:
+            baseline = as_baseline(graph.targets[target].files("fp32"))
+            inputs |= {f"{graph.name}/{role}": path for role, path in baseline.items()}
+        settings = {
+            "release": self.name,
+            "runner": TARGETS[target].runner,
+            "runner_options": {graph.name: graph.runner_options(target) for graph, _ in self.graphs},
+            "limits": self._limits,
+            "platform": runner_platform(),
+        }
+        modules = [TARGETS[target].runner.partition(":")[0]]
+        return Job(step="costs", outputs=outputs, inputs=inputs, settings=settings, modules=modules)
 
     def _gate(self, outputs: dict[str, Path]) -> Job:
-        own = self.release.gates.model_dump(exclude_none=True)
         graphs = {
             graph.name: {
                 "artifact": graph.shipped(self.release.target, recipe)["artifact"].as_posix(),
@@ -39,14 +70,14 @@ class ReleaseJobs:
         return Job(
             step="gate",
             outputs=outputs,
-            inputs=self._shipped("measurement"),
-            settings={"release": self.name, "graphs": graphs, "gates": own},
+            inputs=self._shipped("measurement") | ({"costs": self.costs} if self.has_costs else {}),
+            settings={"release": self.name, "graphs": graphs, "gates": self._gates},
             unsettled=lambda: None if Parity.load(self.parity).verdict == "pass" else "the gate has failed",
         )
 
     def _bundle(self, outputs: dict[str, Path]) -> Job:
         target = self.release.target
-        inputs = {"parity": self.parity} | self._shipped("artifact", "host", "golden", "measurement")
+        inputs = {"parity": self.parity} | self._shipped("artifact", "data", "host", "golden", "measurement")
         inputs |= {f"{graph.name}/provenance": graph.model.provenance for graph, _ in self.graphs}
         graphs = {
             graph.name: {
@@ -63,12 +94,12 @@ class ReleaseJobs:
             outputs=outputs,
             inputs=inputs,
             settings={"release": self.name, "target": target, "graphs": graphs},
-            unkeyed={"copy_to": self.release.copy_to},
+            unkeyed={"copy_to": self.release.copy_to, "copy_as": self._names},
             unsettled=self._undelivered,
         )
 
     def _undelivered(self) -> str | None:
         copy_to = self.release.copy_to
-        if copy_to is None or is_delivered(self.folder, Path(copy_to).expanduser()):
+        if copy_to is None or is_delivered(self.folder, Path(copy_to).expanduser(), self._names):
             return None
         return f"{copy_to} does not hold this release"

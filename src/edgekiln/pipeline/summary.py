@@ -2,7 +2,7 @@
 
 import sys
 
-from edgekiln.parity.report import Parity
+from edgekiln.parity.report import Latencies, Parity
 from edgekiln.pipeline.execute import FAILURES
 from edgekiln.pipeline.job import Job
 from edgekiln.pipeline.plan import Plan
@@ -17,4 +17,7 @@ def summarise(plan: Plan, planned: list[Job], started: float) -> None:
     for job in gates:
         # A report left by an earlier run says nothing about this one.
         if plan.is_built(job):
+            timed = plan.releases[job.settings["release"]].latency
+            if timed.exists() and timed.stat().st_mtime >= started and (lines := Latencies.load(timed).lines()):
+                print(*lines, sep="\n", file=sys.stderr)
             print(Parity.load(job.outputs["parity"]).summary(job.outputs["parity"]), file=sys.stderr)

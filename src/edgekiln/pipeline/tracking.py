@@ -11,7 +11,7 @@ from edgekiln.store.cache import Cache, dvc_root
 from edgekiln.store.locks import locked
 from edgekiln.store.records import Record, last_record
 
-_IN_GIT = frozenset({"calibration", "provenance", "measurement", "parity"})
+_IN_GIT = frozenset({"calibration", "sensitivity", "decisions", "provenance", "measurement", "costs", "parity"})
 _METRICS = frozenset({"parity"})
 
 

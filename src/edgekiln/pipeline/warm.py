@@ -24,16 +24,16 @@ from select import select
 from typing import NoReturn
 
 from edgekiln.compat.coremltools import import_lightly
+from edgekiln.compat.transformers import import_models
 from edgekiln.errors import KilnError
 from edgekiln.pipeline.job import Job
 from edgekiln.pipeline.process import GC_THRESHOLDS, attach_output, explain, peak_mb
 
 ADDRESS = "EDGEKILN_WARM"
-_TRANSFORMERS = ("modeling_layers", "masking_utils", "models.auto.modeling_auto", "models.auto.tokenization_auto")
 # Imported in this order. Each stage has its own socket, so a job waits only for what it uses.
 _STAGES: dict[str, Callable[[], object]] = {
     "torch": lambda: import_module("torch"),
-    "transformers": lambda: [import_module(f"transformers.{name}") for name in _TRANSFORMERS],
+    "transformers": import_models,
     "coremltools": lambda: import_lightly(torch=True),
 }
 

@@ -99,6 +99,10 @@ class Kiln:
         size = self._size_mb(wildcards)
         return 1 if size < 20 else 2 if size < 1000 else 4 if size < 4000 else 8
 
+    def quiet_threads(self, wildcards: Any) -> int:
+        """For timing: all local cores, so that nothing runs beside it."""
+        return self._workflow.cores if compat.runs_locally(self._workflow) else 1
+
     def spare_threads(self, wildcards: Any) -> int:
         """Few enough to run beside a conversion, which is the longest job of a first build, instead of after it."""
         converting = any(job.step == "coreml_convert" and self._plan.is_due(job) for job in self._planned.values())
@@ -112,6 +116,8 @@ class Kiln:
             return plan.models[names["model"]].size_mb()
         if "graph" in names:
             return plan.graphs[names["graph"]].model.size_mb()
+        if "release" in names:
+            return max(graph.model.size_mb() for graph, _ in plan.releases[names["release"]].graphs)
         return next(m for m in plan.models.values() if m.backbone.parent.name == names["backbone"]).size_mb()
 
     def _new_plan(self) -> Plan:

@@ -28,11 +28,19 @@ def bundle(
         places: dict[str, Any] = {"artifact": artifact.name, "host": f"host/{graph}", "golden": f"golden/{graph}"}
         for role, place in places.items():
             _copy(inputs[f"{graph}/{role}"], folder / place)
-        if sha256(folder / artifact.name) != parity.artifacts[artifact.as_posix()]:
-            raise KilnError(f"{artifact}: is not the file that passed the gate. Run snakemake again.")
-        functions = Measurement.load(inputs[f"{graph}/measurement"]).signatures
+        measurement = Measurement.load(inputs[f"{graph}/measurement"])
+        for name in measurement.companions:
+            _copy(artifact.with_name(name), folder / name)
+        for file in map(artifact.with_name, (artifact.name, *measurement.companions)):
+            if sha256(folder / file.name) != parity.artifacts[file.as_posix()]:
+                raise KilnError(f"{file}: is not the file that passed the gate. Run snakemake again.")
+        facts = {
+            "functions": measurement.signatures,
+            "needs": measurement.needs,
+            "companions": [*measurement.companions],
+        }
         weights = Provenance.load(inputs[f"{graph}/provenance"])
-        shipped[graph] = ShippedGraph(**settings, **places, functions=functions, weights=weights)
+        shipped[graph] = ShippedGraph(**settings, **places, **facts, weights=weights)
     files = {name: sha256(path) for name, path in files_in(folder).items()}
     manifest = Manifest(release=release, target=target, executed_by=parity.executed_by, graphs=shipped, files=files)
     manifest.save(folder / MANIFEST)

@@ -1,68 +1,121 @@
 """`copy_to`: putting a release into an app's folder, beside the app's own files."""
 
+import hashlib
 import shutil
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from edgekiln.errors import KilnError
-from edgekiln.release.manifest import MANIFEST, Manifest
+from edgekiln.host.files import TOKENIZER, TOKENS
+from edgekiln.release.manifest import MANIFEST, Manifest, Receipt
 from edgekiln.store.atomic import remove
 from edgekiln.store.hashes import digest, files_in
+from edgekiln.store.locks import locked
 
 _STAGE = ".edgekiln-delivery"
+Names = Mapping[str, str | None]  # The app's, for `model` and `tokens`.
 
 
-def is_delivered(release: Path, destination: Path) -> bool:
-    same = (digest(entry) == digest(destination / entry.name) for entry in _entries(release))
-    return not (destination / _STAGE).exists() and all(same)
+@dataclass(frozen=True)
+class _Parcel:
+    release: str
+    entries: dict[str, Path]  # By their names in the app.
+    marker: str  # The file that lists the others. It comes last, so a folder that has it has them all.
+    listing: bytes
+
+    @classmethod
+    def of(cls, release: Path, names: Names | None) -> "_Parcel":
+        manifest = Manifest.of(release)
+        if names is None:
+            entries = {entry.name: entry for entry in sorted(release.iterdir()) if entry.name != MANIFEST}
+            return cls(manifest.release, entries, MANIFEST, (release / MANIFEST).read_bytes())
+        (graph,) = manifest.graphs.values()
+        tokens = next(
+            name for name in (f"{graph.host}/{TOKENS}", f"{graph.host}/{TOKENIZER}") if name in manifest.files
+        )
+        places = {graph.artifact: str(names["model"]), tokens: names["tokens"] or Path(tokens).name}
+        places |= {name: name for name in graph.companions}
+        files = {
+            new + name.removeprefix(old): checksum
+            for name, checksum in manifest.files.items()
+            for old, new in places.items()
+            if name == old or name.startswith(f"{old}/")
+        }
+        listing = Receipt(release=manifest.release, files=files).model_dump_json(indent=2).encode()
+        entries = {new: release / old for old, new in places.items()}
+        return cls(manifest.release, entries, _receipt(manifest.release), listing)
+
+    def source(self, name: str) -> Path | None:
+        top, *rest = Path(name).parts
+        return self.entries[top].joinpath(*rest) if top in self.entries else None
 
 
-def deliver(release: Path, destination: Path) -> None:
+def is_delivered(release: Path, destination: Path, names: Names | None = None) -> bool:
+    parcel = _Parcel.of(release, names)
+    marker = destination / parcel.marker
+    same = (digest(entry) == digest(destination / name) for name, entry in parcel.entries.items())
+    return (
+        not (destination / _STAGE).exists() and marker.is_file() and marker.read_bytes() == parcel.listing and all(same)
+    )
+
+
+def deliver(release: Path, destination: Path, names: Names | None = None) -> None:
     """All or nothing: everything is copied beside its place first, and a failed swap is undone."""
-    stage = destination / _STAGE
     try:
-        _undo(destination)  # A delivery that was killed.
-        if is_delivered(release, destination):
-            return
-        earlier = _earlier_delivery(release, destination)
-        try:
-            for name, file in files_in(release).items():
-                (stage / "new" / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, stage / "new" / name)
-            _swap(destination, earlier, [entry.name for entry in _entries(release)])
-        finally:
-            _undo(destination)
+        destination.mkdir(parents=True, exist_ok=True)
+        with _alone_in(destination):
+            _undo(destination)  # A delivery that was killed.
+            if not is_delivered(release, destination, names):
+                _deliver(_Parcel.of(release, names), destination)
     except OSError as error:
         raise KilnError(
             f"{destination}: cannot take the release ({error.strerror}), and is as it was. Check `copy_to`."
         ) from error
 
 
-def _entries(release: Path) -> list[Path]:
-    """The manifest comes last, so a folder with a manifest is a whole release."""
-    return sorted(release.iterdir(), key=lambda entry: (entry.name == MANIFEST, entry.name))
+def _alone_in(destination: Path) -> AbstractContextManager[object]:
+    """Releases that are delivered under names of their own may share a folder."""
+    return locked(f"delivery-{hashlib.md5(bytes(destination.resolve())).hexdigest()}")
 
 
-def _earlier_delivery(release: Path, destination: Path) -> list[str]:
-    """The names that are ours to replace, the manifest first."""
-    ours, names = set(), []
-    if (destination / MANIFEST).exists():
-        try:
-            earlier = Manifest.of(destination)
-        except KilnError:
-            earlier = None
-        if earlier and earlier.release == Manifest.of(release).release:
-            ours = {MANIFEST, *earlier.files}
-            names = [MANIFEST, *sorted({Path(name).parts[0] for name in earlier.files})]
-    for name in {*names, *(entry.name for entry in _entries(release))}:
+def _deliver(parcel: _Parcel, destination: Path) -> None:
+    earlier, new = _earlier_delivery(parcel, destination), destination / _STAGE / "new"
+    try:
+        new.mkdir(parents=True)
+        (new / parcel.marker).write_bytes(parcel.listing)
+        for name, entry in parcel.entries.items():
+            for inner, file in files_in(entry).items() if entry.is_dir() else [("", entry)]:
+                (new / name / inner).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, new / name / inner)
+        _swap(destination, earlier, [*parcel.entries, parcel.marker])
+    finally:
+        _undo(destination)
+
+
+def _receipt(release: str) -> str:
+    return f".edgekiln-{release}.json"  # Android leaves such names out of an app's assets.
+
+
+def _earlier_delivery(parcel: _Parcel, destination: Path) -> list[str]:
+    """The names that are ours to replace, the markers first."""
+    markers, ours = [], set[str]()
+    for marker in (MANIFEST, _receipt(parcel.release)):
+        with suppress(KilnError):
+            if (earlier := Receipt.load(destination / marker)).release == parcel.release:
+                markers.append(marker)
+                ours.update(earlier.checked(destination / marker).files)
+    names = [*markers, *sorted({Path(name).parts[0] for name in ours})]
+    for name in {*names, *parcel.entries, parcel.marker}:
         path = destination / name
-        present = [f"{name}/{inner}" for inner in files_in(path)] if path.is_dir() else [name] * path.exists()
-        if foreign := [
-            file for file in present if file not in ours and digest(destination / file) != digest(release / file)
-        ]:
-            raise KilnError(
-                f"{destination / foreign[0]}: is in the way, and is not from an earlier delivery of this release. "
-                "Move it, or point `copy_to` at a folder of its own."
-            )
+        for file in [f"{name}/{inner}" for inner in files_in(path)] if path.is_dir() else [name] * path.exists():
+            source = parcel.source(file)
+            if file not in (*ours, *markers) and (source is None or digest(destination / file) != digest(source)):
+                raise KilnError(
+                    f"{destination / file}: is in the way, and is not from an earlier delivery of this release. "
+                    "Move it, or point `copy_to` at a folder of its own."
+                )
     return names
 
 
@@ -78,13 +131,13 @@ def _swap(destination: Path, old: list[str], new: list[str]) -> None:
 
 
 def _undo(destination: Path) -> None:
-    """Put the earlier files back, unless the new manifest has reached its place. Then clear the stage."""
+    """Put the earlier files back, unless the new marker has reached its place. Then clear the stage."""
     stage = destination / _STAGE
-    if (stage / "new" / MANIFEST).exists():
+    if any(stage.glob("new/*")):
         if (stage / "placing").exists():
             for name in (stage / "placing").read_text().splitlines():
                 remove(destination / name)
             (stage / "placing").unlink()
-        for entry in _entries(stage / "old") if (stage / "old").exists() else ():
+        for entry in sorted(stage.glob("old/*"), key=lambda entry: entry.name == MANIFEST or entry.name[0] == "."):
             entry.rename(destination / entry.name)
     remove(stage)

@@ -22,24 +22,33 @@ class ShippedGraph(BaseModel):
     host: str
     golden: str
     functions: dict[str, Signature]
+    companions: list[str] = []  # Files that must lie beside the artifact, under these names.
+    needs: dict[str, Any] = {}  # What an app's runtime must offer.
     truncate: bool
     runner_options: dict[str, Any]
     weights: Provenance
 
 
-class Manifest(Document):
+class Receipt(Document):
+    """What one delivery has put into a folder."""
+
     release: str
+    files: dict[str, str]  # Every other file, to its SHA-256.
+
+    def checked(self, path: Path) -> Self:
+        for name in self.files:
+            if Path(name).is_absolute() or ".." in Path(name).parts or not Path(name).parts:
+                raise KilnError(f"{path}: names '{name}', which is outside the release. Build it again.")
+        return self
+
+
+class Manifest(Receipt):
     target: str
     executed_by: str  # What ran parity and made the golden outputs.
     graphs: dict[str, ShippedGraph]
-    files: dict[str, str]  # Every other file, to its SHA-256.
 
     @classmethod
     def of(cls, release: Path) -> Self:
         if not (release / MANIFEST).is_file():
             raise KilnError(f"{release}: is not a release, as it has no {MANIFEST}. Build one with snakemake.")
-        manifest = cls.load(release / MANIFEST)
-        for name in manifest.files:
-            if Path(name).is_absolute() or ".." in Path(name).parts or not Path(name).parts:
-                raise KilnError(f"{release / MANIFEST}: names '{name}', which is outside the release. Build it again.")
-        return manifest
+        return cls.load(release / MANIFEST).checked(release / MANIFEST)

@@ -1,17 +1,21 @@
-"""Sample files: .txt with one text a line, or .jsonl, .csv and .tsv with a `text` column."""
+"""Sample files: .txt with one text a line, or .jsonl, .csv and .tsv with named fields."""
 
 import csv
 import io
 import json
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from edgekiln.errors import KilnError, some
+from edgekiln.store.hashes import file_md5
 
 MAX_BYTES = 50_000_000
+
+Rows = Iterator[tuple[int, dict[str, Any]]]  # Each with its line, and its fields under lower-case names.
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,8 @@ class Sample:
     file: Path
     line: int
     text: str
+    reference: str | None = None  # The right output, where one is given.
+    audio: Path | None = None
 
     @property
     def place(self) -> str:
@@ -27,21 +33,41 @@ class Sample:
 
 def read_samples(path: Path) -> list[Sample]:
     """Blank lines and the white space around a text are not part of any sample."""
-    if path.suffix.lower() not in _READERS or not path.is_file():
-        raise KilnError(f"{path}: is not a samples file. Use a file that ends in {some(_READERS)}.")
-    if path.stat().st_size > MAX_BYTES:
-        raise KilnError(f"{path}: is over {MAX_BYTES // 10**6} MB. A few hundred samples are enough.")
-    try:
-        content = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise KilnError(f"{path}: is not UTF-8 text. Save it as UTF-8.") from error
-    rows = _READERS[path.suffix.lower()](path, content)
-    return [Sample(path, line, text.strip()) for line, text in rows if text.strip()]
+    return [Sample(path, line, row["text"].strip()) for line, row in _rows(path, "text") if row["text"].strip()]
+
+
+def read_clips(path: Path) -> list[Sample]:
+    """A manifest of `audio`, with a transcript for all clips or for none."""
+    if path.suffix.lower() == ".txt":
+        raise KilnError(f"{path}: a speech model needs a manifest. Use .jsonl, .csv or .tsv with `audio` and `text`.")
+    clips = []
+    for line, row in _rows(path, "audio"):
+        given = [row[name] for name in ("reference", "transcript", "text") if row.get(name) is not None]
+        if not row["audio"].strip() or len(given) > 1 or not all(isinstance(each, str) for each in given):
+            raise KilnError(f"{path}, line {line}: needs an `audio` file, and one text as `reference` or `text`.")
+        audio = path.parent / Path(row["audio"].strip().replace("\\", "/")).expanduser()
+        clips.append(Sample(path, line, "", given[0].strip() if given else None, audio))
+    if any(clip.reference for clip in clips) and (bare := [clip for clip in clips if clip.reference is None]):
+        raise KilnError(f"{bare[0].place}: has no transcript, but other clips do. Add it, or remove the clip.")
+    return clips
+
+
+def calibration_samples(read: Callable[[Path], list[Sample]], path: Path) -> list[Sample]:
+    if not (samples := read(path)):
+        raise KilnError(f"{path}: holds no samples. Add some that are like the model's real input.")
+    return samples
+
+
+def named_files(path: Path) -> list[Sample]:
+    """The samples that name a file. None if this is no manifest: its task will read it, or say what is wrong."""
+    with suppress(KilnError):
+        return read_clips(path)
+    return []
 
 
 def check_disjoint(evaluation: list[Sample], calibration: list[Sample]) -> None:
     def essence(sample: Sample) -> str:
-        return " ".join(unicodedata.normalize("NFC", sample.text).split())
+        return file_md5(sample.audio) if sample.audio else " ".join(unicodedata.normalize("NFC", sample.text).split())
 
     seen = {essence(sample): sample for sample in calibration}
     for sample in evaluation:
@@ -52,28 +78,40 @@ def check_disjoint(evaluation: list[Sample], calibration: list[Sample]) -> None:
             )
 
 
-def _lines(path: Path, content: str) -> Iterator[tuple[int, str]]:
-    return enumerate(content.split("\n"), 1)
+def _rows(path: Path, needed: str) -> Rows:
+    if path.suffix.lower() not in _READERS or not path.is_file():
+        raise KilnError(f"{path}: is not a samples file. Use a file that ends in {some(_READERS)}.")
+    if path.stat().st_size > MAX_BYTES:
+        raise KilnError(f"{path}: is over {MAX_BYTES // 10**6} MB. A few hundred samples are enough.")
+    try:
+        content = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise KilnError(f"{path}: is not UTF-8 text. Save it as UTF-8.") from error
+    return _READERS[path.suffix.lower()](path, content, needed)
 
 
-def _json_lines(path: Path, content: str) -> Iterator[tuple[int, str]]:
-    for line, source in _lines(path, content):
+def _lines(path: Path, content: str, needed: str) -> Rows:
+    return ((line, {needed: text}) for line, text in enumerate(content.split("\n"), 1))
+
+
+def _json_lines(path: Path, content: str, needed: str) -> Rows:
+    for line, source in enumerate(content.split("\n"), 1):
         if not source.strip():
             continue
         try:
             row: Any = json.loads(source)
         except ValueError as error:
             raise KilnError(f"{path}, line {line}: is not JSON ({error}). Write one object a line.") from error
-        text = {key.strip().lower(): row[key] for key in row}.get("text") if isinstance(row, dict) else None
-        if not isinstance(text, str):
-            raise KilnError(f'{path}, line {line}: has no text. Write it as {{"text": "..."}}.')
-        yield line, text
+        fields = {key.strip().lower(): row[key] for key in row} if isinstance(row, dict) else {}
+        if not isinstance(fields.get(needed), str):
+            raise KilnError(f'{path}, line {line}: has no {needed}. Write it as {{"{needed}": "..."}}.')
+        yield line, fields
 
 
-def _table(path: Path, content: str) -> Iterator[tuple[int, str]]:
+def _table(path: Path, content: str, needed: str) -> Rows:
     if not content.strip():
         return
-    # The separator is the one that gives the header a text column.
+    # The separator is the one that gives the header that column.
     for separator in "\t,;" if path.suffix.lower() == ".tsv" else ",;\t":
         reader = csv.reader(io.StringIO(content), delimiter=separator, skipinitialspace=separator != "\t", strict=True)
         rows = (row for row in reader if any(cell.strip() for cell in row))
@@ -81,20 +119,20 @@ def _table(path: Path, content: str) -> Iterator[tuple[int, str]]:
             header = [cell.strip().lower() for cell in next(rows, [])]
         except csv.Error:
             continue
-        if header.count("text") != 1:
+        if header.count(needed) != 1:
             continue
         try:
             for row in rows:
-                if any(row[len(header) :]) or len(row) <= header.index("text"):
+                if any(row[len(header) :]) or len(row) <= header.index(needed):
                     raise csv.Error(f"{len(row)} fields under a header of {len(header)}")
-                yield reader.line_num, row[header.index("text")]
+                yield reader.line_num, dict(zip(header, row, strict=False))
         except csv.Error as error:
             raise KilnError(
                 f"{path}, line {reader.line_num}: {error}. Put a text that holds {separator!r} or a quote in "
                 "double quotes, with its own quotes doubled."
             ) from error
         return
-    raise KilnError(f"{path}: its first row does not name one `text` column. Start the file with that header.")
+    raise KilnError(f"{path}: its first row does not name one `{needed}` column. Start the file with that header.")
 
 
 _READERS = {".txt": _lines, ".jsonl": _json_lines, ".csv": _table, ".tsv": _table}

@@ -11,11 +11,15 @@ import numpy as np
 import torch
 from torch import nn
 
+from edgekiln.errors import KilnError
 from edgekiln.graphs.part import Part
+from edgekiln.tasks.answers import Answer, Texts
 from edgekiln.tasks.samples import Sample, read_samples
 from edgekiln.weights.layout import Layout
 from edgekiln.weights.modules import variant_of
 from edgekiln.weights.tensor_file import Weights
+
+USUAL_LENGTH = 512  # A dynamic length is tried up to this, unless a setting or a sample asks for more.
 
 
 @dataclass(frozen=True)
@@ -29,12 +33,13 @@ class Trial:
     """One input, for the model and for the artifact's host."""
 
     name: str
-    function: str  # The one that the host is expected to use.
-    reference: Callable[[nn.Module], np.ndarray]
-    run: Callable[[Any], np.ndarray]
+    function: str  # The one that the host is expected to use. With a dynamic length, the group it is judged in.
+    reference: Callable[[nn.Module], np.ndarray | Answer]
+    run: Callable[[Any], np.ndarray | Answer]
     edge: bool = False  # Made up to test a bucket's limits, not read from the samples.
     golden: bool = False  # Its inputs and outputs ship with the release.
     truncated: bool = False
+    truth: str | None = None  # The right text, where the sample gives one.
 
 
 class Task(ABC):
@@ -60,6 +65,14 @@ class Task(ABC):
     def part(self, model: nn.Module, name: str, length: int) -> Part:
         """What one function of a graph computes."""
 
+    def dynamic_part(self, model: nn.Module, name: str) -> Part:
+        """The same for all lengths at once, with its `axes`."""
+        raise KilnError(f"{type(self).__name__} has no dynamic_part(), which ONNX and graphs without `buckets` need.")
+
+    def max_length(self) -> int | None:
+        """The longest input that the model takes, if it has a limit."""
+        return None
+
     def samples(self, path: Path) -> list[Sample]:
         return read_samples(path)
 
@@ -70,6 +83,16 @@ class Task(ABC):
     @abstractmethod
     def trials(self, samples: Sequence[Sample], lengths: Sequence[int], *, truncate: bool) -> Iterator[Trial]:
         """What parity compares: the samples, and enough besides to exercise every function."""
+
+    def dynamic_trials(
+        self, samples: Sequence[Sample], lengths: Sequence[int], limit: int | None, *, truncate: bool
+    ) -> Iterator[Trial]:
+        """The same for an artifact that takes any length up to `limit`. The graph's buckets, `lengths`, may be none."""
+        return self.trials(samples, lengths or [limit or USUAL_LENGTH], truncate=truncate)
+
+    def text_metrics(self, texts: Sequence[Texts]) -> dict[str, float]:
+        """The task's own figures, over the trials that gave an `Answer`."""
+        return {}
 
     @abstractmethod
     def write_host_files(self, folder: Path, tables: Weights | None, dtype: str, labels: list[str] | None) -> None:

@@ -1,7 +1,8 @@
 """Task `text-encoder`: tokens to hidden states, or through a head to logits or one embedding."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -14,10 +15,10 @@ from torch import nn
 
 from edgekiln.errors import KilnError
 from edgekiln.graphs.part import Part, Tokens
-from edgekiln.host.files import EMBEDDINGS, HOST_FILE, TOKENIZER, HostFile
+from edgekiln.host.files import DYNAMIC_NAMES, EMBEDDINGS, HOST_FILE, TOKENIZER, HostFile
 from edgekiln.tasks import stock
 from edgekiln.tasks.samples import Sample
-from edgekiln.tasks.task import Batch, Task, Trial
+from edgekiln.tasks.task import USUAL_LENGTH, Batch, Task, Trial
 from edgekiln.weights.layout import Layout
 from edgekiln.weights.precision import narrowed
 from edgekiln.weights.tensor_file import Weights
@@ -28,6 +29,9 @@ _MAPPINGS = {
     "masked-lm": "MODEL_FOR_MASKED_LM_MAPPING",
 }
 _BATCH_TOKENS = 512
+_EXAMPLE_LENGTH = 23
+_TYPICAL_LENGTH = 128  # Of the golden call of a dynamic artifact, which is also the one that is timed.
+_NO_LIMIT = 10**9
 
 
 class TextEncoder(Task):
@@ -73,6 +77,21 @@ class TextEncoder(Task):
             Tokens(self._table(model), pad_id),
         )
 
+    def dynamic_part(self, model: nn.Module, name: str) -> Part:
+        length = min(_EXAMPLE_LENGTH, self.max_length() or _EXAMPLE_LENGTH)
+        inputs = {name: example.repeat(2, 1) for name, example in self.part(model, name, length).inputs.items()}
+        output = DYNAMIC_NAMES.get(self.output, self.output)
+        axes = dict.fromkeys(inputs, ("batch", "length"))
+        return Part(lambda **given: {output: self._run(model, **given)}, inputs, axes=axes)
+
+    def max_length(self) -> int | None:
+        with torch.device("meta"):
+            tables = [module for name, module in self.build().named_modules() if name.endswith("position_embeddings")]
+        # RoBERTa and its like count positions from after the padding id.
+        unused = max((table.padding_idx + 1 for table in tables if getattr(table, "padding_idx", None)), default=0)
+        limit = min(self.tokenizer.model_max_length, self._positions - unused if self._positions else _NO_LIMIT)
+        return limit if limit < _NO_LIMIT else None
+
     def batches(self, samples: Sequence[Sample]) -> Iterator[Batch]:
         limit = self._position_limit()
         rows = sorted((self._ids(sample, limit) for sample in samples), key=len, reverse=True)
@@ -104,6 +123,15 @@ class TextEncoder(Task):
             )
         if samples:
             yield from self._edges(samples, lengths)
+
+    def dynamic_trials(
+        self, samples: Sequence[Sample], lengths: Sequence[int], limit: int | None, *, truncate: bool
+    ) -> Iterator[Trial]:
+        longest = max((len(self.tokenizer(sample.text)["input_ids"]) for sample in samples), default=0)
+        lengths = lengths or [min(limit or max(USUAL_LENGTH, longest), self.max_length() or _NO_LIMIT)]
+        yield from (replace(trial, golden=False) for trial in self.trials(samples, lengths, truncate=truncate))
+        if samples:
+            yield from self._unpadded(samples, lengths)
 
     def write_host_files(self, folder: Path, tables: Weights | None, dtype: str, labels: list[str] | None) -> None:
         folder.mkdir()
@@ -169,8 +197,11 @@ class TextEncoder(Task):
 
     def _position_limit(self) -> int:
         """Calibration reads this much of a long text. RoBERTa's positions start at 2."""
-        positions = getattr(self.config, "max_position_embeddings", 0) if (self.source / "config.json").exists() else 0
-        return min(self.tokenizer.model_max_length, positions - 2 if positions > 2 else 2048, 2048)
+        return min(self.tokenizer.model_max_length, self._positions - 2 if self._positions > 2 else 2048, 2048)
+
+    @property
+    def _positions(self) -> int:
+        return getattr(self.config, "max_position_embeddings", 0) if (self.source / "config.json").exists() else 0
 
     def _ids(self, sample: Sample, limit: int) -> list[int]:
         ids = self.tokenizer(sample.text, truncation=True, max_length=limit)["input_ids"]
@@ -178,21 +209,47 @@ class TextEncoder(Task):
             raise KilnError(f"{sample.place}: gives no tokens. Remove it.")
         return ids
 
-    def _edges(self, samples: Sequence[Sample], lengths: Sequence[int]) -> Iterator[Trial]:
-        """Each function with one token, just above the bucket below, one short of full, and full."""
+    def _filler(self, samples: Sequence[Sample]) -> tuple[list[int], Callable[[int], list[int]]]:
+        """Ids from the samples, and a function that makes an input of any length out of them."""
         text = " ".join(sample.text for sample in samples[:200])
         tokens = self.tokenizer(text, return_special_tokens_mask=True, verbose=False)
         ids, special = tokens["input_ids"], tokens["special_tokens_mask"]
         start, end = special.index(0), len(ids) - special[::-1].index(0)
+
+        def row(count: int) -> list[int]:
+            body = list(islice(cycle(ids[start:end]), max(count - start - len(ids) + end, 0)))
+            return (ids[:start] + body + ids[end:])[:count]
+
+        return ids, row
+
+    def _edges(self, samples: Sequence[Sample], lengths: Sequence[int]) -> Iterator[Trial]:
+        """Each function with one token, just above the bucket below, one short of full, and full."""
+        ids, row_of = self._filler(samples)
         for below, length in zip([0, *lengths], lengths, strict=False):
             for count in sorted({1, below + 1, max(length - 1, 1), length}):
-                body = list(islice(cycle(ids[start:end]), max(count - start - len(ids) + end, 0)))
-                row = (ids[:start] + body + ids[end:])[:count]
+                row = row_of(count)
                 # Real tokens as padding: a mask that leaks then shows.
                 junk = list(islice(cycle(reversed(ids)), length - count))
                 run = partial(_encode_ids, ids=row, length=length if count <= below else None, padding=junk)
                 golden = count == max(length - 1, 1)
                 yield Trial(f"{count} tokens", f"L{length}", partial(self._reference, row), run, True, golden)
+
+    def _unpadded(self, samples: Sequence[Sample], lengths: Sequence[int]) -> Iterator[Trial]:
+        """Lengths that an export may have taken for special, and a batch of unequal rows."""
+        _, row_of = self._filler(samples)
+        typical = min(_TYPICAL_LENGTH, lengths[-1])
+        for count in sorted({1, min(2, typical), typical}):
+            function, row = f"L{next(length for length in lengths if length >= count)}", row_of(count)
+            reference, run = partial(self._reference, row), partial(_encode_ids, ids=row)
+            yield Trial(f"{count} tokens, unpadded", function, reference, run, True, golden=count == typical)
+        rows = [row_of(max(min(lengths[0], 40) // share, 1)) for share in (2, 1, 3)]
+        yield Trial(
+            "a batch of 3",
+            f"L{lengths[0]}",
+            lambda model: np.concatenate([self._reference(row, model) for row in rows]),
+            lambda host: np.concatenate(host.encode_rows(rows)),
+            edge=True,
+        )
 
 
 def _encode_text(host: Any, text: str) -> np.ndarray:

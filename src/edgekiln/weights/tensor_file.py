@@ -3,12 +3,13 @@
 import json
 import math
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
+from edgekiln.errors import KilnError
 from edgekiln.store.hashes import write_hashed
 
 _CODES = {
@@ -75,6 +76,14 @@ class Weights:
 
     def __contains__(self, name: str) -> bool:
         return self.spelling(name) is not None
+
+    def checked(self, name: str, shape: Sequence[int]) -> np.ndarray:
+        if name not in self or (tensor := self[name]).shape != tuple(shape):
+            raise KilnError(
+                f"{self.path}: has no {name} of shape {list(shape)}. The model, with its `head` and "
+                "`labels`, needs it: give checkpoints or an adapter that hold it."
+            )
+        return tensor
 
     def __getitem__(self, name: str) -> np.ndarray:
         """A private memory map, released with the array, so a pass over the file holds one tensor at a time."""

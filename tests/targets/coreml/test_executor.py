@@ -132,7 +132,8 @@ def test_an_op_equals_torch(op, arguments, oracle):
 
 
 def test_every_op_has_a_case():
-    assert {case[0] for case in CASES + TORCH_CASES} == set(OPS)
+    in_test_compress = {"constexpr_blockwise_shift_scale", "constexpr_lut_to_dense"}
+    assert {case[0] for case in CASES + TORCH_CASES} | in_test_compress == set(OPS)
 
 
 def test_each_op_is_rounded_overflows_and_flushes_as_fp16():

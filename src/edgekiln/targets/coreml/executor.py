@@ -43,7 +43,7 @@ class Executor:
         self.package, self.flush_subnormals = package, flush_subnormals
         self.spec = parse(package / SPEC)
         self._read = Values(package / BLOBS if (package / BLOBS).exists() else None)
-        self._blobs: dict[int, torch.Tensor] = {}  # Shared by the functions, as in the file.
+        self._blobs: dict[object, torch.Tensor] = {}  # Shared by the functions, as in the file.
         self._programs: dict[str, tuple[dict[str, torch.Tensor], list[_Step]]] = {}
 
     @torch.inference_mode()
@@ -83,6 +83,7 @@ class Executor:
 
     def _prepare(self, block: Any) -> tuple[dict[str, torch.Tensor], list[_Step]]:
         stored = {op.outputs[0].name: op.attributes["val"] for op in block.operations if op.type == "const"}
+        packed = {op.outputs[0].name: op for op in block.operations if op.type.startswith("constexpr_")}
         constants: dict[str, torch.Tensor] = {}
         steps: list[_Step] = []
         last_use: dict[str, _Step] = {}
@@ -92,6 +93,8 @@ class Executor:
                     f"{self.package}: the executor does not know the op {operation.type} "
                     f"({operation.outputs[0].name}). Measure parity on a Mac, or write that step with other ops."
                 )
+            if operation.outputs[0].name in packed:
+                continue
             step = _Step(operation.type, [_Declared.of(output) for output in operation.outputs])
             for parameter, given in operation.inputs.items():
                 names = [argument.name for argument in given.arguments]
@@ -100,12 +103,33 @@ class Executor:
                     continue
                 step.variables[parameter] = names
                 constants |= {name: self._constant(stored[name]) for name in names if name in stored}
+                constants |= {name: self._unpacked(packed[name], packed) for name in names if name in packed}
                 last_use |= dict.fromkeys(names, step)
             steps.append(step)
         for name, step in last_use.items():
             if name not in block.outputs:
                 step.frees.append(name)
         return constants, steps
+
+    def _unpacked(self, operation: Any, packed: Mapping[str, Any]) -> torch.Tensor:
+        """A compressed weight, as the device has it after loading."""
+
+        def key(op: Any) -> tuple[Any, ...]:
+            given = (op.inputs[parameter].arguments[0] for parameter in sorted(op.inputs))
+            return op.type, *(key(packed[each.name]) if each.name else each.SerializeToString() for each in given)
+
+        def unpack(op: Any) -> torch.Tensor:
+            given = {parameter: arguments.arguments[0] for parameter, arguments in op.inputs.items()}
+            tensors = {
+                p: unpack(packed[a.name]) if a.name else self._widened(self._read(a.value)) for p, a in given.items()
+            }
+            step = _Step(op.type, [_Declared.of(op.outputs[0])])
+            result = self._rounded(self._compute(step, tensors)[0], step.outputs[0].dtype)
+            return self._checked(result, step.outputs[0], op.type)
+
+        if key(operation) not in self._blobs:
+            self._blobs[key(operation)] = unpack(operation)
+        return self._blobs[key(operation)]
 
     def _parameter(self, array: np.ndarray) -> Any:
         return self._widened(array).tolist() if array.dtype.kind == "f" else array.tolist()

@@ -14,6 +14,7 @@ from edgekiln.graphs.binding import Constants
 from edgekiln.graphs.graph import Graph
 from edgekiln.graphs.lengths import Underivable, length_map
 from edgekiln.graphs.norms import Decisions, norm_scalars
+from edgekiln.quantization.decisions import Decisions as Quantization
 from edgekiln.targets.coreml.lowering import Lowering
 from edgekiln.targets.coreml.template import BINDINGS, PROGRAM, Bindings
 from edgekiln.weights.precision import narrowed
@@ -32,6 +33,7 @@ class Contents:
     weights: Weights
     decisions: Decisions
     lowering: Lowering
+    quantization: Quantization | None = None
 
     def constants(self, function: str, lowered: Graph) -> Constants:
         return Constants(lowered, self.weights, norm_scalars(self.graphs[function], self.decisions))
@@ -53,18 +55,23 @@ def build_package(path: Path, contents: Contents, compiled: Compiled | None, pro
             log.warning("%s: taking the plain converter route, because %s.", path.name, obstacle)
     # Only now is it known whether torch is needed, which doubles the cost of this import.
     import_lightly(torch=functions is None)
+    from edgekiln.targets.coreml.compress import compressed
     from edgekiln.targets.coreml.package import write_package
 
+    recipe = contents.quantization.recipe if contents.quantization else contents.lowering.precision
     metadata = {
         "edgekiln.format_version": "1",
-        "edgekiln.recipe": contents.lowering.precision,
+        "edgekiln.recipe": recipe,
         "edgekiln.route": "link" if functions else "plain",
         "edgekiln.weights": json.dumps(provenance.model_dump(mode="json"), sort_keys=True),
         "com.github.apple.coremltools.version": version("coremltools"),
     }
     origin = provenance.repository or "A PyTorch model"
-    summary = f"{origin} in {contents.lowering.precision}, with the functions {', '.join(contents.graphs)}."
-    write_package(path, functions or _converted(contents), summary, metadata)
+    summary = f"{origin} in {recipe}, with the functions {', '.join(contents.graphs)}."
+    functions = functions or _converted(contents)
+    if quantization := contents.quantization:
+        functions = (compressed(function, quantization.layers, contents.weights) for function in functions)
+    write_package(path, functions, summary, metadata)
 
 
 def _linked(contents: Contents, compiled: Compiled) -> Iterator["Function"]:

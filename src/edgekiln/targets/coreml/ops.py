@@ -56,6 +56,23 @@ def concat(values: Sequence[Tensor], axis: int, interleave: bool = False) -> Ten
     return torch.stack(list(values), axis + 1).flatten(axis, axis + 1) if interleave else torch.cat(list(values), axis)
 
 
+def constexpr_blockwise_shift_scale(data: Tensor, scale: Tensor, offset: Tensor | None = None) -> Tensor:
+    """Each axis of `scale` and `offset` divides that of `data` into blocks."""
+    blocks = [size for whole, count in zip(data.shape, scale.shape, strict=True) for size in (count, whole // count)]
+    spread = [size for count in scale.shape for size in (count, 1)]
+    shifted = data.float().reshape(blocks) - (0 if offset is None else offset.reshape(spread))
+    return (shifted * scale.reshape(spread)).reshape(data.shape)
+
+
+def constexpr_lut_to_dense(indices: Tensor, lut: Tensor) -> Tensor:
+    """The leading axes of `lut` divide those of `indices` into groups, each with its own palette."""
+    if lut.shape[-1] != 1:
+        raise NotImplementedError("vector palettes")
+    axes = zip(indices.shape, lut.shape, strict=False)
+    groups = torch.meshgrid([torch.arange(size) // (size // count) for size, count in axes], indexing="ij")
+    return lut[..., 0][(*groups, indices)]
+
+
 def conv(
     x: Tensor,
     weight: Tensor,
@@ -160,6 +177,8 @@ OPS: dict[str, Callable[..., Any]] = {
     "cast": cast,
     "clip": lambda x, alpha, beta: x.clamp(alpha, beta),
     "concat": concat,
+    "constexpr_blockwise_shift_scale": constexpr_blockwise_shift_scale,
+    "constexpr_lut_to_dense": constexpr_lut_to_dense,
     "conv": conv,
     "cos": lambda x: x.cos(),
     "erf": lambda x: x.erf(),

@@ -15,11 +15,10 @@ from coremltools.libmilstoragepython import _BlobStorageWriter
 from coremltools.libmodelpackage import ModelPackage
 from coremltools.proto import Model_pb2
 
-from edgekiln.targets.coreml.program import BLOBS, SPEC, block_of, immediate
+from edgekiln.targets.coreml.program import BLOB_TYPES, BLOBS, SPEC, block_of, immediate
 
 _AUTHOR = "com.apple.CoreML"
 _INLINE_BELOW = 10  # Elements; coremltools' own rule.
-_WRITERS = {"float16": "write_fp16_data", "float32": "write_float_data", "int32": "write_int32_data"}
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Pending:
 class Function:
     name: str
     spec: Any  # A model whose only function is `main`.
-    pending: Mapping[str, Pending]  # By const op.
+    pending: Mapping[str, Pending]  # By const op, or as op/parameter for the stored argument of another op.
 
 
 def write_package(path: Path, functions: Iterable[Function], summary: str, metadata: Mapping[str, str]) -> None:
@@ -46,8 +45,12 @@ def write_package(path: Path, functions: Iterable[Function], summary: str, metad
     merged, blobs = Model_pb2.Model(), _Blobs(path / BLOBS)
     for function in functions:
         for operation in block_of(function.spec.mlProgram.functions["main"]).operations:
-            if operation.outputs[0].name in function.pending:
-                blobs.fill(operation.attributes["val"], function.pending[operation.outputs[0].name])
+            name = operation.outputs[0].name
+            if name in function.pending:
+                blobs.fill(operation.attributes["val"], function.pending[name])
+            for parameter in sorted(operation.inputs) if operation.type.startswith("constexpr") else ():
+                if f"{name}/{parameter}" in function.pending:
+                    blobs.fill(operation.inputs[parameter].arguments[0].value, function.pending[f"{name}/{parameter}"])
         _append(merged, function)
     blobs.close()
     merged.description.metadata.shortDescription = summary
@@ -84,7 +87,7 @@ class _Blobs:
             if array.size < _INLINE_BELOW:
                 value.immediateValue.CopyFrom(immediate(array).immediateValue)
                 return
-            offset = self._write(np.ascontiguousarray(array).ravel())
+            offset = self._write(np.ascontiguousarray(array).ravel(), *BLOB_TYPES[value.type.tensorType.dataType])
             if pending.shared_as:
                 self._offsets[shared] = offset
         value.blobFileValue.fileName = f"@model_path/{BLOBS.parent.name}/{BLOBS.name}"
@@ -95,15 +98,15 @@ class _Blobs:
         if self._path.stat().st_size < self._end:  # The writer does not report a failed write.
             raise OSError(errno.ENOSPC, "weight.bin is incomplete")
 
-    def _write(self, flat: np.ndarray) -> int:
-        content = (flat.dtype.name, xxhash.xxh3_128_digest(flat.data))
+    def _write(self, flat: np.ndarray, kind: str, bits: int) -> int:
+        content = (kind, xxhash.xxh3_128_digest(flat.data))
         if content not in self._offsets:
-            write = getattr(self._writer, _WRITERS[flat.dtype.name])
+            write = getattr(self._writer, f"write_{kind}_data")
             try:
                 self._offsets[content] = write(flat.view(np.uint16) if flat.dtype == np.float16 else flat)
             except RuntimeError as error:
                 raise OSError(errno.ENOSPC, str(error)) from error
-            self._end = self._offsets[content] + 64 + flat.nbytes  # Each blob has a 64-byte header.
+            self._end = self._offsets[content] + 64 + flat.size * bits // 8  # Each blob has a 64-byte header.
         return self._offsets[content]
 
 

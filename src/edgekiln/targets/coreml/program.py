@@ -18,10 +18,23 @@ DTYPES: dict[int, np.dtype] = {
     MIL_pb2.INT32: np.dtype(np.int32),
     MIL_pb2.INT16: np.dtype(np.int16),
     MIL_pb2.UINT16: np.dtype(np.uint16),
+    MIL_pb2.INT8: np.dtype(np.int8),
+    MIL_pb2.UINT8: np.dtype(np.uint8),
+    MIL_pb2.UINT6: np.dtype(np.uint8),
+    MIL_pb2.UINT4: np.dtype(np.uint8),
     MIL_pb2.BOOL: np.dtype(np.bool_),
     MIL_pb2.STRING: np.dtype(np.str_),
 }
-_READERS = {"float16": "read_fp16_data", "float32": "read_float_data", "int32": "read_int32_data"}
+# For each type that weight.bin holds: the name in its reader's and writer's methods, and the bits of an element.
+BLOB_TYPES: dict[int, tuple[str, int]] = {
+    MIL_pb2.FLOAT16: ("fp16", 16),
+    MIL_pb2.FLOAT32: ("float", 32),
+    MIL_pb2.INT32: ("int32", 32),
+    MIL_pb2.INT8: ("int8", 8),
+    MIL_pb2.UINT8: ("uint8", 8),
+    MIL_pb2.UINT6: ("uint6", 6),
+    MIL_pb2.UINT4: ("uint4", 4),
+}
 
 
 def parse(path: Path) -> Any:
@@ -48,6 +61,16 @@ def immediate(array: np.ndarray) -> Any:
     return helper.create_tensor_value(array)
 
 
+def drop_dead(block: Any) -> None:
+    needed = set(block.outputs)
+    for index in reversed(range(len(block.operations))):
+        operation = block.operations[index]
+        if needed.isdisjoint(output.name for output in operation.outputs):
+            del block.operations[index]
+        else:
+            needed.update(argument.name for given in operation.inputs.values() for argument in given.arguments)
+
+
 class Values:
     """Decodes constants, whether they are inline or in a weight.bin."""
 
@@ -57,7 +80,8 @@ class Values:
     def __call__(self, value: Any) -> np.ndarray:
         dtype, shape = dtype_of(value.type), shape_of(value.type)
         if self._reader and is_blob(value):
-            return getattr(self._reader, _READERS[dtype.name])(value.blobFileValue.offset).view(dtype).reshape(shape)
+            read = getattr(self._reader, f"read_{BLOB_TYPES[value.type.tensorType.dataType][0]}_data")
+            return read(value.blobFileValue.offset).view(dtype).reshape(shape)
         tensor = value.immediateValue.tensor
         kind = tensor.WhichOneof("value")
         stored = getattr(tensor, kind).values

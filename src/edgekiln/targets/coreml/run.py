@@ -22,10 +22,12 @@ def open_package(path: Path, compute_units: str = "all") -> Runner:
 
 
 class EmulatedRunner(Runner):
+    is_emulated = True
+
     def __init__(self, path: Path, *, flush_subnormals: bool = False) -> None:
         from edgekiln.targets.coreml.executor import Executor  # It needs torch, which a Mac's host does not.
 
-        self._executor = Executor(path, flush_subnormals=flush_subnormals)
+        self.path, self._executor = path, Executor(path, flush_subnormals=flush_subnormals)
         self.functions = _signatures(self._executor.spec)
         self.executed_by = "edgekiln executor (emulated Core ML)"
 
@@ -36,14 +38,14 @@ class EmulatedRunner(Runner):
         outputs = [kind for signature in self.functions.values() for kind in signature.outputs.values()]
         if all(kind.dtype != "float16" for kind in outputs):
             return {}
-        return {"subnormals_flushed": EmulatedRunner(self._executor.package, flush_subnormals=True)}
+        return {"subnormals_flushed": EmulatedRunner(self.path, flush_subnormals=True)}
 
 
 class AppleRunner(Runner):
     """Untested on Apple hardware: the tests run it against a stand-in for MLModel."""
 
     def __init__(self, path: Path, compute_units: str) -> None:
-        self._path, self._units = path, ct.ComputeUnit[compute_units.upper()]
+        self.path, self._units = path, ct.ComputeUnit[compute_units.upper()]
         self._models: dict[str, Any] = {}
         self.functions = _signatures(parse(path / SPEC))
         self.executed_by = f"Apple Core ML runtime (compute units: {compute_units})"
@@ -51,7 +53,7 @@ class AppleRunner(Runner):
     def run(self, function: str, inputs: Arrays) -> Arrays:
         if function not in self._models:
             self._models[function] = ct.models.MLModel(
-                str(self._path), function_name=function, compute_units=self._units
+                str(self.path), function_name=function, compute_units=self._units
             )
         return self._models[function].predict(dict(inputs))
 

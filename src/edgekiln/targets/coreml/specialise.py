@@ -9,7 +9,7 @@ import numpy as np
 from edgekiln.graphs.binding import Constants
 from edgekiln.graphs.norms import SWITCH
 from edgekiln.targets.coreml.package import Function, Pending
-from edgekiln.targets.coreml.program import Values, block_of, dtype_of, immediate, shape_of
+from edgekiln.targets.coreml.program import Values, block_of, drop_dead, dtype_of, immediate, shape_of
 from edgekiln.targets.coreml.template import Bindings
 from edgekiln.weights.precision import narrowed
 
@@ -97,14 +97,4 @@ def _prune(function: Any, bindings: Bindings, values: Constants) -> None:
                     idle = shapes[kept] == shapes[result] and equals(other, _IDENTITIES[operation.type])
                     if idle or other in switched_off:
                         aliases[result] = kept
-    _drop_dead(block)
-
-
-def _drop_dead(block: Any) -> None:
-    needed = set(block.outputs)
-    for index in reversed(range(len(block.operations))):
-        operation = block.operations[index]
-        if needed.isdisjoint(output.name for output in operation.outputs):
-            del block.operations[index]
-        else:
-            needed.update(argument.name for given in operation.inputs.values() for argument in given.arguments)
+    drop_dead(block)

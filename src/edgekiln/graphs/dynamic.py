@@ -1,0 +1,98 @@
+"""One graph for all lengths: a torch.export program without weights, and what its inputs and outputs are."""
+
+import io
+from pathlib import Path
+
+import torch
+from pydantic import BaseModel
+from torch import nn
+from torch.export import Dim, ExportedProgram
+
+from edgekiln.documents import Document
+from edgekiln.errors import KilnError, first_line
+from edgekiln.graphs.part import Part
+from edgekiln.weights.modules import state, ties
+
+_INTERFACE = "edgekiln.json"
+_PREFIX = "model."
+
+
+class Input(BaseModel):
+    dtype: str
+    example: list[int]  # A shape that the model takes.
+    axes: list[str]
+
+
+class Interface(Document):
+    inputs: dict[str, Input]
+    outputs: list[str]
+    weights: dict[str, str]  # The program's name for a tensor, to the model's. Tied tensors have the same.
+    metadata: dict[str, str]
+    max_length: int | None  # The model's own limit.
+
+
+def export(model: nn.Module, part: Part, max_length: int | None, path: Path) -> None:
+    torch.backends.mha.set_fastpath_enabled(False)  # One opaque op, which no target has.
+    names: list[str] = []
+
+    class Whole(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model.eval().requires_grad_(False)
+
+        def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+            outputs = part.forward(**dict(zip(part.inputs, inputs, strict=True)))
+            names[:] = outputs
+            return tuple(outputs.values())
+
+    shapes = tuple(dict.fromkeys(range(len(part.axes.get(name, ()))), Dim.DYNAMIC) for name in part.inputs)
+    try:
+        program = torch.export.export(Whole(), tuple(part.inputs.values()), dynamic_shapes=(shapes,))
+    except Exception as error:  # torch.export has a dozen error classes, and the model may raise its own.
+        raise KilnError(
+            f"{type(model).__name__} cannot become a graph of dynamic length ({_cause(error)}). Its forward pass must "
+            "not turn a length or a tensor's value into a Python number, or branch on a value."
+        ) from error
+    tensors = state(model)
+    tied = ties(tensors)
+    inputs = {
+        name: Input(
+            dtype=str(x.dtype).removeprefix("torch."), example=list(x.shape), axes=list(part.axes.get(name, ()))
+        )
+        for name, x in part.inputs.items()
+    }
+    weights = {f"{_PREFIX}{name}": tied.get(name, name) for name in tensors}
+    interface = Interface(
+        inputs=inputs, outputs=names, weights=weights, metadata=dict(part.metadata), max_length=max_length
+    )
+    _save(program, interface, path)
+
+
+def load(path: Path) -> tuple[ExportedProgram, Interface]:
+    """The program's weights are allocated but never written, so they take no memory."""
+    extra = {_INTERFACE: ""}
+    program = torch.export.load(path, extra_files=extra)
+    _replace_weights(program, "cpu")
+    return program, Interface.model_validate_json(extra[_INTERFACE])
+
+
+def _save(program: ExportedProgram, interface: Interface, path: Path) -> None:
+    _replace_weights(program, "meta")
+    program.example_inputs = None  # They would be stored as a pickle.
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes:  # These hold paths of the machine and addresses in memory.
+            for key in ("stack_trace", "from_node"):
+                node.meta.pop(key, None)
+    buffer = io.BytesIO()  # The archive's folder is named after the file.
+    torch.export.save(program, buffer, extra_files={_INTERFACE: interface.model_dump_json()})
+    path.write_bytes(buffer.getvalue())
+
+
+def _replace_weights(program: ExportedProgram, device: str) -> None:
+    for name, tensor in program.state_dict.items():
+        empty = torch.empty_like(tensor, device=device)
+        program.state_dict[name] = nn.Parameter(empty, False) if isinstance(tensor, nn.Parameter) else empty
+
+
+def _cause(error: Exception) -> str:
+    return "it fixes the length or the batch size" if "specialized" in str(error) else first_line(error)

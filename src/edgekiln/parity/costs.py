@@ -1,0 +1,92 @@
+"""Size and speed against fp32. Sizes and broken limits are a result; the times are only a log."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from edgekiln.config.gates import SPEEDS, breach
+from edgekiln.host.runner import Arrays, Runner, open_runner
+from edgekiln.machine import cpu
+from edgekiln.parity.report import Costs, Latencies, Latency, Size
+from edgekiln.release.golden import load_golden
+from edgekiln.store.hashes import files_in
+
+_ROUNDS = 7
+
+
+@dataclass(frozen=True)
+class Pair:
+    """An artifact and its fp32 form. Each is a file or folder, and then any files that belong to it."""
+
+    artifact: list[Path]
+    baseline: list[Path]
+    golden: Path
+    runner: str
+    runner_options: dict[str, Any]
+
+    @classmethod
+    def of(cls, graph: str, inputs: Mapping[str, Path], runner: str, options: dict[str, Any]) -> "Pair":
+        def files(*roles: str) -> list[Path]:
+            return [inputs[f"{graph}/{role}"] for role in roles if f"{graph}/{role}" in inputs]
+
+        return cls(files("artifact", "data"), files("baseline", "baseline_data"), files("golden")[0], runner, options)
+
+
+def assess(pairs: Mapping[str, Pair], limits: Mapping[str, float], again: str) -> tuple[Costs, Latencies]:
+    """`again` is the command that repeats the timing."""
+    sizes, timed, reasons = {}, {}, []
+    for name, pair in pairs.items():
+        size, fp32 = _megabytes(pair.artifact), _megabytes(pair.baseline)
+        sizes[name] = Size(size_mb=size, fp32_mb=fp32, size_ratio=round(size / fp32, 4))
+        found = [breach(key, value, limits[key]) for key, value in sizes[name] if key in limits]
+        timed[name], obstacle = _latencies(pair)
+        if obstacle and limits.keys() & SPEEDS:
+            found.append(f"no speed to judge: {obstacle}")
+        for function, latency in timed[name].items():
+            slow = (breach(key, value, limits[key]) for key, value in latency if key in limits)
+            found += [f"{reason}, in {function}. To time it again: {again}" for reason in slow if reason]
+        reasons += [f"{name} has {reason}" for reason in found if reason]
+    return Costs(gates=dict(limits), sizes=sizes, reasons=reasons), Latencies(cpu=cpu(), threads=1, graphs=timed)
+
+
+def _megabytes(paths: list[Path]) -> float:
+    files = [file for path in paths for file in (files_in(path).values() if path.is_dir() else [path])]
+    return sum(file.stat().st_size for file in files) / 1e6
+
+
+def _latencies(pair: Pair) -> tuple[dict[str, Latency], str | None]:
+    """Of each function's golden call; or why there are none."""
+    try:
+        runner = open_runner(pair.runner, pair.artifact[0], pair.runner_options)
+        if runner.is_emulated:
+            return {}, "it is only emulated here. Build on a Mac, or remove that gate"
+        baseline = open_runner(pair.runner, pair.baseline[0], pair.runner_options)
+        latencies = {}
+        for function in runner.functions:
+            inputs = load_golden(pair.golden, function, "inputs")
+            ours, fp32 = median_ms(_call(runner, function, inputs), _call(baseline, function, inputs))
+            latencies[function] = Latency(
+                latency_ms=round(ours, 3), fp32_ms=round(fp32, 3), speedup=round(fp32 / ours, 3)
+            )
+    except Exception:  # The measurement has met the same error, and reports it.
+        return {}, "it does not run here"
+    return latencies, None
+
+
+def _call(runner: Runner, function: str, inputs: Arrays) -> Callable[[], object]:
+    typed = {name: inputs[name].astype(kind.dtype) for name, kind in runner.functions[function].inputs.items()}
+    return lambda: runner.run(function, typed)
+
+
+def median_ms(*calls: Callable[[], object]) -> list[float]:
+    """Interleaved, so that all see the same load. A first round warms up."""
+    times: list[list[float]] = [[] for _ in calls]
+    for _ in range(_ROUNDS + 1):
+        for call, taken in zip(calls, times, strict=True):
+            started = time.perf_counter()
+            call()
+            taken.append(time.perf_counter() - started)
+    return [1000 * statistics.median(taken[1:]) for taken in times]

@@ -1,0 +1,1 @@
+"""The jobs that make each target's artifacts of a graph."""

@@ -1,0 +1,125 @@
+"""One artifact's decisions: searched for, reused, pinned or plain."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import inf, prod
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from edgekiln.errors import KilnError, some
+from edgekiln.graphs.graph import Graph
+from edgekiln.parity.trials import Span
+from edgekiln.quantization.decisions import Decisions, Kind, Layer, Sensitivity, Treatment, layer_name
+from edgekiln.quantization.ladders import Ladders, steps
+from edgekiln.quantization.layers import Call, Intercept
+from edgekiln.quantization.search import Rehearsal, search
+from edgekiln.quantization.sensitivity import analyse
+from edgekiln.tasks.load import load_task
+from edgekiln.tasks.samples import Sample, calibration_samples
+from edgekiln.weights.modules import fill, state
+from edgekiln.weights.tensor_file import Weights
+
+_FOR_WEIGHTS = 0.98  # Of an artifact's size; the rest is its graphs.
+
+
+@dataclass(frozen=True)
+class Settings:
+    task: dict[str, Any]
+    target: str
+    recipe: str
+    ladders: Ladders
+    plain: Mapping[Kind, Treatment]
+    # The rest is for a search.
+    span: dict[str, Any] | None = None
+    gates: Mapping[str, float] = field(default_factory=dict)
+    margin: float = 1.0
+
+
+class Decider:
+    def __init__(self, inputs: Mapping[str, Path], settings: Settings) -> None:
+        self._inputs, self._settings = inputs, settings
+        self._task = load_task(inputs["source"], **settings.task)
+        self._model = fill(self._task.build(), Weights(inputs["weights"]))
+        self._samples: Sequence[Sample] = calibration_samples(self._task.samples, inputs["samples"])
+
+    def decide(self) -> Decisions:
+        settings = self._settings
+        fields: dict[str, Any] = {"target": settings.target, "recipe": settings.recipe}
+        if "pin" in self._inputs:
+            return Decisions(**fields, method="pinned", layers=self._earlier(self._inputs["pin"]))
+        if settings.span is None:
+            plain = {n: Layer.of(k, s, settings.plain[k]) for n, (k, s) in self._present.items() if k in settings.plain}
+            return Decisions(**fields, method="plain", layers=plain)
+        earlier = self._earlier(self._inputs["start_from"]) if "start_from" in self._inputs else None
+        # A calibration text may be longer than the artifact takes.
+        trials = Span(**settings.span).trials(self._task, self._samples, truncate=True)
+        rehearsal = Rehearsal(self._task, self._model, trials, settings.gates, settings.margin)
+        if earlier is not None and rehearsal.attempt(earlier, None).met:
+            fields |= {"method": "reused", "layers": earlier}
+        else:
+            ranked = {name: layer for name, layer in self._sensitivity().layers.items() if name in self._present}
+            fields |= {
+                "method": "search",
+                "layers": search(steps(ranked, settings.ladders), rehearsal, self._to_save()).layers,
+            }
+        return Decisions(**fields, aims=rehearsal.aims, attempts=rehearsal.attempts)
+
+    def _to_save(self) -> float:
+        """The bytes by which the size gates need the artifact to be smaller than fp32."""
+        if self._graph:
+            whole = 4 * sum(prod(self._graph.types[name].shape) for name in self._graph.constants())
+        else:
+            whole = sum(tensor.nbytes for tensor in {id(each): each for each in state(self._model).values()}.values())
+        gates = self._settings.gates
+        allowed = min(gates.get("size_ratio", inf) * whole, gates.get("size_mb", inf) * 1e6)
+        return whole - allowed * _FOR_WEIGHTS
+
+    @cached_property
+    def _graph(self) -> Graph | None:
+        return Graph.load(self._inputs["graph"]) if "graph" in self._inputs else None
+
+    def _sensitivity(self) -> Sensitivity:
+        """With `start_from` it is no job of its own, as it is seldom needed."""
+        if "sensitivity" in self._inputs:
+            return Sensitivity.load(self._inputs["sensitivity"])
+        return analyse(self._task, self._model, self._samples)
+
+    @cached_property
+    def _present(self) -> dict[str, tuple[Kind, tuple[int, ...]]]:
+        """The layers that the artifact will have. A static graph leaves some lookups to its host, or folds them."""
+        found = {}
+
+        def note(call: Call, x: torch.Tensor) -> torch.Tensor:
+            found[call.layer] = call.kind, tuple(call.weight.shape)
+            return call.apply(x, call.weight)
+
+        with torch.inference_mode(), Intercept(self._model, note):
+            next(self._task.batches(self._samples[:1])).run(self._model)
+        if (graph := self._graph) is None:
+            return found
+        used = {
+            layer_name(graph.weights[name], "lookup" if node.op == "embedding.default" else "linear")
+            for node in graph.body()
+            for name in node.inputs
+            if name in graph.weights
+        }
+        return {name: layer for name, layer in found.items() if name in used}
+
+    def _earlier(self, path: Path) -> dict[str, Layer]:
+        layers, ladders = Decisions.load(path).layers, self._settings.ladders
+        expected = {name: layer for name, layer in self._present.items() if layer[0] in ladders}
+        given = {name: (layer.kind, layer.shape) for name, layer in layers.items()}
+        fix = "Copy it again from a search for this graph and target."
+        if differing := [name for name in expected | given if expected.get(name) != given.get(name)]:
+            raise KilnError(f"{path}: its layers and this graph's differ in {some(differing)}. {fix}")
+        for name, layer in layers.items():
+            if layer.treatment not in ladders[layer.kind]:
+                offered = some(ladders[layer.kind], 9)
+                raise KilnError(f"{path}: {name} is '{layer.treatment}', but this recipe has {offered}. {fix}")
+            channels = set(layer.float_channels)
+            if len(channels) < len(layer.float_channels) or not channels <= set(range(layer.shape[1])):
+                raise KilnError(f"{path}: the float_channels of {name} repeat, or are not among its inputs. {fix}")
+        return layers

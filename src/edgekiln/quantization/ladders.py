@@ -1,0 +1,67 @@
+"""The treatments that a target offers, and the order in which to give layers better ones."""
+
+import heapq
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from math import prod
+
+from edgekiln.quantization.decisions import Kind, Layer, LayerSensitivity, Treatment
+
+Price = tuple[float, float]  # A weight's size and its time, each over fp32's.
+Ladders = Mapping[Kind, Mapping[Treatment, Price]]  # A kind of layer that is not listed stays as it is.
+
+
+@dataclass(frozen=True)
+class Step:
+    layers: dict[str, Layer]
+    error: float  # Predicted, up to a factor.
+    saved_bytes: float  # Against fp32.
+
+
+def cost(price: Price) -> float:
+    """Speed counts for more: any treatment makes a layer small, but only some make it fast."""
+    size, time = price
+    return size / 2 + time
+
+
+def steps(layers: Mapping[str, LayerSensitivity], ladders: Ladders) -> list[Step]:
+    """From the cheapest treatments to float throughout. Each step takes the most error away for its cost."""
+    layers = {name: layer for name, layer in layers.items() if layer.kind in ladders}
+    costs = {kind: {treatment: cost(price) for treatment, price in ladder.items()} for kind, ladder in ladders.items()}
+    chosen = {name: min(costs[layer.kind], key=costs[layer.kind].__getitem__) for name, layer in layers.items()}
+    upgrades = heapq.merge(*(_upgrades(name, each, chosen[name], costs[each.kind]) for name, each in layers.items()))
+    decided = {name: _decided(layers[name], treatment) for name, treatment in chosen.items()}
+
+    def step() -> Step:
+        squared = sum(_error(layers[name], layer.treatment) for name, layer in decided.items())
+        return Step(dict(decided), squared**0.5, sum(_saved_bytes(layer, ladders) for layer in decided.values()))
+
+    found = [step()]
+    for _, name, treatment in upgrades:
+        decided[name] = _decided(layers[name], treatment)
+        found.append(step())
+    return found
+
+
+def _saved_bytes(layer: Layer, ladders: Ladders) -> float:
+    """A float channel takes a column of weights, and on some targets a row that picks it out. Each row has a scale."""
+    size, _ = ladders[layer.kind][layer.treatment]
+    extras = len(layer.float_channels) * sum(layer.shape) + layer.shape[0] * (layer.treatment != "float")
+    return 4 * ((1 - size) * prod(layer.shape) - extras)
+
+
+def _upgrades(
+    name: str, layer: LayerSensitivity, now: Treatment, costs: Mapping[Treatment, float]
+) -> Iterator[tuple[float, str, Treatment]]:
+    """Along the convex hull of error against cost, so each is less rewarding than the last."""
+    while dearer := [treatment for treatment in costs if costs[treatment] > costs[now]]:
+        slope, now = min(((_error(layer, t) - _error(layer, now)) / (costs[t] - costs[now]), t) for t in dearer)
+        yield slope / prod(layer.shape), name, now
+
+
+def _error(layer: LayerSensitivity, treatment: Treatment) -> float:
+    return 0.0 if treatment == "float" else layer.errors[treatment]
+
+
+def _decided(layer: LayerSensitivity, treatment: Treatment) -> Layer:
+    return Layer.of(layer.kind, layer.shape, treatment, layer.outliers)

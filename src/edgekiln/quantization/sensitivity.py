@@ -1,0 +1,114 @@
+"""How much each treatment of each layer would move the model's output.
+
+A change d in a layer's output moves the model's by J d. For a random vector v, the mean of (v . J d)^2 is |J d|^2, and
+one backward pass gives v . J for all layers at once. So no layer needs a run of its own.
+"""
+
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from edgekiln.errors import KilnError
+from edgekiln.progress import progress
+from edgekiln.quantization.decisions import Kind, Layer, LayerSensitivity, Sensitivity, Treatment
+from edgekiln.quantization.layers import Call, Intercept
+from edgekiln.quantization.simulate import treated
+from edgekiln.tasks.samples import Sample
+from edgekiln.tasks.task import Batch, Task
+
+_TREATMENTS: dict[Kind, tuple[Treatment, ...]] = {
+    "linear": ("channelwise", "blockwise", "integer7", "integer", "rotated7", "rotated", "lut6", "lut4"),
+    "conv": ("channelwise", "lut6", "lut4"),
+    "lookup": ("channelwise", "blockwise", "lut6", "lut4"),
+}
+_OUTLIERS = 16
+_KEPT_BYTES = 1.2e9  # Samples are read, in a fixed shuffle, until their activations take this much.
+
+
+@dataclass(frozen=True)
+class _Use:
+    call: Call
+    x: torch.Tensor
+    gradient: torch.Tensor  # Of the probed output, by this layer's output.
+
+
+def analyse(task: Task, model: nn.Module, samples: Sequence[Sample]) -> Sensitivity:
+    uses: dict[str, list[_Use]] = defaultdict(list)
+    generator, kept, count = torch.Generator().manual_seed(0), 0, 0
+    for sample in progress(random.Random(0).sample(samples, len(samples)), "Probing the model"):
+        for use in (use for batch in task.batches([sample]) for use in _probe(model, batch, generator, sample)):
+            uses[use.call.layer].append(use)
+            kept += use.x.nbytes + use.gradient.nbytes
+        count += 1
+        if kept > _KEPT_BYTES:
+            break
+    with torch.no_grad():
+        layers = {name: _assess(uses.pop(name)) for name in progress(list(uses), "Ranking layers")}
+    ranked = sorted(layers, key=lambda name: -layers[name].errors.get("integer", layers[name].errors["channelwise"]))
+    return Sensitivity(samples=count, layers={name: layers[name] for name in ranked})
+
+
+def _probe(model: nn.Module, batch: Batch, generator: torch.Generator, sample: Sample) -> list[_Use]:
+    seen: list[tuple[Call, torch.Tensor, torch.Tensor]] = []
+
+    def watch(call: Call, x: torch.Tensor) -> torch.Tensor:
+        output = call.apply(x, call.weight)
+        # The model may go on to change the output in place, but it cannot reach this.
+        nudge = torch.zeros_like(output, requires_grad=True)
+        seen.append((call, _narrow(x.detach()), nudge))
+        return output + nudge
+
+    with torch.enable_grad(), Intercept(model, watch):
+        output = batch.run(model)
+    if not seen:
+        return []
+    if not output.requires_grad or not output.isfinite().all():
+        raise KilnError(
+            f"{sample.place}: the model's output is not finite, or has no gradient, so its layers cannot be ranked. "
+            "Check the weights, and remove any no_grad() or detach() from its forward pass."
+        )
+    probe = torch.randn(output.shape, generator=generator) / output.detach().norm().clamp_min(1e-30)
+    gradients = torch.autograd.grad(output, [nudge for *_, nudge in seen], probe, materialize_grads=True)
+    # Gates take the mean of errors, not of their squares. This keeps one unstable sample from deciding everything.
+    total = sum(_rough_error(call, x, gradient) for (call, x, _), gradient in zip(seen, gradients, strict=True))
+    weight = total**-0.25 if total else 1.0
+    return [_Use(call, x, _narrow(g * weight)) for (call, x, _), g in zip(seen, gradients, strict=True)]
+
+
+def _rough_error(call: Call, x: torch.Tensor, gradient: torch.Tensor) -> float:
+    if call.kind != "linear":
+        return 0.0
+    return float((gradient.square().sum(-1) * x.float().square().sum(-1)).sum() * call.weight[:64].square().mean())
+
+
+def _assess(uses: list[_Use]) -> LayerSensitivity:
+    call, outliers = uses[0].call, list[int]()
+    if call.kind == "linear":  # All rows in one matrix product.
+        uses = [_Use(call, _rows([use.x for use in uses]), _rows([use.gradient for use in uses]))]
+        carried = uses[0].gradient.square().sum(-1) @ uses[0].x.square()
+        outliers = sorted(carried.topk(min(_OUTLIERS, len(carried) // 16)).indices.tolist())
+    exact = [use.call.apply(_wide(use.x), call.weight) for use in uses]
+    errors: dict[Treatment, float] = {}
+    for treatment in _TREATMENTS[call.kind]:
+        run = treated(call.weight, Layer.of(call.kind, call.weight.shape, treatment, outliers))
+        moves = ((run(u.call, _wide(u.x)) - y).mul_(u.gradient).sum(-1) for u, y in zip(uses, exact, strict=True))
+        # Three digits are plenty, and the same on most CPUs.
+        errors[treatment] = float(f"{sum(float(move.square().sum()) for move in moves):.3g}")
+    return LayerSensitivity(kind=call.kind, shape=list(call.weight.shape), outliers=outliers, errors=errors)
+
+
+def _rows(tensors: list[torch.Tensor]) -> torch.Tensor:
+    return torch.cat([tensor.reshape(-1, tensor.shape[-1]) for tensor in tensors]).float()
+
+
+def _narrow(tensor: torch.Tensor) -> torch.Tensor:
+    """Half the memory. The rounding is in the exact run too, so it is not counted as a treatment's error."""
+    return tensor.bfloat16() if tensor.is_floating_point() else tensor
+
+
+def _wide(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.float() if tensor.is_floating_point() else tensor

@@ -1,0 +1,93 @@
+"""Replacing a function's fp16 weights by operators that unpack compressed ones. Each is compressed once."""
+
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from coremltools.proto import MIL_pb2
+
+from edgekiln.quantization.arithmetic import Scaled, block_size, compress
+from edgekiln.quantization.decisions import Kind, Layer, layer_name
+from edgekiln.targets.coreml.package import Function, Pending
+from edgekiln.targets.coreml.program import block_of, drop_dead, shape_of
+from edgekiln.weights.tensor_file import Weights
+
+_USES: dict[str, tuple[str, Kind]] = {
+    "linear": ("weight", "linear"),
+    "conv": ("weight", "conv"),
+    "gather": ("x", "lookup"),
+}
+_INDEX_TYPES = {"lut4": MIL_pb2.UINT4, "lut6": MIL_pb2.UINT6}
+
+# A stored argument: its type, its shape, and how to get it from the compressed weight.
+_Argument = tuple[int, tuple[int, ...], Callable[[Scaled], np.ndarray]]
+
+
+def compressed(function: Function, layers: Mapping[str, Layer], weights: Weights) -> Function:
+    block = block_of(function.spec.mlProgram.functions["main"])
+    consts = {op.outputs[0].name: op for op in block.operations if op.type == "const"}
+    pending, operations = dict(function.pending), []
+    for operation in block.operations:
+        parameter, kind = _USES.get(operation.type, ("", "linear"))
+        argument = operation.inputs[parameter].arguments[0] if parameter else None
+        if argument and argument.name in function.pending:
+            source, const = function.pending[argument.name], consts[argument.name]
+            name = (
+                layer_name(source.shared_as, kind) if source.shared_as else _recognised(source, kind, layers, weights)
+            )
+            if name in layers and layers[name].treatment != "float":
+                argument.name = f"{operation.outputs[0].name}_{parameter}"
+                operations += _unpacking(argument.name, const, source, name, layers[name], pending)
+        operations.append(operation)
+    copies = [type(operation).FromString(operation.SerializeToString()) for operation in operations]
+    del block.operations[:]
+    block.operations.extend(copies)
+    drop_dead(block)
+    return Function(function.name, function.spec, pending)
+
+
+def _recognised(source: Pending, kind: Kind, layers: Mapping[str, Layer], weights: Weights) -> str:
+    """The plain converter keeps no names, and may fold a batch norm in. That scales each row, but does not turn it."""
+    array = source.read()
+    for name, layer in layers.items():
+        if (layer.kind, layer.shape) == (kind, array.shape):
+            ours, theirs = (each[:16].reshape(16, -1).astype(float) for each in (array, weights[name.split(":")[0]]))
+            if (
+                abs((ours * theirs).sum(1)) >= 0.9999 * np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
+            ).all():
+                return name
+    return ""
+
+
+def _unpacking(
+    output: str, const: Any, source: Pending, name: str, layer: Layer, pending: dict[str, Pending]
+) -> list[Any]:
+    shape = shape_of(const.outputs[0].type)
+    ones = (1,) * (len(shape) - 2)
+    blocks = shape[1] // block_size(shape) if layer.treatment == "blockwise" else 1
+    scaled = cache(lambda: compress(source.read().astype(np.float32), layer.treatment, np.float16))
+
+    def operation(op: str, result: str, arguments: Mapping[str, _Argument]) -> Any:
+        made = MIL_pb2.Operation(type=op, outputs=[MIL_pb2.NamedValueType(name=result, type=const.outputs[0].type)])
+        made.attributes["name"].type.tensorType.dataType = MIL_pb2.STRING
+        made.attributes["name"].immediateValue.tensor.strings.values.append(result)
+        for parameter, (data_type, sizes, get) in arguments.items():
+            tensor = made.inputs[parameter].arguments.add().value.type.tensorType
+            tensor.dataType, tensor.rank = data_type, len(sizes)
+            for size in sizes:
+                tensor.dimensions.add().constant.size = size
+            pending[f"{result}/{parameter}"] = Pending(partial(lambda get: get(scaled()), get), f"{name}/{parameter}")
+        return made
+
+    scale: _Argument = (MIL_pb2.FLOAT16, (shape[0], blocks, *ones), lambda s: s.scales.astype(np.float16))
+    if layer.treatment not in _INDEX_TYPES:
+        data: _Argument = (MIL_pb2.INT8, shape, lambda s: s.codes)
+        return [operation("constexpr_blockwise_shift_scale", output, {"data": data, "scale": scale})]
+    entries = 1 << int(layer.treatment.removeprefix("lut"))
+    palette: _Argument = (MIL_pb2.FLOAT16, (1, 1, *ones, entries, 1), lambda s: np.asarray(s.palette, np.float16))
+    indices: _Argument = (_INDEX_TYPES[layer.treatment], shape, lambda s: s.codes)
+    dense = operation("constexpr_lut_to_dense", f"{output}_unscaled", {"indices": indices, "lut": palette})
+    rescale = operation("constexpr_blockwise_shift_scale", output, {"scale": scale})
+    rescale.inputs["data"].arguments.add().name = dense.outputs[0].name
+    return [dense, rescale]

@@ -1,0 +1,1 @@
+"""ExecuTorch programs: lowering, and running them on the real runtime."""

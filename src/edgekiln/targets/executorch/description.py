@@ -1,0 +1,15 @@
+"""What a .pte does not say of itself, such as the names of inputs. A method without arguments returns it as JSON."""
+
+from edgekiln.documents import Document
+from edgekiln.host.runner import Signature
+from edgekiln.weights.provenance import Provenance
+
+METHOD = "edgekiln_description"
+
+
+class Description(Document):
+    recipe: str
+    functions: dict[str, Signature]
+    backends: list[str]  # As the runtime registers them.
+    delegated_share: float  # Of the operators, over all methods.
+    weights: Provenance

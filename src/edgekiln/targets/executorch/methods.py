@@ -1,0 +1,134 @@
+"""From our graphs, with weights and decisions, to the exported programs that ExecuTorch lowers."""
+
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import fx, nn
+from torch.export import Dim, ExportedProgram
+
+from edgekiln.graphs import dynamic
+from edgekiln.graphs.binding import Constants
+from edgekiln.graphs.graph import DType, Graph, Ref, map_leaves
+from edgekiln.graphs.replay import signature
+from edgekiln.host.runner import Signature, TensorType
+from edgekiln.quantization.arithmetic import IntegerMatmul, compress
+from edgekiln.quantization.decisions import Layer, layer_name
+from edgekiln.targets.executorch.layers import ByteTable, IntegerLinear
+from edgekiln.targets.executorch.spellings import respell
+from edgekiln.weights.tensor_file import Weights
+
+_ATEN = torch.ops.aten
+
+
+@dataclass(frozen=True)
+class Method:
+    program: ExportedProgram
+    signature: Signature
+
+
+class Methods:
+    def __init__(self, weights: Weights, layers: Mapping[str, Layer]) -> None:
+        self._weights, self._layers = weights, layers
+        self._quantized: dict[str, nn.Module] = {}  # Once for all methods.
+
+    def of_bucket(self, graph: Graph) -> Method:
+        module = _as_fx(graph, Constants(graph, self._weights, {}))
+        respell(module)
+        self._quantize(module, graph.weights)
+        types = [graph.types[name] for name in graph.inputs]
+        examples = tuple(torch.zeros(kind.shape, dtype=getattr(torch, kind.dtype)) for kind in types)
+        return Method(torch.export.export(module, examples), signature(graph))
+
+    def of_any_length(self, path: Path, longest: int) -> Method:
+        """With a batch of one. The runtime plans its memory for `longest`."""
+        program, interface = dynamic.load(path)
+        longest = min(longest, interface.max_length or longest)
+        for name, tensor in program.state_dict.items():
+            tensor.data = torch.from_numpy(self._weights.checked(interface.weights[name], tensor.shape))
+        module = program.module(check_guards=False)
+        self._quantize(module, interface.weights)
+        examples, shapes, inputs = [], [], {}
+        for name, given in interface.inputs.items():
+            sizes = [{"batch": 1, "length": longest}[axis] for axis in given.axes] + given.example[len(given.axes) :]
+            examples.append(torch.ones(sizes, dtype=getattr(torch, given.dtype)))
+            shapes.append({i: Dim.DYNAMIC(max=longest) for i, axis in enumerate(given.axes) if axis == "length"})
+            inputs[name] = TensorType(
+                dtype=given.dtype, shape=[-1 if i in shapes[-1] else n for i, n in enumerate(sizes)]
+            )
+        program = torch.export.export(module, tuple(examples), dynamic_shapes=tuple(shapes))
+        results = (node.meta["val"] for node in program.graph.output_node().args[0])
+        outputs = {name: _type_of(value) for name, value in zip(interface.outputs, results, strict=True)}
+        return Method(program, Signature(inputs=inputs, outputs=outputs, max_length=longest))
+
+    def _quantize(self, module: fx.GraphModule, names: Mapping[str, str]) -> None:
+        """`names` gives the model's name for each of the module's attributes that is a weight."""
+        for index, node in enumerate(list(module.graph.nodes)):
+            if node.target is _ATEN.linear.default:
+                x, weight, *rest = node.args
+                kind, arguments = "linear", (x, *rest)
+            elif node.target is _ATEN.embedding.default:
+                kind, weight, arguments = "lookup", node.args[0], (node.args[1],)
+            else:
+                continue
+            source = names.get(weight.target, "") if weight.op == "get_attr" else ""
+            if replacement := self._replacement(source, layer_name(source, kind)):
+                module.add_submodule(f"quantized{index}", replacement)
+                node.op, node.target, node.args = "call_module", f"quantized{index}", arguments
+        for node in module.graph.find_nodes(op="get_attr"):
+            if not node.users:
+                module.graph.erase_node(node)
+        _drop_unread(module)
+        module.recompile()
+
+    def _replacement(self, weight: str, name: str) -> nn.Module | None:
+        layer = self._layers.get(name)
+        if layer and layer.treatment != "float" and name not in self._quantized:
+            values = self._weights.checked(weight, layer.shape)
+            is_table = layer.kind == "lookup"
+            self._quantized[name] = (
+                ByteTable(compress(values, layer.treatment))
+                if is_table
+                else IntegerLinear(IntegerMatmul.of(values, layer))
+            )
+        return self._quantized.get(name)
+
+
+def _as_fx(graph: Graph, constants: Mapping[str, np.ndarray]) -> fx.GraphModule:
+    built = fx.Graph()
+    values = {name: built.placeholder(name) for name in graph.inputs} | {
+        name: built.get_attr(name) for name in constants
+    }
+
+    def argument(leaf: Any) -> Any:
+        if isinstance(leaf, Ref):
+            return values[leaf.name]
+        return getattr(torch, leaf.name) if isinstance(leaf, DType) else leaf
+
+    for node in graph.body():
+        target = reduce(getattr, node.op.split("."), _ATEN)
+        result = built.call_function(target, tuple(map_leaves(argument, node.args)), map_leaves(argument, node.kwargs))
+        is_single = [str(kind.type) for kind in target._schema.returns] == ["Tensor"]
+        for index, name in enumerate(node.outputs):
+            values[name] = result if is_single else built.call_function(operator.getitem, (result, index))
+    built.output(tuple(values[name] for name in graph.outputs.values()))
+    return fx.GraphModule({name: nn.Parameter(torch.from_numpy(constants[name]), False) for name in constants}, built)
+
+
+def _drop_unread(module: fx.GraphModule) -> None:
+    """Float weights that nothing reads any more would still be written into the program."""
+    read = {node.target for node in module.graph.find_nodes(op="get_attr")}
+    for name, _ in list(module.named_parameters(remove_duplicate=False)):
+        owner, _, attribute = name.rpartition(".")
+        if name not in read and not name.startswith("quantized"):
+            delattr(module.get_submodule(owner), attribute)
+
+
+def _type_of(value: torch.Tensor) -> TensorType:
+    shape = [size if isinstance(size, int) else -1 for size in value.shape]
+    return TensorType(dtype=str(value.dtype).removeprefix("torch."), shape=shape)

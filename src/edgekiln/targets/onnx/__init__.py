@@ -1,0 +1,1 @@
+"""ONNX files: converting a graph once, linking weights into it, and running it with onnxruntime."""

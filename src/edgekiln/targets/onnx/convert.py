@@ -1,0 +1,74 @@
+"""From the dynamic graph to an ONNX model whose weights are still inputs. A new checkpoint does not reach this."""
+
+from pathlib import Path
+
+import onnx_ir as ir
+import torch
+
+from edgekiln.errors import KilnError, first_line
+from edgekiln.graphs import dynamic
+from edgekiln.targets.onnx.opsets import EXPORTED, lowered
+from edgekiln.targets.onnx.template import MAX_LENGTH, WEIGHT
+
+
+def convert(graph: Path, opset: int, output: Path) -> None:
+    program, interface = dynamic.load(graph)
+    try:
+        exported = torch.onnx.export(
+            program,
+            input_names=list(interface.inputs),
+            output_names=interface.outputs,
+            opset_version=max(opset, EXPORTED),
+            optimize=False,
+            verbose=False,
+        )
+    except torch.onnx.OnnxExporterError as error:
+        while error.__cause__ and isinstance(error.__cause__, torch.onnx.OnnxExporterError):
+            error = error.__cause__
+        raise KilnError(f"{graph}: ONNX cannot express it ({first_line(error)}). Rewrite that step.") from error
+    assert exported is not None
+    # Before the optimizer runs, or it would fold the weights' meaningless values into constants.
+    _lift_weights(exported.model.graph, interface)
+    exported.optimize()
+    model = lowered(exported.model, opset)
+    _name_axes(model.graph, interface)
+    _strip(model)
+    model.metadata_props.update(interface.metadata)
+    if interface.max_length:
+        model.metadata_props[MAX_LENGTH] = str(interface.max_length)
+    output.write_bytes(ir.to_proto(model).SerializeToString(deterministic=True))
+
+
+def _lift_weights(graph: ir.Graph, interface: dynamic.Interface) -> None:
+    lifted: dict[str, ir.Value] = {}
+    for exported, name in interface.weights.items():
+        if exported in graph.initializers:
+            value = graph.initializers.pop(exported)
+            if name not in lifted:
+                lifted[name] = ir.Value(name=f"{WEIGHT}{name}", type=value.type, shape=value.shape)
+            value.replace_all_uses_with(lifted[name])
+    graph.inputs.extend(lifted.values())
+
+
+def _name_axes(graph: ir.Graph, interface: dynamic.Interface) -> None:
+    """An output's axis that is none of the inputs', such as a subsampled length, is named after the output."""
+    names = {}
+    for value, given in zip(graph.inputs, interface.inputs.values(), strict=False):
+        names |= {str(size): axis for size, axis in zip(value.shape or (), given.axes, strict=False)}
+    for value in (*graph.inputs, *graph.outputs):
+        sizes = enumerate(value.shape or ())
+        value.shape = ir.Shape([n if isinstance(n, int) else names.get(str(n), f"{value.name}_{i}") for i, n in sizes])
+
+
+def _strip(model: ir.Model) -> None:
+    """The exporter's notes are larger than the graph. Inner shapes go too: runtimes infer them."""
+    model.metadata_props.clear()
+    model.graph.metadata_props.clear()
+    for value in (*model.graph.inputs, *model.graph.initializers.values()):
+        value.metadata_props.clear()
+    for node in model.graph.all_nodes():
+        node.metadata_props.clear()
+        for value in node.outputs:
+            value.metadata_props.clear()
+            if not value.is_graph_output():
+                value.shape = value.type = None

@@ -1,0 +1,79 @@
+"""Each treatment of a layer, in standard ONNX operators."""
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekiln.quantization.arithmetic import IntegerMatmul, Scaled, compress
+from edgekiln.quantization.decisions import INTEGER_MATMULS, Layer
+from edgekiln.targets.onnx.writer import Writer
+
+_FLOAT = ir.DataType.FLOAT
+_MIDDLE = 128
+_FP16_RANGE = (2.0**-7, 65504.0)  # Of a tensor's peak. Below it, most of its values would be subnormal.
+
+
+def matmul(new: Writer, x: ir.Value, name: str, weight: np.ndarray, layer: Layer) -> ir.Value:
+    """x @ weight.T"""
+    if layer.treatment in INTEGER_MATMULS:
+        return _integer_matmul(new, x, name, IntegerMatmul.of(weight, layer), signed=layer.treatment.endswith("7"))
+    if layer.treatment == "plain":
+        return _plain_matmul(new, x, name, weight)
+    return new.op("MatMul", x, new.op("Transpose", unpacked(new, name, weight, layer), perm=[1, 0]))
+
+
+def unpacked(new: Writer, name: str, weight: np.ndarray, layer: Layer) -> ir.Value:
+    """Small in the file. The runtime folds these operators into a float tensor when it loads."""
+    if layer.treatment == "float":
+        if not _FP16_RANGE[0] <= np.abs(weight).max() <= _FP16_RANGE[1]:
+            return new.constant(weight, name)
+        return new.op("Cast", new.constant(weight.astype(np.float16), f"{name}:fp16"), to=_FLOAT)
+    codes, scales = _stored(new, name, compress(weight, layer.treatment), layer)
+    return new.op("Reshape", new.op("Mul", new.op("Cast", codes, to=_FLOAT), scales), new.ints(*weight.shape))
+
+
+def lookup(new: Writer, ids: ir.Value, name: str, weight: np.ndarray, layer: Layer) -> ir.Value:
+    """Only the rows that are looked up are unpacked."""
+    if layer.treatment == "float":
+        return new.op("Gather", unpacked(new, name, weight, layer), ids)
+    codes, scales = (new.op("Gather", t, ids) for t in _stored(new, name, compress(weight, layer.treatment), layer))
+    shape = new.op("Concat", new.op("Shape", ids), new.ints(weight.shape[1]), axis=0)
+    return new.op("Reshape", new.op("Mul", new.op("Cast", codes, to=_FLOAT), scales), shape)
+
+
+def _stored(new: Writer, name: str, scaled: Scaled, layer: Layer) -> tuple[ir.Value, ir.Value]:
+    codes, name = scaled.codes.reshape(*scaled.scales.shape, -1), f"{name}:{layer.treatment}"
+    return new.constant(codes, name), new.constant(scaled.scales[..., None], f"{name}:scales")
+
+
+def _integer_matmul(new: Writer, x: ir.Value, name: str, matmul: IntegerMatmul, *, signed: bool) -> ir.Value:
+    is_split = len(matmul.channels) > 0
+    rest = new.op("Mul", x, new.constant(matmul.keep, f"{name}:keep")) if is_split else x
+    if matmul.rotation is not None:
+        size = len(matmul.rotation)
+        blocks = new.op("Reshape", rest, new.ints(-1, size))
+        rotated = new.op("MatMul", blocks, new.constant(matmul.rotation, f"hadamard:{size}"))
+        rest = new.op("Reshape", rotated, new.op("Shape", x))
+    # The operator has one scale for all tokens, so each token is first brought to a peak of 1.
+    peak = new.op("Max", new.last_axis("ReduceMax", new.op("Abs", rest)), new.number(1e-30))
+    # x86 without VNNI adds pairs of unsigned-by-signed products in 16 bits, and that is its fastest kernel. Weights of
+    # 7 bits cannot saturate it. Those of 8 bits could, so they are stored unsigned.
+    codes = matmul.weights.codes.T if signed else (matmul.weights.codes.T.astype(np.int16) + _MIDDLE).astype(np.uint8)
+    output = new.op("Mul", _product(new, new.op("Div", rest, peak), name, codes, matmul.weights.scales[:, 0]), peak)
+    if not is_split:
+        return output
+    outliers = new.op("Gather", x, new.constant(matmul.channels, f"{name}:channels"), axis=-1)
+    return new.op("Add", new.op("MatMul", outliers, new.constant(matmul.columns.T, f"{name}:columns")), output)
+
+
+def _plain_matmul(new: Writer, x: ir.Value, name: str, weight: np.ndarray) -> ir.Value:
+    """What onnxruntime's quantize_dynamic writes by default: signed weights, and one scale a tensor."""
+    whole = compress(weight.T.reshape(1, -1), "channelwise")
+    return _product(new, x, name, whole.codes.reshape(weight.T.shape), whole.scales.reshape(()))
+
+
+def _product(new: Writer, x: ir.Value, name: str, codes: np.ndarray, scales: np.ndarray) -> ir.Value:
+    """In the very form that onnxruntime fuses into one kernel."""
+    rounded, scale, zero = new.ops("DynamicQuantizeLinear", 3, x)
+    offset = new.number(_MIDDLE if codes.dtype == np.uint8 else 0, codes.dtype.type)
+    sums = new.op("MatMulInteger", rounded, new.constant(codes, f"{name}:codes"), zero, offset)
+    return new.op("Mul", new.op("Cast", sums, to=_FLOAT), new.op("Mul", scale, new.constant(scales, f"{name}:scales")))

@@ -1,0 +1,99 @@
+"""Writing an ONNX file: the converted graph, with weights bound and each layer treated as was decided."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from edgekiln.errors import KilnError
+from edgekiln.quantization.decisions import Layer, layer_name
+from edgekiln.targets.onnx import layers
+from edgekiln.targets.onnx.template import MAX_LENGTH, WEIGHT
+from edgekiln.targets.onnx.writer import Writer, replace
+from edgekiln.weights.provenance import Provenance
+from edgekiln.weights.tensor_file import Weights
+
+_INLINE_BYTES = 2**31 - 2**26  # A protobuf ends at 2 GB, and the graph needs some of that.
+
+
+@dataclass(frozen=True)
+class Format:
+    recipe: str
+    ir_version: int
+    external_data: bool
+    data_name: str
+    max_length: int | None
+    metadata: dict[str, str]
+
+
+def link(template: Path, weights: Weights, decided: Mapping[str, Layer]) -> ir.Model:
+    model = ir.load(template)
+    graph = model.graph
+    for value in [value for value in graph.inputs if value.name.startswith(WEIGHT)]:
+        graph.inputs.remove(value)
+        if value.uses():
+            _bind(graph, value, weights, decided)
+    RemoveUnusedNodesPass()(model)
+    return model
+
+
+def save(model: ir.Model, form: Format, provenance: Provenance, path: Path, data: Path) -> None:
+    """`data` gets the weights if they must be outside the file, and stays empty otherwise."""
+    model.ir_version = form.ir_version
+    model.producer_name, model.producer_version = "edgekiln", ""
+    limits = [form.max_length, int(model.metadata_props.get(MAX_LENGTH, 0))]
+    if all(limits) and limits[0] > limits[1]:
+        raise KilnError(
+            f"config.yaml: the model takes a length of {limits[1]} at most, not {limits[0]}. "
+            "Lower `buckets` or `max_length`."
+        )
+    model.metadata_props.update({MAX_LENGTH: str(form.max_length)} if form.max_length else {})
+    model.metadata_props.update(
+        {
+            "edgekiln.format_version": "1",
+            "edgekiln.recipe": form.recipe,
+            "edgekiln.opset": str(model.opset_imports[""]),
+            "edgekiln.ir_version": str(model.ir_version),
+            "edgekiln.weights": json.dumps(provenance.model_dump(mode="json"), sort_keys=True),
+        }
+        | form.metadata
+    )
+    size = sum(value.const_value.nbytes for value in model.graph.initializers.values())
+    data.touch()
+    if form.external_data or size > _INLINE_BYTES:
+        ir.external_data.unload_from_model(model, data.parent, form.data_name, size_threshold_bytes=1024)
+    path.write_bytes(ir.to_proto(model).SerializeToString(deterministic=True))
+
+
+def _bind(graph: ir.Graph, value: ir.Value, weights: Weights, decided: Mapping[str, Layer]) -> None:
+    name = value.name.removeprefix(WEIGHT)
+    tensor = weights.checked(name, value.shape.numpy())
+    for user, position in list(value.uses()):
+        layer = decided.get(layer_name(name, "lookup" if user.op_type == "Gather" else "linear"))
+        if layer is None:
+            continue
+        if layer.kind == "lookup" and position == 0 and not user.attributes.get_int("axis", 0):
+            replace(user, [layers.lookup(Writer(user), user.inputs[1], name, tensor, layer)])
+        elif layer.kind == "linear" and user.op_type == "Transpose":
+            for product, side in list(user.outputs[0].uses()):
+                if (product.op_type, side) == ("MatMul", 1):
+                    replace(product, [layers.matmul(Writer(product), product.inputs[0], name, tensor, layer)])
+        elif layer.kind == "linear" and position == 1 and _is_linear(user):
+            new, (x, _, *bias) = Writer(user), user.inputs
+            product = layers.matmul(new, x, name, tensor, layer)
+            replace(user, [new.op("Add", product, bias[0]) if bias and bias[0] else product])
+        elif layer.kind == "conv":
+            user.replace_input_with(position, layers.unpacked(Writer(user), name, tensor, layer))
+    # What no treated layer reads in float is dropped afterwards.
+    value.name, value.const_value = name, ir.Tensor(tensor, name=name)
+    graph.register_initializer(value)
+
+
+def _is_linear(node: ir.Node) -> bool:
+    """As the exporter writes a linear layer on a matrix."""
+    given = {name: attribute.value for name, attribute in node.attributes.items()}
+    plain = {"alpha": 1, "beta": 1, "transA": 0}
+    return node.op_type == "Gemm" and plain | given == plain | {"transB": 1}

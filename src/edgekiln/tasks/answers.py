@@ -1,0 +1,20 @@
+"""Outputs that are read as text."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import BaseModel
+
+
+@dataclass(frozen=True)
+class Answer:
+    values: np.ndarray  # What the text was read from.
+    text: str
+
+
+class Texts(BaseModel):
+    """Of one sample."""
+
+    artifact: str
+    model: str
+    truth: str | None

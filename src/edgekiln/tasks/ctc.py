@@ -1,0 +1,200 @@
+"""Task `ctc`: speech to text, in the two forms that sherpa-onnx loads."""
+
+import json
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+import transformers
+from torch import nn
+
+from edgekiln.errors import KilnError
+from edgekiln.graphs.part import Part
+from edgekiln.host.audio import model_inputs, read_audio
+from edgekiln.host.files import HOST_FILE, TOKENS, SpeechFile
+from edgekiln.host.runner import DYNAMIC
+from edgekiln.host.tokens import check_count, greedy_text, read_tokens, write_tokens
+from edgekiln.tasks import stock
+from edgekiln.tasks.answers import Answer, Texts
+from edgekiln.tasks.error_rates import error_rates
+from edgekiln.tasks.samples import Sample, read_clips
+from edgekiln.tasks.task import Batch, Task, Trial
+from edgekiln.weights.layout import Layout
+from edgekiln.weights.tensor_file import Weights
+
+_GOLDEN_SECONDS = 3
+_TRAINING_ONLY = "masked_spec_embed"  # Some weights have this tensor, and some lack it.
+
+
+class Ctc(Task):
+    features: Literal["fbank", "waveform"]
+    sample_rate = 16_000
+    feature_dim = 80
+
+    @abstractmethod
+    def outputs(self, model: nn.Module, **inputs: torch.Tensor) -> dict[str, torch.Tensor]:
+        """By the names that sherpa-onnx knows. The first is the scores, [batch, frames, tokens]."""
+
+    def metadata(self) -> dict[str, str]:
+        return {"vocab_size": str(len(self.tokens))}
+
+    @cached_property
+    def tokens(self) -> list[str]:
+        if not (self.source / TOKENS).exists():
+            raise KilnError("config.yaml: a CTC model needs its tokens.txt. Name it under `tokens`.")
+        return read_tokens(self.source / TOKENS)
+
+    def part(self, model: nn.Module, name: str, length: int) -> Part:
+        raise KilnError("config.yaml: a CTC model has a dynamic length. Remove `buckets`, and use `target: onnx`.")
+
+    def dynamic_part(self, model: nn.Module, name: str) -> Part:
+        inputs = self._inputs(np.random.default_rng(0).uniform(-1, 1, (2, self.sample_rate)).astype(np.float32))
+        axes = {name: ("batch", "length")[: example.ndim] for name, example in inputs.items()}
+        with torch.inference_mode():
+            check_count(
+                "config.yaml: the file under `tokens`", self.tokens, self._scores(model.eval(), inputs).shape[-1]
+            )
+        return Part(partial(self.outputs, model), inputs, axes=axes, metadata=self.metadata())
+
+    def samples(self, path: Path) -> list[Sample]:
+        return read_clips(path)
+
+    def batches(self, samples: Sequence[Sample]) -> Iterator[Batch]:
+        return (Batch(partial(self._scores, inputs=self._inputs(self._read(sample)[None]))) for sample in samples)
+
+    def trials(self, samples: Sequence[Sample], lengths: Sequence[int], *, truncate: bool) -> Iterator[Trial]:
+        clips = [self._read(sample) for sample in samples]
+        for sample, clip in zip(samples, clips, strict=True):
+            reference, run = partial(self._transcribe, clip), partial(_transcribe, clip=clip)
+            yield Trial(f"line {sample.line}", DYNAMIC, reference, run, truth=sample.reference)
+        if not clips:
+            return
+        speech, rate = np.concatenate(clips), self.sample_rate
+        edges = {
+            "half a second": np.resize(speech, (1, rate // 2)),
+            f"{_GOLDEN_SECONDS} seconds": np.resize(speech, (1, _GOLDEN_SECONDS * rate)),
+            "longer than any clip": np.resize(speech, (1, max(map(len, clips)) + rate + 1)),
+            "a batch of 3": np.resize(speech, (3, rate + 7)),
+        }
+        for name, batch in edges.items():
+            golden = batch.shape == (1, _GOLDEN_SECONDS * rate)
+            yield Trial(name, DYNAMIC, partial(self._reference, batch), partial(_scores, clips=batch), True, golden)
+
+    def text_metrics(self, texts: Sequence[Texts]) -> dict[str, float]:
+        return error_rates(texts)
+
+    def write_host_files(self, folder: Path, tables: Weights | None, dtype: str, labels: list[str] | None) -> None:
+        folder.mkdir()
+        write_tokens(folder / TOKENS, self.tokens)
+        self._settings.save(folder / HOST_FILE)
+
+    @property
+    def _settings(self) -> SpeechFile:
+        return SpeechFile(
+            host="ctc", features=self.features, sample_rate=self.sample_rate, feature_dim=self.feature_dim
+        )
+
+    def _read(self, sample: Sample) -> np.ndarray:
+        return read_audio(str(sample.audio), self.sample_rate)
+
+    def _inputs(self, clips: np.ndarray) -> dict[str, torch.Tensor]:
+        return {name: torch.from_numpy(array) for name, array in model_inputs(clips, self._settings).items()}
+
+    def _scores(self, model: nn.Module, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+        return next(iter(self.outputs(model, **inputs).values()))
+
+    def _reference(self, clips: np.ndarray, model: nn.Module) -> np.ndarray:
+        return self._scores(model, self._inputs(clips)).numpy()
+
+    def _transcribe(self, clip: np.ndarray, model: nn.Module) -> Answer:
+        scores, *lengths = self.outputs(model, **self._inputs(clip[None])).values()
+        frames = scores[0, : int(lengths[0]) if lengths else None]
+        return Answer(scores.numpy(), greedy_text(frames.argmax(-1).tolist(), self.tokens))
+
+
+class FbankCtc(Ctc):
+    """For a model of your own, in sherpa's zipformer-CTC form. Override `build`, and set `subsampling_factor`."""
+
+    features = "fbank"
+    subsampling_factor = 4
+
+    def recognise(self, model: nn.Module, x: torch.Tensor, x_lens: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """From features [batch, frames, 80] and their lengths, to log-probabilities and theirs."""
+        return model(x, x_lens)
+
+    def outputs(self, model: nn.Module, **inputs: torch.Tensor) -> dict[str, torch.Tensor]:
+        scores, lengths = self.recognise(model, **inputs)
+        return {"log_probs": scores, "log_probs_len": lengths.long()}
+
+    def metadata(self) -> dict[str, str]:
+        return super().metadata() | {"model_type": "zipformer2_ctc", "subsampling_factor": str(self.subsampling_factor)}
+
+
+class WaveformCtc(Ctc):
+    """A stock model of the wav2vec 2.0 kind. For your own, override `build` and `recognise`."""
+
+    features = "waveform"
+
+    def build(self) -> nn.Module:
+        kind = transformers.MODEL_FOR_CTC_MAPPING.get(type(self.config), None)
+        if kind is None or kind.main_input_name != "input_values":
+            raise KilnError(
+                f"config.yaml: {self.config.model_type} is not a CTC model on raw audio in transformers. Check `source`."
+            )
+        return stock.build(kind, self.config)
+
+    def recognise(self, model: nn.Module, x: torch.Tensor) -> torch.Tensor:
+        """From samples [batch, length] of zero mean and unit variance, to scores."""
+        return model(x)[0]
+
+    def outputs(self, model: nn.Module, **inputs: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {"logits": self.recognise(model, **inputs)}
+
+    def metadata(self) -> dict[str, str]:
+        return super().metadata() | {"model_type": "omnilingual-asr"}
+
+    def layout(self) -> Layout:
+        model = self.build()
+        if not isinstance(model, transformers.PreTrainedModel):
+            return super().layout()
+        layout = stock.layout(model, transformers.MODEL_MAPPING[type(self.config)])
+        for variant in layout.variants:
+            variant.recomputed += [_TRAINING_ONLY, f"{layout.base_prefix}.{_TRAINING_ONLY}"]
+        return layout
+
+    @cached_property
+    def config(self) -> Any:
+        preprocessor = self._described("preprocessor_config.json")
+        if not preprocessor.get("do_normalize", True) or preprocessor.get("sampling_rate", 16_000) != self.sample_rate:
+            raise KilnError(
+                f"{self.source}: sherpa-onnx gives a raw-audio model normalised samples at 16 kHz, and this one's "
+                "preprocessor asks for others. Use a model that was trained on those."
+            )
+        config = stock.read_config(self.source, self.checkpoint_config)
+        config.mask_time_prob = config.mask_feature_prob = 0.0  # Then the model has no _TRAINING_ONLY.
+        return config
+
+    @cached_property
+    def tokens(self) -> list[str]:
+        """The source's vocabulary, unless `tokens` is set. Its padding token is the CTC blank."""
+        ids = self._described("vocab.json") | self._described("added_tokens.json")
+        if (self.source / TOKENS).exists() or not ids or not all(isinstance(index, int) for index in ids.values()):
+            return super().tokens
+        space = self._described("tokenizer_config.json").get("word_delimiter_token", "|")
+        names = {index: " " if token == space else token for token, index in ids.items()}
+        return [token for _, token in sorted((names | {self.config.pad_token_id: "<blk>"}).items())]
+
+    def _described(self, name: str) -> dict[str, Any]:
+        return json.loads((self.source / name).read_bytes()) if (self.source / name).exists() else {}
+
+
+def _transcribe(host: Any, clip: np.ndarray) -> Answer:
+    return Answer(host.scores(clip[None]), host.transcribe_samples(clip))
+
+
+def _scores(host: Any, clips: np.ndarray) -> np.ndarray:
+    return host.scores(clips)

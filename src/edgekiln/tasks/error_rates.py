@@ -1,0 +1,24 @@
+"""Character and word error rates, over all samples together."""
+
+import math
+from collections.abc import Sequence
+
+import jiwer
+
+from edgekiln.tasks.answers import Texts
+
+# Models differ in whether they write case and punctuation, and transcripts in whether they have them.
+_PLAIN = jiwer.Compose([jiwer.ToLowerCase(), jiwer.RemovePunctuation(), jiwer.RemoveMultipleSpaces(), jiwer.Strip()])
+
+
+def error_rates(texts: Sequence[Texts]) -> dict[str, float]:
+    """Without transcripts the model's text stands in, which can only overstate `cer_increase`."""
+    transcribed = any(each.truth for each in texts)
+    truths = _PLAIN([(each.truth or "") if transcribed else each.model for each in texts])
+    if not any(truths):
+        return {"cer_increase": math.nan}
+    artifact, model = _PLAIN([each.artifact for each in texts]), _PLAIN([each.model for each in texts])
+    rates = {"cer": jiwer.cer(truths, artifact), "model_cer": jiwer.cer(truths, model)}
+    increase = {"cer_increase": rates["cer"] - rates["model_cer"]}
+    words = {"wer": jiwer.wer(truths, artifact), "model_wer": jiwer.wer(truths, model)}
+    return increase | rates | words if transcribed else increase

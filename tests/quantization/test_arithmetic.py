@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+import scipy.linalg
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.cluster import KMeans
+
+from edgekiln.quantization.arithmetic import IntegerMatmul, compress
+from edgekiln.quantization.decisions import Layer, LayerSensitivity
+from edgekiln.quantization.ladders import cost, steps
+from edgekiln.targets.onnx.ladders import LADDERS
+
+seeds, widths = st.integers(0, 1000), st.sampled_from([17, 24, 32, 96, 128])
+
+
+def weights(seed, columns, rows=16):
+    random = np.random.default_rng(seed)
+    return (random.standard_t(4, (rows, columns)) * 10.0 ** random.uniform(-3, 2, (rows, 1))).astype(np.float32)
+
+
+@given(seeds, widths, st.sampled_from(["channelwise", "blockwise"]))
+def test_no_weight_moves_by_more_than_half_a_step(seed, columns, treatment):
+    weight = weights(seed, columns)
+    weight[3] = 0
+    moved = np.abs(compress(weight, treatment).restored() - weight)
+    assert (moved <= np.abs(weight).max(1, keepdims=True) / 254 * 1.001).all()
+
+
+def test_blocks_keep_an_outlier_from_coarsening_its_row():
+    weight = np.random.default_rng(0).normal(size=(16, 128)).astype(np.float32)
+    weight[:, 0] = 100
+    errors = {t: np.abs(compress(weight, t).restored() - weight)[:, 32:].max() for t in ("channelwise", "blockwise")}
+    assert errors["blockwise"] < errors["channelwise"] / 20
+
+
+@pytest.mark.parametrize("bits", [4, 6])
+def test_a_palette_is_as_good_as_scikit_learns(bits):
+    weight = weights(0, 256, rows=32)
+    peaks = np.abs(weight).max(1, keepdims=True)
+    theirs = KMeans(1 << bits, random_state=0).fit((weight / peaks).reshape(-1, 1)).inertia_
+    scaled = compress(weight, f"lut{bits}")
+    assert scaled.codes.max() < 1 << bits == len(scaled.palette)
+    assert (((scaled.restored() - weight) / peaks) ** 2).sum() < 1.15 * theirs
+
+
+@given(seeds, widths, st.sampled_from(["integer7", "integer", "rotated7", "rotated"]))
+def test_splitting_and_rotating_keep_the_product(seed, columns, treatment):
+    weight = weights(seed, columns)
+    matmul = IntegerMatmul.of(weight, Layer.of("linear", weight.shape, treatment, [1, 5]))
+    rest = np.diag(matmul.keep)
+    if matmul.rotation is not None:
+        assert (matmul.rotation == scipy.linalg.hadamard(len(matmul.rotation))).all()
+        rest = (rest.reshape(-1, len(matmul.rotation)) @ matmul.rotation).reshape(rest.shape)
+    product = rest @ matmul.weights.restored().T + np.eye(columns)[:, matmul.channels] @ matmul.columns.T
+    assert (np.linalg.norm(product.T - weight, axis=1) < 0.06 * np.linalg.norm(weight, axis=1)).all()
+    assert np.abs(matmul.weights.codes).max() == (63 if treatment.endswith("7") else 127)
+
+
+@given(seeds)
+def test_candidates_get_dearer_and_better_and_end_in_float(seed):
+    random, costs = np.random.default_rng(seed), LADDERS["int8"]["linear"]
+    layers = {
+        f"layer{index}": LayerSensitivity(
+            kind="linear",
+            shape=[int(random.integers(16, 99)), 32],
+            outliers=[0],
+            errors={treatment: random.lognormal() for treatment in costs if treatment != "float"},
+        )
+        for index in range(5)
+    }
+    found = steps(layers, LADDERS["int8"])
+    spent = [sum(cost(costs[layer.treatment]) * layer.shape[0] for layer in step.layers.values()) for step in found]
+    gains = -np.diff([step.error**2 for step in found]) / np.diff(spent)
+    assert (np.diff(spent) > 0).all()
+    assert (gains > 0).all()
+    assert (np.diff(gains) <= 1e-9).all()
+    assert [{layer.treatment for layer in found[i].layers.values()} for i in (0, -1)] == [{"integer7"}, {"float"}]

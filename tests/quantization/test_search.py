@@ -1,0 +1,139 @@
+"""The analysis against brute force, and the search as a project's user meets it."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import tiny
+import torch
+from projects import Project
+
+from edgekiln.errors import KilnError
+from edgekiln.quantization.decisions import Layer
+from edgekiln.quantization.sensitivity import analyse
+from edgekiln.quantization.simulate import Simulation
+from edgekiln.tasks.text_encoder import TextEncoder
+
+DECISIONS = "results/quantization/onnx/encoder_static_int8.json"
+SENSITIVITY = "results/sensitivity/tiny.json"
+VALUE = "encoder.layer.0.attention.self.value.weight"
+
+
+@pytest.fixture
+def spiky(tmp_path):
+    return Project.tiny(tmp_path, tiny.spiky_model())
+
+
+def decide(project):
+    project.build(DECISIONS)
+    return project.json(DECISIONS)
+
+
+def test_the_analysis_agrees_with_treating_one_layer_at_a_time(spiky):
+    model, texts = tiny.spiky_model().requires_grad_(False), tiny.texts(5, [20] * 12)
+    spiky.write("data/calibration.txt", "\n".join(texts))
+    spiky.build("results/sources/tiny")
+    task = TextEncoder(spiky / "results/sources/tiny")
+    layers = analyse(task, model, task.samples(spiky / "data/calibration.txt")).layers
+    assert {0, 1} <= set(layers[VALUE].outliers)
+    simulation, exact, ratios = Simulation(model), [tiny.output(model, text) for text in texts], []
+    for name, layer in ((name, layer) for name, layer in layers.items() if "pooler" not in name):
+        for treatment in {"integer", "rotated", "channelwise"} & layer.errors.keys():
+            with simulation.under({name: Layer.of(layer.kind, layer.shape, treatment, layer.outliers)}):
+                moved = [tiny.rel_l2(tiny.output(model, t), y) ** 2 for t, y in zip(texts, exact, strict=True)]
+            ratios.append((layer.errors[treatment] / sum(moved), sum(moved)))
+    ratios, measured = np.array(ratios).T
+    assert measured.max() > 100 * measured.min()
+    assert ratios.max() < 4 * ratios.min()
+
+
+def test_outliers_are_split_off_before_a_layer_goes_to_float(spiky):
+    decided = decide(spiky)
+    assert [attempt["met"] for attempt in decided["attempts"]][0] is False
+    assert decided["layers"][VALUE]["treatment"].startswith("rotated")
+    assert {0, 1} <= set(decided["layers"][VALUE]["float_channels"])
+    assert "float" not in {layer["treatment"] for layer in decided["layers"].values()}
+
+
+def test_the_search_follows_the_strictest_gate_and_never_reads_the_evaluation_samples(spiky):
+    usual = decide(spiky)
+    spiky.write("data/evaluation.txt", "w1 w2")
+    assert spiky.build(DECISIONS) == set()
+    for name, limit in (("loose", 0.5), ("strict", 1e-6)):
+        release = {"target": "onnx", "graphs": {"encoder_static": "int8"}, "gates": {"rel_l2_mean": limit}}
+        spiky.set(f"releases.{name}", release)
+    assert spiky.build(DECISIONS) == {DECISIONS}
+    strict = spiky.json(DECISIONS)
+    assert (usual["aims"], strict["aims"]) == ({"rel_l2_mean": 0.0375}, {"rel_l2_mean": 7.5e-7})
+    assert strict["layers"][VALUE]["treatment"] == "float"
+
+
+def test_the_margin_gives_way_to_a_size_gate_and_accuracy_does_not(spiky):
+    def floats(**gates):
+        spiky.set("releases.app", {"target": "onnx", "graphs": {"encoder_static": "int8"}, "gates": gates})
+        return sum(layer["treatment"] == "float" for layer in decide(spiky)["layers"].values())
+
+    spiky.set("graphs.encoder_static.quantization.margin", 0.01)
+    assert floats(size_ratio=0.4) < floats() <= floats(size_ratio=0.4, rel_l2_mean=1e-4)
+
+
+def test_the_targets_share_one_analysis_and_a_host_lookup_is_not_decided(spiky):
+    decide(spiky)
+    other = "results/quantization/coreml/encoder_static_lut6.json"
+    assert SENSITIVITY not in spiky.build(other)
+    assert {layer["kind"] for layer in spiky.json(other)["layers"].values()} == {"linear"}
+    assert "lookup" in {layer["kind"] for layer in spiky.json(DECISIONS)["layers"].values()}
+
+
+def test_earlier_decisions_are_pinned_or_tried_first(spiky):
+    first = decide(spiky)
+    shutil.copy(spiky / DECISIONS, spiky / "onnx.json")
+    spiky.set("graphs.encoder_static.quantization", {"start_from": "{target}.json"})
+    (spiky / SENSITIVITY).unlink()
+    reused = decide(spiky)
+    assert (reused["method"], reused["layers"], len(reused["attempts"])) == ("reused", first["layers"], 1)
+    assert not (spiky / SENSITIVITY).exists()
+
+    ruined = first | {
+        "layers": first["layers"] | {VALUE: first["layers"][VALUE] | {"treatment": "integer7", "float_channels": []}}
+    }
+    spiky.write("onnx.json", json.dumps(ruined))
+    searched = decide(spiky)
+    assert (searched["method"], searched["layers"]) == ("search", first["layers"])
+    spiky.set("graphs.encoder_static.quantization", {"pin": "onnx.json"})
+    assert decide(spiky)["layers"] == ruined["layers"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"shape": [3, 3]}, "differ in encoder.layer.0.attention.self.value"),
+        ({"treatment": "lut4"}, "is 'lut4', but this recipe has integer7"),
+        ({"float_channels": [64]}, "not among its inputs"),
+    ],
+)
+def test_decisions_that_do_not_fit_are_refused(spiky, change, message):
+    decided = decide(spiky)
+    decided["layers"][VALUE] |= change
+    spiky.write("pinned.json", json.dumps(decided))
+    spiky.set("graphs.encoder_static.quantization.pin", "pinned.json")
+    with pytest.raises(KilnError, match=f"pinned.json: .*{message}"):
+        decide(spiky)
+
+
+def test_the_last_builds_own_result_cannot_be_started_from(spiky):
+    spiky.set("graphs.encoder_static.quantization.start_from", DECISIONS)
+    with pytest.raises(KilnError, match="would depend on the last build"):
+        decide(spiky)
+
+
+def test_the_projections_inside_torchs_own_attention_are_found(project):
+    project.use_own_encoder("return self.layer(x.relu_(), src_key_padding_mask=mask == 0)")
+    assert "layer.self_attn.in_proj_weight" in decide(project)["layers"]
+
+
+def test_a_model_without_gradients_is_refused(project):
+    project.use_own_encoder("return self.fc(x).detach()")
+    with pytest.raises(KilnError, match="has no gradient"), torch.no_grad():
+        decide(project)

@@ -1,0 +1,43 @@
+"""What commit 9d4a35b stored for the tiny project. These files are never written again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import tiny
+
+import edgekiln.host
+from edgekiln.calibration.decisions import Calibration
+from edgekiln.parity.report import Measurement, Parity
+from edgekiln.release.manifest import Manifest
+from edgekiln.release.verify import verify
+from edgekiln.store.dvc_files import committed_records, lock_agrees
+
+V1 = Path(__file__).parent / "v1"
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        (Calibration, "calibration.json"),
+        (Measurement, "measurement.json"),
+        (Parity, "release/parity.json"),
+        (Manifest, "release/manifest.json"),
+    ],
+)
+def test_a_document_opens_whole(kind, name):
+    assert kind.load(V1 / name).model_dump(mode="json", exclude_unset=True) == json.loads((V1 / name).read_bytes())
+
+
+def test_the_release_verifies_and_runs():
+    assert len(list(verify(V1 / "release"))) == 3
+    text = tiny.texts(3)[2]
+    assert tiny.rel_l2(edgekiln.host.load(V1 / "release").encode(text), tiny.output(tiny.loud_model(), text)) < 0.01
+
+
+def test_the_dvc_files_give_their_records():
+    for suffix in ("yaml", "lock"):
+        shutil.copy(V1 / f"stages.{suffix}", f"dvc.{suffix}")
+    assert len(committed_records()) == 13
+    assert lock_agrees(committed_records())

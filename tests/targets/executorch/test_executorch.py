@@ -1,0 +1,92 @@
+"""Programs on the real runtime, against stock transformers and ExecuTorch's unpatched lowering."""
+
+from contextlib import nullcontext
+from pathlib import Path
+
+import pytest
+import tiny
+import torch
+from executorch.runtime import Runtime
+from hypothesis import given
+from hypothesis import strategies as st
+from projects import APP, Project, contents
+
+import edgekiln.host
+from edgekiln.errors import KilnError
+from edgekiln.release.verify import verify
+from edgekiln.targets.executorch import lower, spellings
+
+INT8 = "results/executorch/encoder_static_int8.pte"
+SMALL = "return self.fc(self.norm(x)) * mask[..., None]"
+
+
+def test_int8_buckets_share_their_weights_and_pass_where_the_plain_recipe_fails(tmp_path):
+    project = Project.tiny(tmp_path, tiny.spiky_model())
+    report = project.ship("executorch", "encoder_static", "int8")
+    graph = report["graphs"]["encoder_static"]
+    assert (report["verdict"], report["executed_by"]) == ("pass", "ExecuTorch 1.5.1 (XnnpackBackend)")
+    assert graph["baseline"]["metrics"]["rel_l2_max"] < 1e-5
+    assert "rotated" in graph["treatments"]
+    assert graph["needs"]["kernels"] == ["aten::native_layer_norm.out"]
+    assert 0.8 < graph["needs"]["delegated_share"] < 1
+    assert {"L8", "L16"} < Runtime.get().load_program(Path(INT8)).method_names
+    text = tiny.texts(7)[3]
+    assert tiny.rel_l2(edgekiln.host.load(APP).encode(text), tiny.output(tiny.spiky_model(), text)) < 0.05
+    assert len(list(verify(Path(APP)))) == 3
+    weight = tiny.spiky_model().encoder.layer[0].output.dense.weight.detach().numpy().tobytes()
+    assert contents("results/executorch/encoder_static_fp32.pte").count(weight) == 1
+    assert weight[:64] not in contents(INT8)
+
+    project.set("graphs.encoder_static.quantization", "plain")
+    assert project.ship("executorch", "encoder_static", "int8")["verdict"] == "fail"
+
+
+def test_a_dynamic_length_with_a_quantized_table(project):
+    net = project.use_own_encoder(SMALL)
+    project.set("graphs.encoder", {"model": "tiny", "max_length": 40})
+    report = project.ship("executorch", "encoder", "int8")
+    assert report["verdict"] == "pass"
+    assert "channelwise" in report["graphs"]["encoder"]["treatments"]
+    host, ids = edgekiln.host.load(APP), list(range(4, 41))
+    assert tiny.rel_l2(host.encode_ids(ids), net(torch.tensor([ids]), torch.ones(1, 37))[0].detach()) < 0.05
+    with pytest.raises(KilnError, match="takes 1 to 40"):
+        host.encode_ids([5] * 41)
+
+
+def test_another_process_without_our_shortcut_writes_the_same_bytes(project, tmp_path_factory, monkeypatch):
+    project.use_own_encoder("return self.layer(x, src_key_padding_mask=mask == 0)")
+    project.set("graphs.encoder_static.buckets", [8])
+    other = project.copy(tmp_path_factory.mktemp("other"))
+    other.snakemake(INT8)
+    monkeypatch.setattr(lower, "fewer_passes", nullcontext)
+    project.build(INT8)
+    assert contents(INT8) == contents(other / INT8)
+
+
+def test_a_backend_that_cannot_run_here_is_not_run_and_does_not_pass(project):
+    project.use_own_encoder(SMALL)
+    project.set("graphs.encoder_static", {"model": "tiny", "buckets": [16], "executorch": {"backend": "vulkan"}})
+    report = project.ship("executorch", "encoder_static", "fp32")
+    assert (report["verdict"], report["executed_by"]) == ("fail", "nothing")
+    assert "was not run: this machine's ExecuTorch runtime has no VulkanBackend" in report["reasons"][0]
+    with pytest.raises(KilnError, match="int8 needs the xnnpack backend"):
+        project.build(INT8)
+    project.set("graphs.encoder_static.executorch.backend", "portable")
+    report = project.ship("executorch", "encoder_static", "fp32")
+    assert (report["verdict"], report["graphs"]["encoder_static"]["needs"]["delegated_share"]) == ("pass", 0)
+
+
+@given(st.integers(-3, 2), st.integers(1, 4))
+def test_each_respelling_equals_its_operator(dim, count):
+    x, aten = torch.arange(120.0).reshape(4, 5, 6), torch.ops.aten
+    arguments = {
+        aten.chunk.default: (count, dim),
+        aten.matmul.default: (x.mT,),
+        aten.select.int: (dim, -count),
+        aten.split.Tensor: (count, dim),
+        aten.split_with_sizes.default: ([count - 1, x.shape[dim] - count + 1], dim),
+        aten.unbind.int: (dim,),
+        aten.unsqueeze.default: (dim,),
+    }
+    for operator, respelt in spellings._SPELLINGS.items():
+        torch.testing.assert_close(respelt(x, *arguments[operator]), operator(x, *arguments[operator]))
