@@ -26,6 +26,7 @@ bench: release
 	.venv/bin/python benchmarks/executor.py
 	.venv/bin/python benchmarks/averaging.py
 	.venv/bin/python benchmarks/norm_cap.py
+	.venv/bin/python benchmarks/int8.py
 
 .venv/ready: pyproject.toml envs/requirements.txt envs/requirements-dev.txt
 	$(PYTHON) -m venv .venv

@@ -50,7 +50,7 @@ def test_the_analysis_agrees_with_treating_one_layer_at_a_time(spiky):
 
 def test_outliers_are_split_off_before_a_layer_goes_to_float(spiky):
     decided = decide(spiky)
-    assert [attempt["met"] for attempt in decided["attempts"]][0] is False
+    assert not decided["attempts"][0]["met"]
     assert decided["layers"][VALUE]["treatment"].startswith("rotated")
     assert {0, 1} <= set(decided["layers"][VALUE]["float_channels"])
     assert "float" not in {layer["treatment"] for layer in decided["layers"].values()}

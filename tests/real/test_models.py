@@ -1,16 +1,23 @@
 """The default project and its siblings, with real weights."""
 
+import json
+import re
 import shutil
 
+import jiwer
 import pytest
+import yaml
 from projects import PACKAGE, PARITY, RELEASE, ROOT, Project, contents
 
 pytestmark = pytest.mark.real
 
 
-def new_project(folder):
+def new_project(folder, releases=("apple",)):
+    """The default project, with only the named releases."""
     Project(folder.parent).edgekiln("init", folder)
-    return Project(folder)
+    project, offered = Project(folder), yaml.safe_load((folder / "config.yaml").read_text())["releases"]
+    project.set("releases", {name: offered[name] for name in releases})
+    return project
 
 
 def size(path):
@@ -72,3 +79,32 @@ def test_the_adapters_example(tmp_path):
         assert graph["rewritten"]["metrics"]["rel_l2_max"] <= 1e-5
     project.set("models.money.adapter", "runs/money/step_80")
     assert not [output for output in project.snakemake().built if "money" not in output]
+
+
+def test_modernbert_in_int8(tmp_path):
+    project = new_project(tmp_path / "project", ("apple", "android", "edge"))
+    project.set(
+        "releases.apple", {"target": "coreml", "graphs": {"encoder_static": "int8"}, "gates": {"size_ratio": 0.3}}
+    )
+    project.snakemake()
+    agreements = project.run("python", ROOT / "benchmarks/masked.py", *(project / "results/release").iterdir()).stdout
+    shares = re.findall(r"(\w+): ([\d.]+) of \d+ masked", agreements)
+    print(shares)
+    assert [float(share) >= 0.97 for _, share in shares] == [True] * 3
+    commit = project.push(tmp_path / "remote")
+    project.edgekiln("reproduce", commit, "results/onnx/encoder_int8.onnx", "--rebuild")
+
+    project.set("graphs.encoder.quantization", "plain")
+    project.snakemake("results/release/android", fails=True)
+    assert project.json("results/parity/android.json")["metrics"]["rel_l2_mean"] > 0.3
+
+
+def test_the_speech_example(tmp_path):
+    project = Project(shutil.copytree(ROOT / "examples/speech", tmp_path / "speech"))
+    project.run("python", "train.py")
+    print(*project.snakemake().stdout.splitlines()[-6:], sep="\n")
+    assert project.json("results/parity/commands.json")["metrics"]["cer"] < 0.15
+    clip = json.loads((project / "data/evaluation.jsonl").read_text().splitlines()[0])
+    heard = json.loads(project.edgekiln("run", "wav2vec2", f"data/{clip['audio']}").splitlines()[-1])["text"]
+    assert jiwer.cer(clip["text"], heard.lower()) < 0.2
+    assert contents(project / "app/assets/commands.int8.onnx") == contents(project / "results/onnx/commands_int8.onnx")

@@ -89,7 +89,7 @@ def _breaches(result: Result, limits: Mapping[str, float]) -> Iterator[str]:
         if not scores.samples + scores.edges:
             yield f"{function} was never run"
         elif None in scores.metrics.values():
-            yield f"{function} gives NaN, infinity or a wrong shape, or the model itself gives NaN, all zeros or no text"
+            yield f"{function} gives NaN, infinity or a wrong shape, or the model itself gives NaN, zeros or no text"
         else:
             found = (breach(name, scores.metrics[name], limits[name]) for name in limits if name in scores.metrics)
             yield from (f"{function} has {reason}" for reason in found if reason)

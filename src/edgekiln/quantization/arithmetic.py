@@ -42,7 +42,7 @@ def block_size(shape: tuple[int, ...]) -> int:
 
 @dataclass(frozen=True)
 class IntegerMatmul:
-    """x @ W.T as round((x * keep) @ rotation) @ weights.T + x[channels] @ columns.T, with the rotation block by block."""
+    """x @ W.T as round((x * keep) @ rotation) @ weights.T + x[channels] @ columns.T, rotated block by block."""
 
     weights: Scaled
     channels: np.ndarray  # Outliers: they would set every token's scale, and magnify their weights' rounding.
@@ -89,7 +89,7 @@ def _palettised(rows: np.ndarray, bits: int, scale_type: type) -> Scaled:
     bins = (np.rint(rows / scales * _GRID).clip(-_GRID, _GRID) + _GRID).astype(np.int16)
     counts, levels = np.bincount(bins.ravel(), minlength=2 * _GRID + 1), np.arange(-_GRID, _GRID + 1)
     # The best spacing follows the cube root of the density; from there k-means has little left to do.
-    spread = np.cumsum(np.rint(np.cbrt(counts) * 16))
+    spread = np.cumsum(np.rint(np.cbrt(np.convolve(counts, np.ones(33, np.int64), "same")) * 16))
     centres = levels[np.searchsorted(spread, (np.arange(1 << bits) + 0.5) / (1 << bits) * spread[-1])].astype(float)
     for _ in range(30):
         nearest = np.searchsorted((centres[1:] + centres[:-1]) / 2, levels)

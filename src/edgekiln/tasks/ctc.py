@@ -143,7 +143,7 @@ class WaveformCtc(Ctc):
         kind = transformers.MODEL_FOR_CTC_MAPPING.get(type(self.config), None)
         if kind is None or kind.main_input_name != "input_values":
             raise KilnError(
-                f"config.yaml: {self.config.model_type} is not a CTC model on raw audio in transformers. Check `source`."
+                f"config.yaml: {self.config.model_type} is no CTC model on raw audio in transformers. Check `source`."
             )
         return stock.build(kind, self.config)
 

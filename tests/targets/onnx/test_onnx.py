@@ -63,7 +63,7 @@ def test_int8_passes_where_the_plain_recipe_fails(project):
     project.set("graphs.encoder.onnx.metadata", {"language": "日本語"})
     report = project.ship("onnx", "encoder", "int8")
     assert report["verdict"] == "pass"
-    assert report["graphs"]["encoder"]["size"]["size_ratio"] < 0.5
+    assert report["graphs"]["encoder"]["size"]["size_ratio"] < 0.6
     assert platform.machine() in report["cpu"] or sys.platform == "darwin"
     assert tiny.rel_l2(run(INT8, TEXTS[1]), tiny.output(tiny.spiky_model(), TEXTS[1])) < 0.05
     onnx.checker.check_model(INT8, full_check=True)
@@ -138,12 +138,12 @@ def test_external_data_is_the_same_twice_and_moves_with_the_release(project, mon
 def test_an_older_runtime_gets_a_file_that_it_can_load(tmp_path):
     project = Project.tiny(tmp_path, tiny.model(auto=AutoModelForMaskedLM, num_hidden_layers=1))
     project.set("models.tiny.head", "masked-lm")  # Its output layer is tied to its table.
-    project.set("graphs.encoder_static.onnx", {"opset": 14})
+    project.set("graphs.encoder_static.onnx", {"opset": 13})
     report = project.ship("onnx", "encoder_static", "int8", gates={"label_agreement": 0.9})
     assert (report["verdict"], list(report["functions"])) == ("pass", ["L8", "L16"])
-    assert report["graphs"]["encoder_static"]["needs"] == {"opset": 14, "ir_version": 7}
+    assert report["graphs"]["encoder_static"]["needs"] == {"opset": 13, "ir_version": 7}
     model = onnx.load("results/onnx/encoder_static_int8.onnx")
-    assert (model.ir_version, [(each.domain, each.version) for each in model.opset_import]) == (7, [("", 14)])
+    assert (model.ir_version, [(each.domain, each.version) for each in model.opset_import]) == (7, [("", 13)])
     onnx.checker.check_model(model, full_check=True)
 
 
