@@ -25,7 +25,7 @@ def configure(project: Path, targets: list[str]) -> dict[str, tuple[str, str]]:
     config = yaml.safe_load((ROOT / "config.yaml").read_text())
     config["graphs"] |= {f"{name}_plain": graph | {"quantization": "plain"} for name, graph in config["graphs"].items()}
     releases = {
-        f"{target}{suffix}": (target, ("encoder" if target == "onnx" else "encoder_static") + suffix)
+        f"{target}{suffix}": (target, ("encoder_static" if target == "coreml" else "encoder") + suffix)
         for target in targets
         for suffix in ("", "_plain")
     }
@@ -44,7 +44,7 @@ def configure(project: Path, targets: list[str]) -> dict[str, tuple[str, str]]:
 def row(project: Path, name: str, target: str, graph: str, texts: MaskedTexts) -> str:
     parity = json.loads((project / f"results/parity/{name}.json").read_bytes())
     size, (artifact,) = parity["graphs"][graph]["size"], parity["artifacts"]
-    host_files = project / "results/host" / (f"dynamic/{graph}" if target == "onnx" else f"{graph}_fp16")
+    host_files = project / "results/host" / (f"{graph}_fp16" if target == "coreml" else f"dynamic/{graph}")
     host = open_host(host_files, open_runner(TARGETS[target].runner, project / artifact, {}), truncate=False)
     timed = list(json.loads((project / f"logs/latency/{name}.json").read_bytes())["graphs"][graph].values())
     cells = [

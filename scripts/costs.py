@@ -16,12 +16,11 @@ def build(job: Job) -> None:
     import_runtime(job.packages)
     release, runner = job.settings["release"], job.settings["runner"]
     pairs = {name: Pair.of(name, job.inputs, runner, given) for name, given in job.settings["runner_options"].items()}
-    with mock.patch.dict(os.environ, OMP_NUM_THREADS="1"):  # The job holds every core only to keep others away.
-        costs, latencies = assess(
-            pairs, job.settings["limits"], f"snakemake -j1 -f {paths.COSTS.format(release=release)}"
-        )
-    costs.save(job.outputs["costs"])
     log = Path(paths.LATENCY.format(release=release))
+    again = f"See {log}. To time it again: snakemake -j1 -f {paths.COSTS.format(release=release)}"
+    with mock.patch.dict(os.environ, OMP_NUM_THREADS="1"):  # The job holds every core only to keep others away.
+        costs, latencies = assess(pairs, job.settings["limits"], again)
+    costs.save(job.outputs["costs"])
     log.parent.mkdir(parents=True, exist_ok=True)
     latencies.save(log)
 

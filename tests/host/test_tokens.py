@@ -41,5 +41,5 @@ def test_a_bad_file_is_refused(content, message):
 
 
 def test_greedy_decoding_merges_repeats_and_joins_pieces():
-    tokens = ["▁ca", "f", "<0xC3>", "<0xA9>", "<blank>"]
-    assert greedy_text([0, 0, 1, 4, 1, 2, 3, 3, 0], tokens) == "caffé ca"
+    tokens = ["▁ca", "f", "<0xC3>", "<0xA9>", "<blank>", "</s>"]
+    assert greedy_text([0, 0, 1, 4, 1, 2, 3, 3, 0, 5], tokens) == "caffé ca"

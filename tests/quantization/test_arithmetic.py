@@ -64,7 +64,7 @@ def test_candidates_get_dearer_and_better_and_end_in_float(seed):
             kind="linear",
             shape=[int(random.integers(16, 99)), 32],
             outliers=[0],
-            errors={treatment: random.lognormal() for treatment in costs if treatment != "float"},
+            errors={treatment: random.lognormal() for treatment in ("channelwise", *costs)},
         )
         for index in range(5)
     }

@@ -10,7 +10,7 @@ import torch
 from projects import Project
 
 from edgekiln.errors import KilnError
-from edgekiln.quantization.decisions import Layer
+from edgekiln.quantization.decisions import Decisions, Layer
 from edgekiln.quantization.sensitivity import analyse
 from edgekiln.quantization.simulate import Simulation
 from edgekiln.tasks.text_encoder import TextEncoder
@@ -53,7 +53,7 @@ def test_outliers_are_split_off_before_a_layer_goes_to_float(spiky):
     assert not decided["attempts"][0]["met"]
     assert decided["layers"][VALUE]["treatment"].startswith("rotated")
     assert {0, 1} <= set(decided["layers"][VALUE]["float_channels"])
-    assert "float" not in {layer["treatment"] for layer in decided["layers"].values()}
+    assert {"half", "float"}.isdisjoint(layer["treatment"] for layer in decided["layers"].values())
 
 
 def test_the_search_follows_the_strictest_gate_and_never_reads_the_evaluation_samples(spiky):
@@ -72,10 +72,21 @@ def test_the_search_follows_the_strictest_gate_and_never_reads_the_evaluation_sa
 def test_the_margin_gives_way_to_a_size_gate_and_accuracy_does_not(spiky):
     def floats(**gates):
         spiky.set("releases.app", {"target": "onnx", "graphs": {"encoder_static": "int8"}, "gates": gates})
-        return sum(layer["treatment"] == "float" for layer in decide(spiky)["layers"].values())
+        return sum(layer["treatment"] in ("half", "float") for layer in decide(spiky)["layers"].values())
 
     spiky.set("graphs.encoder_static.quantization.margin", 0.01)
     assert floats(size_ratio=0.4) < floats() <= floats(size_ratio=0.4, rel_l2_mean=1e-4)
+    floats()
+    shutil.copy(spiky / DECISIONS, spiky / "large.json")
+    spiky.set("graphs.encoder_static.quantization.start_from", "large.json")
+    assert floats(size_ratio=0.4) < floats()
+
+
+def test_weights_that_no_treatment_reaches_are_counted_and_named(project, caplog):
+    project.use_own_encoder("return self.fc(x)")  # Most of the module's layers are never called.
+    decide(project)
+    assert Decisions.load(project / DECISIONS).shares()["untouched"] > 0.5
+    assert "of the weights are in layers that onnx cannot quantize" in caplog.text
 
 
 def test_the_targets_share_one_analysis_and_a_host_lookup_is_not_decided(spiky):

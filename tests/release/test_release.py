@@ -98,3 +98,8 @@ def test_a_file_of_the_apps_own_is_never_overwritten(built, name):
     with pytest.raises(KilnError, match=f"app/{name}: is in the way"):
         deliver(Path(RELEASE), Path("app"))
     assert contents("app") == {name: b"{}"}
+
+
+def test_copy_as_is_refused_where_it_would_leave_the_hosts_table_behind(project):
+    with pytest.raises(KilnError, match="Set `embedding: graph`"):
+        project.ship("coreml", "encoder_static", "fp16", copy_to="app", copy_as={"model": "m.mlpackage"})

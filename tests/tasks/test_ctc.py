@@ -117,6 +117,20 @@ def test_a_changed_clip_is_measured_again_and_a_copied_one_is_refused(project):
         project.build(APP)
 
 
+def test_a_release_does_not_replace_tokens_that_another_has_delivered_too(project):
+    for name in ("other", "app"):
+        project.set(
+            f"releases.{name}",
+            {"target": "onnx", "graphs": {"asr": "fp32"}, "copy_to": "app", "copy_as": {"model": name}},
+        )
+        project.build(f"results/release/{name}")
+    before = contents("app")
+    Path("tokens.txt").write_text(Path("tokens.txt").read_text() + "#0 5\n#1 6\n")  # Still right for the model.
+    with pytest.raises(KilnError, match=r"tokens\.txt: is in the way"):
+        project.build(APP)
+    assert contents("app") == before
+
+
 def test_a_tokens_file_that_is_one_short_is_refused(project):
     Path("tokens.txt").write_text("".join(Path("tokens.txt").read_text().splitlines(True)[:-1]))
     with pytest.raises(KilnError, match="has 4 tokens, but the model scores 5"):
@@ -131,6 +145,7 @@ def test_a_stock_raw_audio_model_gives_its_processors_text(tmp_path):
     model = tiny.randomise(transformers.Wav2Vec2ForCTC(config))
     model.save_pretrained("source")
     project.write("source/vocab.json", json.dumps({"|": 0, "A": 1, "B": 2, "'": 3, "<pad>": 4}))
+    transformers.Wav2Vec2CTCTokenizer("source/vocab.json").save_pretrained("source")  # It adds three tokens.
     report = project.ship("onnx", "asr", "int8", gates={"cer": 99, "cer_increase": 99})
     assert (report["verdict"], report["graphs"]["asr"]["baseline"]["metrics"]["text_agreement"]) == ("pass", 1)
     project.ship("onnx", "asr", "fp32", gates={"cer": 99})
@@ -138,6 +153,12 @@ def test_a_stock_raw_audio_model_gives_its_processors_text(tmp_path):
     x = transformers.Wav2Vec2FeatureExtractor()(samples, sampling_rate=16_000, return_tensors="pt").input_values
     expected = transformers.Wav2Vec2CTCTokenizer("source/vocab.json").decode(model(x).logits[0].argmax(-1))
     assert edgekiln.host.load(APP).transcribe("data/evaluation/2.wav") == " ".join(expected.split()) != ""
+    project.set("graphs.asr.max_length", 100)
+    with pytest.raises(KilnError, match="takes any length"):
+        project.build(APP)
+    project.write("source/processor_config.json", '{"feature_extractor": {"do_normalize": false}}')
+    with pytest.raises(KilnError, match="preprocessor asks for others"):
+        project.build(APP)
     with pytest.raises(KilnError, match="loads only onnx"):
         project.ship("executorch", "asr", "fp32")
 

@@ -90,6 +90,7 @@ def test_a_manifest_as_people_save_it(name, content):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
+        ("a.csv", "audio,transcripts\na.wav,one", "Did you mean 'transcript'"),
         ("a.txt", "a.wav", "needs a manifest"),
         ("a.csv", "path,text\na.wav,one", "one `audio` column"),
         ("a.csv", "audio,text,reference\na.wav,one,two", "line 2: needs an `audio` file, and one text"),
@@ -100,3 +101,9 @@ def test_a_bad_manifest_is_refused(name, content, message):
     Path(name).write_text(content)
     with pytest.raises(KilnError, match=message):
         samples.read_clips(Path(name))
+
+
+def test_a_text_encoder_needs_no_audio_that_its_samples_mention(project):
+    project.write("data/calibration.jsonl", '{"audio": "absent.wav", "text": "w1 w2"}')
+    project.set("models.tiny.calibration", "data/calibration.jsonl")
+    assert "results/calibration/tiny.json" in project.build("results/calibration/tiny.json")

@@ -90,6 +90,10 @@ class Graph(Section):
     onnx: Onnx = Onnx()
     executorch: ExecuTorch = ExecuTorch()
 
+    @property
+    def has_host_table(self) -> bool:
+        return bool(self.buckets) and self.embedding == "host"
+
     @classmethod
     def expand(cls, value: Any) -> Any:
         # YAML reads {buckets: 32,64,128} as buckets: 32 and two keys without values.
@@ -189,6 +193,11 @@ class Config(Section):
                 if task in TASKS and release.target not in (targets := TASKS[task].targets or TARGETS):
                     raise ValueError(
                         f"releases.{name}: the engine of task {task} loads only {some(targets)}. Use that."
+                    )
+                if release.copy_as and release.target != "onnx" and self.graphs[graph].has_host_table:
+                    raise ValueError(
+                        f"releases.{name}: `copy_as` would leave out the embedding table that '{graph}' needs. "
+                        "Set `embedding: graph` on it, or remove `copy_as`."
                     )
                 if TARGETS[release.target].needs_buckets and not self.graphs[graph].buckets:
                     raise ValueError(f"releases.{name}: graph '{graph}' needs fixed lengths. Add `buckets`.")

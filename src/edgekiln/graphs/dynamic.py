@@ -53,6 +53,7 @@ def export(model: nn.Module, part: Part, max_length: int | None, path: Path) -> 
             f"{type(model).__name__} cannot become a graph of dynamic length ({_cause(error)}). Its forward pass must "
             "not turn a length or a tensor's value into a Python number, or branch on a value."
         ) from error
+    _drop_idle(program)
     tensors = state(model)
     tied = ties(tensors)
     inputs = {
@@ -74,6 +75,21 @@ def load(path: Path) -> tuple[ExportedProgram, Interface]:
     program = torch.export.load(path, extra_files=extra)
     _replace_weights(program, "cpu")
     return program, Interface.model_validate_json(extra[_INTERFACE])
+
+
+def _drop_idle(program: ExportedProgram) -> None:
+    """Checks of dtypes, and the casts and dropouts that change nothing, are a quarter of what later steps must trace."""
+    aten = torch.ops.aten
+    for node in list(program.graph.nodes):
+        if node.target is aten._assert_tensor_metadata.default:
+            program.graph.erase_node(node)
+        elif node.target in (aten.to.dtype, aten.dropout.default) and len(node.args) <= 3 and not node.kwargs:
+            given = node.args[0]
+            same = node.args[1] == given.meta["val"].dtype if node.target is aten.to.dtype else not node.args[2]
+            if same and all(user.op != "output" for user in node.users):
+                node.replace_all_uses_with(given)
+    program.graph.eliminate_dead_code()
+    program.graph_module.recompile()
 
 
 def _save(program: ExportedProgram, interface: Interface, path: Path) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from edgekiln.errors import KilnError, some
 
 BLANKS = ("<blk>", "<eps>", "<blank>")  # In the order in which sherpa-onnx looks for them.
+_UNSPOKEN = ("SIL", "</s>")  # It leaves these out of the text.
 _SPACE = "▁"
 
 
@@ -41,14 +42,15 @@ def write_tokens(path: Path, tokens: Sequence[str]) -> None:
 
 
 def check_count(path: Path | str, tokens: Sequence[str], outputs: int) -> None:
-    if len(tokens) != outputs:
+    """A lexicon's disambiguation symbols, #0 and on, may follow the model's own tokens."""
+    if len(tokens) < outputs or not all(re.fullmatch(r"#\d+", token) for token in tokens[outputs:]):
         raise KilnError(f"{path}: has {len(tokens)} tokens, but the model scores {outputs}. Use the model's own file.")
 
 
 def greedy_text(best: Iterable[int], tokens: Sequence[str]) -> str:
     """From each frame's best id: repeats merged, blanks dropped, and pieces joined as sherpa-onnx joins them."""
     blank = next(token for token in BLANKS if token in tokens)
-    kept = (tokens[index] for index, _ in groupby(best) if tokens[index] not in (blank, "SIL"))
+    kept = (tokens[index] for index, _ in groupby(best) if tokens[index] not in (blank, *_UNSPOKEN))
     return tidy(b"".join(map(_bytes, kept)).decode(errors="ignore"))
 
 

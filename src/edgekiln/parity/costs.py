@@ -36,7 +36,7 @@ class Pair:
 
 
 def assess(pairs: Mapping[str, Pair], limits: Mapping[str, float], again: str) -> tuple[Costs, Latencies]:
-    """`again` is the command that repeats the timing."""
+    """`again` says where the times are, and how to take them again."""
     sizes, timed, reasons = {}, {}, []
     for name, pair in pairs.items():
         size, fp32 = _megabytes(pair.artifact), _megabytes(pair.baseline)
@@ -46,8 +46,9 @@ def assess(pairs: Mapping[str, Pair], limits: Mapping[str, float], again: str) -
         if obstacle and limits.keys() & SPEEDS:
             found.append(f"no speed to judge: {obstacle}")
         for function, latency in timed[name].items():
-            slow = (breach(key, value, limits[key]) for key, value in latency if key in limits)
-            found += [f"{reason}, in {function}. To time it again: {again}" for reason in slow if reason]
+            # The figure stays in the log, as a result holds no time.
+            missed = [key for key, value in latency if key in limits and breach(key, value, limits[key])]
+            found += [f"missed its {key} gate in {function}. {again}" for key in missed]
         reasons += [f"{name} has {reason}" for reason in found if reason]
     return Costs(gates=dict(limits), sizes=sizes, reasons=reasons), Latencies(cpu=cpu(), threads=1, graphs=timed)
 

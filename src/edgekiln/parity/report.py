@@ -115,7 +115,7 @@ class Parity(Document):
             lines.append(f"  {truncated} samples were cut to the largest bucket")
         for name, graph in self.graphs.items():
             size = [f"{graph.size.size_mb:.4g} MB, {graph.size.size_ratio:.0%} of fp32"] if graph.size else []
-            shares = [f"{share:.0%} {treatment}" for treatment, share in graph.treatments.items()]
+            shares = [f"{share:.0%} {treatment}" for treatment, share in graph.treatments.items() if share >= 0.005]
             lines += [f"  {name}: {'; '.join(filter(None, [*size, ', '.join(shares)]))}"] if size or shares else []
         figures = ", ".join(f"{name} {shown(value)}" for name, value in self.metrics.items())
         lines.append(

@@ -13,7 +13,7 @@ from edgekiln.errors import KilnError, nearest
 from edgekiln.pipeline.job import Job
 from edgekiln.registry import TASKS
 from edgekiln.store.pointers import pull_request, unpulled
-from edgekiln.tasks.samples import Sample, named_files
+from edgekiln.tasks.samples import named_files
 from edgekiln.weights import source
 from edgekiln.weights.files import weight_files
 from edgekiln.weights.select import Checkpoint, select, stored_config
@@ -84,7 +84,8 @@ class ModelJobs:
         """The samples file, and the files that it names."""
         path = self.samples(setting)
         if path not in self._named:
-            self._named[path] = {s.line: _named(s) for s in named_files(path)}
+            clips = [] if self.model.task == "text-encoder" else named_files(path)
+            self._named[path] = {clip.line: file for clip in clips if clip.audio and (file := _pulled(clip.audio))}
         return {role: path} | {f"{role}/{line}": file for line, file in self._named[path].items()}
 
     def size_mb(self) -> float:
@@ -178,14 +179,14 @@ class ModelJobs:
         return self.task_job(step, outputs, inputs=inputs)
 
 
-def _named(sample: Sample) -> Path:
-    assert sample.audio
-    if sample.audio.is_file():
-        return Path(os.path.normpath(sample.audio))
-    for absent, pointer in (item for folder in sample.audio.parents[:2] for item in unpulled(folder).items()):
-        if sample.audio in (absent, *absent.parents) or absent in sample.audio.parents:
-            raise pull_request(sample.audio, pointer)
-    raise KilnError(f"{sample.place}: {sample.audio} is not a file. A relative path starts at the manifest's folder.")
+def _pulled(path: Path) -> Path | None:
+    """A file that is simply absent is left for the task to miss, as it may not need it."""
+    if path.is_file():
+        return Path(os.path.normpath(path))
+    for absent, pointer in (item for folder in path.parents[:2] for item in unpulled(folder).items()):
+        if absent in (path, *path.parents):
+            raise pull_request(path, pointer)
+    return None
 
 
 def required(path: Path, setting: str) -> Path:

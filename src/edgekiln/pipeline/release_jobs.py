@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from edgekiln.config import paths
-from edgekiln.config.gates import COSTS, DEFAULTS
+from edgekiln.config.gates import COSTS, DEFAULTS, SPEEDS
 from edgekiln.config.model import Release
+from edgekiln.machine import cpu
 from edgekiln.parity.report import Parity
 from edgekiln.pipeline.graph_jobs import GraphJobs
 from edgekiln.pipeline.job import Job
@@ -54,7 +55,8 @@ class ReleaseJobs:
             "runner": TARGETS[target].runner,
             "runner_options": {graph.name: graph.runner_options(target) for graph, _ in self.graphs},
             "limits": self._limits,
-            "platform": runner_platform(),
+            # Another machine's speed says nothing of this one's.
+            "platform": cpu() if SPEEDS & self._limits.keys() else runner_platform(),
         }
         modules = [TARGETS[target].runner.partition(":")[0]]
         return Job(step="costs", outputs=outputs, inputs=inputs, settings=settings, modules=modules)

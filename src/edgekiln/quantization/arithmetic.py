@@ -34,6 +34,11 @@ def compress(weight: np.ndarray, treatment: str, scale_type: type = np.float32) 
     return _rounded(rows.reshape(len(rows), -1, width), 127, scale_type)
 
 
+def halved(weight: np.ndarray) -> np.ndarray:
+    """In fp16, unless it would overflow or be mostly subnormal there."""
+    return weight.astype(np.float16) if 2.0**-7 <= np.abs(weight).max() <= 65504 else weight
+
+
 def block_size(shape: tuple[int, ...]) -> int:
     """A whole row, unless it is a matrix's and divides into blocks."""
     columns = math.prod(shape[1:])

@@ -1,5 +1,6 @@
 """One artifact's decisions: searched for, reused, pinned or plain."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,7 +14,7 @@ from edgekiln.errors import KilnError, some
 from edgekiln.graphs.graph import Graph
 from edgekiln.parity.trials import Span
 from edgekiln.quantization.decisions import Decisions, Kind, Layer, Sensitivity, Treatment, layer_name
-from edgekiln.quantization.ladders import Ladders, steps
+from edgekiln.quantization.ladders import Ladders, saved_bytes, steps
 from edgekiln.quantization.layers import Call, Intercept
 from edgekiln.quantization.search import Rehearsal, search
 from edgekiln.quantization.sensitivity import analyse
@@ -21,6 +22,8 @@ from edgekiln.tasks.load import load_task
 from edgekiln.tasks.samples import Sample, calibration_samples
 from edgekiln.weights.modules import fill, state
 from edgekiln.weights.tensor_file import Weights
+
+log = logging.getLogger(__name__)
 
 _FOR_WEIGHTS = 0.98  # Of an artifact's size; the rest is its graphs.
 
@@ -46,6 +49,14 @@ class Decider:
         self._samples: Sequence[Sample] = calibration_samples(self._task.samples, inputs["samples"])
 
     def decide(self) -> Decisions:
+        decided = self._decide()
+        decided.untouched = max(self._weight_count - sum(prod(layer.shape) for layer in decided.layers.values()), 0)
+        if decided.method != "plain" and decided.untouched > self._weight_count / 3:
+            share = decided.untouched / self._weight_count
+            log.warning("%.0f%% of the weights are in layers that %s cannot quantize.", 100 * share, decided.target)
+        return decided
+
+    def _decide(self) -> Decisions:
         settings = self._settings
         fields: dict[str, Any] = {"target": settings.target, "recipe": settings.recipe}
         if "pin" in self._inputs:
@@ -57,7 +68,10 @@ class Decider:
         # A calibration text may be longer than the artifact takes.
         trials = Span(**settings.span).trials(self._task, self._samples, truncate=True)
         rehearsal = Rehearsal(self._task, self._model, trials, settings.gates, settings.margin)
-        if earlier is not None and rehearsal.attempt(earlier, None).met:
+        is_small = (
+            earlier and sum(saved_bytes(layer, settings.ladders) for layer in earlier.values()) >= self._to_save()
+        )
+        if is_small and earlier and rehearsal.attempt(earlier, None).met:
             fields |= {"method": "reused", "layers": earlier}
         else:
             ranked = {name: layer for name, layer in self._sensitivity().layers.items() if name in self._present}
@@ -69,13 +83,16 @@ class Decider:
 
     def _to_save(self) -> float:
         """The bytes by which the size gates need the artifact to be smaller than fp32."""
-        if self._graph:
-            whole = 4 * sum(prod(self._graph.types[name].shape) for name in self._graph.constants())
-        else:
-            whole = sum(tensor.nbytes for tensor in {id(each): each for each in state(self._model).values()}.values())
+        whole = 4 * self._weight_count
         gates = self._settings.gates
         allowed = min(gates.get("size_ratio", inf) * whole, gates.get("size_mb", inf) * 1e6)
         return whole - allowed * _FOR_WEIGHTS
+
+    @cached_property
+    def _weight_count(self) -> int:
+        if self._graph:
+            return sum(prod(self._graph.types[name].shape) for name in self._graph.constants())
+        return sum({id(tensor): tensor.numel() for tensor in state(self._model).values()}.values())
 
     @cached_property
     def _graph(self) -> Graph | None:

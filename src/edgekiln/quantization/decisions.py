@@ -11,7 +11,7 @@ from edgekiln.documents import Document
 
 Kind = Literal["linear", "conv", "lookup"]
 Treatment = Literal[
-    "plain", "integer7", "integer", "rotated7", "rotated", "channelwise", "blockwise", "lut6", "lut4", "float"
+    "plain", "integer7", "integer", "rotated7", "rotated", "channelwise", "blockwise", "lut6", "lut4", "half", "float"
 ]
 # These round the activations too, token by token. Those that end in 7 have weights of 7 bits.
 INTEGER_MATMULS = ("integer7", "integer", "rotated7", "rotated")
@@ -60,11 +60,12 @@ class Decisions(Document):
     method: Literal["search", "plain", "pinned", "reused"]
     aims: dict[str, float] = {}
     attempts: list[Attempt] = []
+    untouched: int = 0  # The number of weights outside these layers.
     layers: dict[str, Layer]
 
     def shares(self) -> dict[str, float]:
         """Of the weights, by treatment."""
-        sizes: Counter[str] = Counter()
+        sizes = +Counter({"untouched": self.untouched})
         for layer in self.layers.values():
             sizes[layer.treatment] += prod(layer.shape)
         return {treatment: round(size / sizes.total(), 4) for treatment, size in sizes.most_common()}

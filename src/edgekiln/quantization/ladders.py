@@ -34,7 +34,7 @@ def steps(layers: Mapping[str, LayerSensitivity], ladders: Ladders) -> list[Step
 
     def step() -> Step:
         squared = sum(_error(layers[name], layer.treatment) for name, layer in decided.items())
-        return Step(dict(decided), squared**0.5, sum(_saved_bytes(layer, ladders) for layer in decided.values()))
+        return Step(dict(decided), squared**0.5, sum(saved_bytes(layer, ladders) for layer in decided.values()))
 
     found = [step()]
     for _, name, treatment in upgrades:
@@ -43,10 +43,10 @@ def steps(layers: Mapping[str, LayerSensitivity], ladders: Ladders) -> list[Step
     return found
 
 
-def _saved_bytes(layer: Layer, ladders: Ladders) -> float:
+def saved_bytes(layer: Layer, ladders: Ladders) -> float:
     """A float channel takes a column of weights, and on some targets a row that picks it out. Each row has a scale."""
     size, _ = ladders[layer.kind][layer.treatment]
-    extras = len(layer.float_channels) * sum(layer.shape) + layer.shape[0] * (layer.treatment != "float")
+    extras = len(layer.float_channels) * sum(layer.shape) + layer.shape[0] * (layer.treatment not in ("half", "float"))
     return 4 * ((1 - size) * prod(layer.shape) - extras)
 
 
@@ -60,6 +60,8 @@ def _upgrades(
 
 
 def _error(layer: LayerSensitivity, treatment: Treatment) -> float:
+    if treatment == "half":  # fp16 rounds about 30 times more finely than int8.
+        return layer.errors["channelwise"] / 1000
     return 0.0 if treatment == "float" else layer.errors[treatment]
 
 

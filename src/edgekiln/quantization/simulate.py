@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import nn
 
-from edgekiln.quantization.arithmetic import IntegerMatmul, compress
+from edgekiln.quantization.arithmetic import IntegerMatmul, compress, halved
 from edgekiln.quantization.decisions import INTEGER_MATMULS, Layer
 from edgekiln.quantization.layers import Call, Intercept
 
@@ -18,7 +18,9 @@ def treated(weight: torch.Tensor, layer: Layer) -> Treated:
     if layer.treatment in INTEGER_MATMULS:
         matmul = IntegerMatmul.of(values, layer)
         return partial(_integer_matmul, matmul, torch.from_numpy(matmul.weights.restored()))
-    if layer.treatment != "float":
+    if layer.treatment == "half":
+        weight = torch.from_numpy(halved(values)).float()
+    elif layer.treatment != "float":
         weight = torch.from_numpy(compress(values, layer.treatment).restored()).reshape(weight.shape)
     return lambda call, x: call.apply(x, weight)
 

@@ -106,6 +106,9 @@ def _earlier_delivery(parcel: _Parcel, destination: Path) -> list[str]:
             if (earlier := Receipt.load(destination / marker)).release == parcel.release:
                 markers.append(marker)
                 ours.update(earlier.checked(destination / marker).files)
+    for other in sorted(destination.glob(_receipt("*"))):
+        if other.name not in markers:  # What another release has delivered too may only stay as it is.
+            ours -= Receipt.load(other).files.keys()
     names = [*markers, *sorted({Path(name).parts[0] for name in ours})]
     for name in {*names, *parcel.entries, parcel.marker}:
         path = destination / name
@@ -113,8 +116,8 @@ def _earlier_delivery(parcel: _Parcel, destination: Path) -> list[str]:
             source = parcel.source(file)
             if file not in (*ours, *markers) and (source is None or digest(destination / file) != digest(source)):
                 raise KilnError(
-                    f"{destination / file}: is in the way, and is not from an earlier delivery of this release. "
-                    "Move it, or point `copy_to` at a folder of its own."
+                    f"{destination / file}: is in the way, and is not from this release alone. "
+                    "Move it, or give the release a `copy_to` folder or `copy_as` names of its own."
                 )
     return names
 

@@ -1,6 +1,7 @@
 """Task `ctc`: speech to text, in the two forms that sherpa-onnx loads."""
 
 import json
+import logging
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
@@ -26,6 +27,9 @@ from edgekiln.tasks.task import Batch, Task, Trial
 from edgekiln.weights.layout import Layout
 from edgekiln.weights.tensor_file import Weights
 
+log = logging.getLogger(__name__)
+
+_ANY_LENGTH = "config.yaml: a CTC model takes any length. Remove `buckets` and `max_length`, and use `target: onnx`."
 _GOLDEN_SECONDS = 3
 _TRAINING_ONLY = "masked_spec_embed"  # Some weights have this tensor, and some lack it.
 
@@ -40,7 +44,7 @@ class Ctc(Task):
         """By the names that sherpa-onnx knows. The first is the scores, [batch, frames, tokens]."""
 
     def metadata(self) -> dict[str, str]:
-        return {"vocab_size": str(len(self.tokens))}
+        return {}
 
     @cached_property
     def tokens(self) -> list[str]:
@@ -49,19 +53,25 @@ class Ctc(Task):
         return read_tokens(self.source / TOKENS)
 
     def part(self, model: nn.Module, name: str, length: int) -> Part:
-        raise KilnError("config.yaml: a CTC model has a dynamic length. Remove `buckets`, and use `target: onnx`.")
+        raise KilnError(_ANY_LENGTH)
 
     def dynamic_part(self, model: nn.Module, name: str) -> Part:
         inputs = self._inputs(np.random.default_rng(0).uniform(-1, 1, (2, self.sample_rate)).astype(np.float32))
         axes = {name: ("batch", "length")[: example.ndim] for name, example in inputs.items()}
         with torch.inference_mode():
-            check_count(
-                "config.yaml: the file under `tokens`", self.tokens, self._scores(model.eval(), inputs).shape[-1]
-            )
-        return Part(partial(self.outputs, model), inputs, axes=axes, metadata=self.metadata())
+            scored = self._scores(model.eval(), inputs).shape[-1]
+        check_count("config.yaml: the file under `tokens`", self.tokens, scored)
+        return Part(
+            partial(self.outputs, model), inputs, axes=axes, metadata={"vocab_size": str(scored)} | self.metadata()
+        )
 
     def samples(self, path: Path) -> list[Sample]:
-        return read_clips(path)
+        clips = read_clips(path)
+        if absent := next((clip for clip in clips if not (clip.audio and clip.audio.is_file())), None):
+            raise KilnError(
+                f"{absent.place}: {absent.audio} is not a file. A relative path starts at the manifest's folder."
+            )
+        return clips
 
     def batches(self, samples: Sequence[Sample]) -> Iterator[Batch]:
         return (Batch(partial(self._scores, inputs=self._inputs(self._read(sample)[None]))) for sample in samples)
@@ -83,6 +93,15 @@ class Ctc(Task):
         for name, batch in edges.items():
             golden = batch.shape == (1, _GOLDEN_SECONDS * rate)
             yield Trial(name, DYNAMIC, partial(self._reference, batch), partial(_scores, clips=batch), True, golden)
+
+    def dynamic_trials(
+        self, samples: Sequence[Sample], lengths: Sequence[int], limit: int | None, *, truncate: bool
+    ) -> Iterator[Trial]:
+        if limit:
+            raise KilnError(_ANY_LENGTH)
+        if samples and not any(sample.reference for sample in samples):
+            log.warning("%s: has no transcripts, so the model's own error rate is not judged.", samples[0].file)
+        return self.trials(samples, lengths, truncate=truncate)
 
     def text_metrics(self, texts: Sequence[Texts]) -> dict[str, float]:
         return error_rates(texts)
@@ -131,7 +150,7 @@ class FbankCtc(Ctc):
         return {"log_probs": scores, "log_probs_len": lengths.long()}
 
     def metadata(self) -> dict[str, str]:
-        return super().metadata() | {"model_type": "zipformer2_ctc", "subsampling_factor": str(self.subsampling_factor)}
+        return {"model_type": "zipformer2_ctc", "subsampling_factor": str(self.subsampling_factor)}
 
 
 class WaveformCtc(Ctc):
@@ -155,7 +174,7 @@ class WaveformCtc(Ctc):
         return {"logits": self.recognise(model, **inputs)}
 
     def metadata(self) -> dict[str, str]:
-        return super().metadata() | {"model_type": "omnilingual-asr"}
+        return {"model_type": "omnilingual-asr"}
 
     def layout(self) -> Layout:
         model = self.build()
@@ -169,6 +188,7 @@ class WaveformCtc(Ctc):
     @cached_property
     def config(self) -> Any:
         preprocessor = self._described("preprocessor_config.json")
+        preprocessor |= self._described("processor_config.json").get("feature_extractor", {})
         if not preprocessor.get("do_normalize", True) or preprocessor.get("sampling_rate", 16_000) != self.sample_rate:
             raise KilnError(
                 f"{self.source}: sherpa-onnx gives a raw-audio model normalised samples at 16 kHz, and this one's "
@@ -185,7 +205,8 @@ class WaveformCtc(Ctc):
         if (self.source / TOKENS).exists() or not ids or not all(isinstance(index, int) for index in ids.values()):
             return super().tokens
         space = self._described("tokenizer_config.json").get("word_delimiter_token", "|")
-        names = {index: " " if token == space else token for token, index in ids.items()}
+        scored = self.config.vocab_size  # A tokenizer adds special tokens that the model may not have.
+        names = {index: " " if token == space else token for token, index in ids.items() if index < scored}
         return [token for _, token in sorted((names | {self.config.pad_token_id: "<blk>"}).items())]
 
     def _described(self, name: str) -> dict[str, Any]:

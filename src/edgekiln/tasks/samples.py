@@ -7,13 +7,15 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from edgekiln.errors import KilnError, some
+from edgekiln.errors import KilnError, nearest, some
 from edgekiln.store.hashes import file_md5
 
 MAX_BYTES = 50_000_000
+_TRANSCRIPTS = ("text", "reference", "transcript", "transcription", "sentence")
 
 Rows = Iterator[tuple[int, dict[str, Any]]]  # Each with its line, and its fields under lower-case names.
 
@@ -42,7 +44,11 @@ def read_clips(path: Path) -> list[Sample]:
         raise KilnError(f"{path}: a speech model needs a manifest. Use .jsonl, .csv or .tsv with `audio` and `text`.")
     clips = []
     for line, row in _rows(path, "audio"):
-        given = [row[name] for name in ("reference", "transcript", "text") if row.get(name) is not None]
+        given = [row[name] for name in _TRANSCRIPTS if row.get(name) is not None]
+        if not given and (
+            alike := [name for name in row if name not in _TRANSCRIPTS and get_close_matches(name, _TRANSCRIPTS)]
+        ):
+            raise KilnError(f"{path}: has the field '{alike[0]}', but no transcript. {nearest(alike[0], _TRANSCRIPTS)}")
         if not row["audio"].strip() or len(given) > 1 or not all(isinstance(each, str) for each in given):
             raise KilnError(f"{path}, line {line}: needs an `audio` file, and one text as `reference` or `text`.")
         audio = path.parent / Path(row["audio"].strip().replace("\\", "/")).expanduser()

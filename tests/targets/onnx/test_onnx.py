@@ -188,7 +188,7 @@ def test_a_length_that_is_baked_in_is_refused_or_fails_the_gate(tmp_path):
         ({"size_ratio": 0.1}, "has size_ratio 0."),
         ({"size_mb": 0.001}, "above the limit of 0.001"),
         ({"speedup": 1e6}, "To time it again: snakemake"),
-        ({"latency_ms": 0}, "has latency_ms"),
+        ({"latency_ms": 0}, "missed its latency_ms gate in forward"),
     ],
 )
 def test_size_and_speed_can_be_gated(project, gates, reason):
@@ -197,7 +197,7 @@ def test_size_and_speed_can_be_gated(project, gates, reason):
     assert reason in report["reasons"][0]
 
 
-def test_no_time_reaches_a_passing_result(project):
+def test_no_time_reaches_a_passing_result(project, monkeypatch):
     gates = {"speedup": 1e-6, "size_ratio": 1}
     assert project.ship("onnx", "encoder", "int8", gates=gates)["verdict"] == "pass"
     before = contents("results")
@@ -206,3 +206,5 @@ def test_no_time_reaches_a_passing_result(project):
         shutil.rmtree(forgotten)
     assert "results/costs/app.json" in project.build("results/costs/app.json")
     assert contents("results") == before
+    monkeypatch.setattr("edgekiln.pipeline.release_jobs.cpu", lambda: "another processor")
+    assert "results/costs/app.json" in project.build("results/costs/app.json")

@@ -3,13 +3,12 @@
 import numpy as np
 import onnx_ir as ir
 
-from edgekiln.quantization.arithmetic import IntegerMatmul, Scaled, compress
+from edgekiln.quantization.arithmetic import IntegerMatmul, Scaled, compress, halved
 from edgekiln.quantization.decisions import INTEGER_MATMULS, Layer
 from edgekiln.targets.onnx.writer import Writer
 
 _FLOAT = ir.DataType.FLOAT
 _MIDDLE = 128
-_FP16_RANGE = (2.0**-7, 65504.0)  # Of a tensor's peak. Below it, most of its values would be subnormal.
 
 
 def matmul(new: Writer, x: ir.Value, name: str, weight: np.ndarray, layer: Layer) -> ir.Value:
@@ -23,17 +22,15 @@ def matmul(new: Writer, x: ir.Value, name: str, weight: np.ndarray, layer: Layer
 
 def unpacked(new: Writer, name: str, weight: np.ndarray, layer: Layer) -> ir.Value:
     """Small in the file. The runtime folds these operators into a float tensor when it loads."""
-    if layer.treatment == "float":
-        if not _FP16_RANGE[0] <= np.abs(weight).max() <= _FP16_RANGE[1]:
-            return new.constant(weight, name)
-        return new.op("Cast", new.constant(weight.astype(np.float16), f"{name}:fp16"), to=_FLOAT)
+    if layer.treatment == "half":
+        return new.op("Cast", new.constant(halved(weight), f"{name}:half"), to=_FLOAT)
     codes, scales = _stored(new, name, compress(weight, layer.treatment), layer)
     return new.op("Reshape", new.op("Mul", new.op("Cast", codes, to=_FLOAT), scales), new.ints(*weight.shape))
 
 
 def lookup(new: Writer, ids: ir.Value, name: str, weight: np.ndarray, layer: Layer) -> ir.Value:
     """Only the rows that are looked up are unpacked."""
-    if layer.treatment == "float":
+    if layer.treatment == "half":
         return new.op("Gather", unpacked(new, name, weight, layer), ids)
     codes, scales = (new.op("Gather", t, ids) for t in _stored(new, name, compress(weight, layer.treatment), layer))
     shape = new.op("Concat", new.op("Shape", ids), new.ints(weight.shape[1]), axis=0)

@@ -73,7 +73,7 @@ def _bind(graph: ir.Graph, value: ir.Value, weights: Weights, decided: Mapping[s
     tensor = weights.checked(name, value.shape.numpy())
     for user, position in list(value.uses()):
         layer = decided.get(layer_name(name, "lookup" if user.op_type == "Gather" else "linear"))
-        if layer is None:
+        if layer is None or layer.treatment == "float":
             continue
         if layer.kind == "lookup" and position == 0 and not user.attributes.get_int("axis", 0):
             replace(user, [layers.lookup(Writer(user), user.inputs[1], name, tensor, layer)])
