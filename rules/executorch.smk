@@ -19,3 +19,25 @@ rule executorch_lower:
         "Lowering {output.artifact}"
     shell:
         "{params.job} {log:q}"
+
+
+rule runner:
+    """The C++ server for code predictors, against the libraries in the ExecuTorch wheel."""
+    input:
+        kiln.inputs(paths.RUNNER),
+    output:
+        binary=paths.RUNNER,
+    log:
+        "logs/runner.log",
+    conda:
+        "../envs/edgekiln.yaml"
+    threads: 1
+    resources:
+        mem_mb=1000,
+        runtime=10,
+    params:
+        job=kiln.command,
+    message:
+        "Compiling {output.binary}"
+    shell:
+        "{params.job} {log:q}"

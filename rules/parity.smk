@@ -51,6 +51,8 @@ rule measure:
         golden=directory(paths.GOLDEN),
     log:
         "logs/measure/{target}_{graph}_{recipe}.log",
+    wildcard_constraints:
+        graph=paths.MEASURED,
     conda:
         "../envs/edgekiln.yaml"
     threads: kiln.threads
@@ -83,6 +85,29 @@ rule costs:
         job=kiln.command,
     message:
         "Timing {wildcards.release} against fp32"
+    shell:
+        "{params.job} {log:q}"
+
+
+rule samples:
+    """Every sample's text from the artifact, from the model, and as it should be."""
+    input:
+        kiln.inputs(paths.SAMPLES),
+    output:
+        samples=paths.SAMPLES,
+    log:
+        "logs/samples/{release}.log",
+    localrule: True
+    conda:
+        "../envs/edgekiln.yaml"
+    threads: 1
+    resources:
+        mem_mb=200,
+        runtime=5,
+    params:
+        job=kiln.command,
+    message:
+        "Listing the outputs of {wildcards.release}"
     shell:
         "{params.job} {log:q}"
 

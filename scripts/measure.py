@@ -1,5 +1,7 @@
 """Measure a saved artifact against the user's own model."""
 
+from pathlib import Path
+
 from edgekiln.pipeline.execute import main
 from edgekiln.pipeline.job import Job
 
@@ -11,7 +13,9 @@ def build(job: Job) -> None:
     from edgekiln.parity.setup import Settings, measure_artifact
 
     settings = Settings(**job.settings)
-    measure_artifact(job.inputs, settings, job.outputs["golden"]).save(job.outputs["measurement"])
+    measure_artifact(job.inputs, settings, job.outputs["golden"], Path(job.unkeyed["latency"])).save(
+        job.outputs["measurement"]
+    )
 
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ class TaskEntry:
     task: str  # module:class
     parts: tuple[str, ...]
     targets: tuple[str, ...] | None = None  # Set if the task's engine loads only these.
+    keys: tuple[str, ...] = ()  # Of a model's settings, those that not every task has.
+    served_on: str | None = None  # The target on which parity runs through the C++ runner.
 
 
 @dataclass(frozen=True)
@@ -19,8 +21,11 @@ class TargetEntry:
 
 
 TASKS = {
-    "text-encoder": TaskEntry("edgekiln.tasks.text_encoder:TextEncoder", ("encoder",)),
-    "ctc": TaskEntry("edgekiln.tasks.ctc:WaveformCtc", ("encoder",), ("onnx",)),
+    "text-encoder": TaskEntry("edgekiln.tasks.text_encoder:TextEncoder", ("encoder",), keys=("head",)),
+    "ctc": TaskEntry("edgekiln.tasks.ctc:WaveformCtc", ("encoder",), ("onnx",), keys=("tokens",)),
+    "seq2seq": TaskEntry("edgekiln.tasks.seq2seq:Seq2Seq", ("encoder", "decoder"), keys=("generation",)),
+    "causal-lm": TaskEntry("edgekiln.tasks.causal_lm:CausalLM", ("decoder",), keys=("generation",)),
+    "code-predictor": TaskEntry("edgekiln.tasks.code_predictor:CodePredictor", ("decoder",), served_on="executorch"),
 }
 
 TARGETS = {

@@ -36,6 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("release", metavar="RELEASE", help="a release's name or folder")
     run.add_argument("input", metavar="INPUT", help="the text or audio file; - reads the text from standard input")
     run.add_argument("--graph", help="which graph, if the release has several")
+    run.add_argument("--max-new-tokens", type=int, metavar="N", help="where a model that writes text stops")
     run.set_defaults(command=_run)
 
     verify = commands.add_parser("verify", help="check a release's files and replay its golden data")
@@ -68,7 +69,10 @@ def _run(options: argparse.Namespace) -> None:
     from edgekiln.host import load
 
     host = load(_release_folder(options.release), options.graph)
-    answer = host.answer(sys.stdin.read().strip() if options.input == "-" else options.input)
+    limit = {} if options.max_new_tokens is None else {"max_new_tokens": options.max_new_tokens}
+    if limit and not hasattr(host, "generate"):
+        raise KilnError(f"{options.release}: writes no text. Leave out --max-new-tokens.")
+    answer = host.answer(sys.stdin.read().strip() if options.input == "-" else options.input, **limit)
     print(json.dumps({"executed_by": host.executed_by} | answer, ensure_ascii=False))
 
 

@@ -29,6 +29,12 @@ class Gates(Section):
     """Highest character error rate against the transcripts. Default: 0.3."""
     wer: Error | None = None
     """Highest word error rate against the transcripts. No default."""
+    chrf_drop: Error | None = None
+    """Most that chrF may be below the model's. Default for fp16: 0.5; quantized: 1.5."""
+    chrf: Annotated[float, Field(ge=0, le=100)] | None = None
+    """Lowest chrF against the references. Default: 10."""
+    empty_outputs: Annotated[int, Field(ge=0)] | None = None
+    """Most samples for which the output is empty. No default."""
     size_mb: Error | None = None
     """Largest size of an artifact."""
     size_ratio: Error | None = None
@@ -39,19 +45,21 @@ class Gates(Section):
     """Lowest speed over that of the fp32 form, in any function."""
 
 
-_QUANTIZED = Gates(rel_l2_mean=0.05, label_agreement=0.97, cer_increase=0.02, cer=0.3)
+_QUANTIZED = Gates(rel_l2_mean=0.05, label_agreement=0.97, cer_increase=0.02, cer=0.3, chrf_drop=1.5, chrf=10)
 DEFAULTS = {
-    "fp32": Gates(rel_l2_max=1e-4, label_agreement=0.999, text_agreement=1, cer=0.3),
-    "fp16": Gates(rel_l2_mean=0.01, cosine_min=0.99, label_agreement=0.99),
+    "fp32": Gates(rel_l2_max=1e-4, label_agreement=0.999, text_agreement=1, cer=0.3, chrf=10),
+    "fp16": Gates(rel_l2_mean=0.01, cosine_min=0.99, label_agreement=0.99, chrf_drop=0.5, chrf=10),
     "int8": _QUANTIZED,
     "lut6": _QUANTIZED,
     "lut4": _QUANTIZED,
 }
-LOWER_BOUNDS = frozenset({"cosine_min", "token_cosine_min", "label_agreement", "text_agreement", "speedup"})
+LOWER_BOUNDS = frozenset(
+    {"cosine_min", "token_cosine_min", "label_agreement", "text_agreement", "chrf", "model_chrf", "speedup"}
+)
 SPEEDS = frozenset({"latency_ms", "speedup"})
 COSTS = SPEEDS | {"size_mb", "size_ratio"}
 # The model itself may be beyond these, so no treatment of its layers is sure to meet them.
-ABSOLUTE = frozenset({"cer", "wer"})
+ABSOLUTE = frozenset({"cer", "wer", "chrf", "empty_outputs"})
 
 
 def breach(name: str, value: float | None, limit: float) -> str | None:

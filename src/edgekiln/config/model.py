@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from edgekiln.config.checkpoints import Adapter, Checkpoints
 from edgekiln.config.gates import Gates
+from edgekiln.config.generation import Generation
 from edgekiln.config.paths import NAME
 from edgekiln.config.section import Section
 from edgekiln.config.targets import CoreML, ExecuTorch, Onnx, Quantization
@@ -44,6 +45,8 @@ class Model(Section):
     """How `head: pooled` reduces the tokens."""
     normalize: bool = True
     """Whether `head: pooled` scales its embedding to unit length."""
+    generation: Generation = Generation()
+    """How a model that generates is prompted and stopped."""
     options: dict[str, Any] = {}
     """Keyword arguments for your own task class."""
     tokens: str | None = None
@@ -61,8 +64,9 @@ class Model(Section):
             raise ValueError("`source` is missing. Give a hub id or a folder.")
         if self.options and self.task in TASKS:
             raise ValueError("`options` is for a task of your own. Remove it.")
-        if self.task in TASKS and (self.tokens if self.task != "ctc" else self.head):
-            raise ValueError(f"task {self.task} has no `{'head' if self.task == 'ctc' else 'tokens'}`. Remove it.")
+        for key in ("head", "tokens", "generation") if self.task in TASKS else ():
+            if key not in TASKS[self.task].keys and getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"task {self.task} has no `{key}`. Remove it.")
         if self.labels and not (self.head or "").endswith("classification"):
             raise ValueError("`labels` needs a classification `head`. Set one, or remove the labels.")
         if self.model_fields_set & {"pooling", "normalize"} and self.head != "pooled":
@@ -79,6 +83,10 @@ class Graph(Section):
     """Fixed input lengths; each becomes a function named L{length}. Without any, the length is dynamic."""
     max_length: Annotated[int, Field(gt=1, le=MAX_LENGTH)] | None = None
     """The longest input of a graph without buckets. Default: the model's own limit; for ExecuTorch at most 512."""
+    cache_length: Annotated[int, Field(gt=1, le=MAX_LENGTH)] = 128
+    """The positions in a decoder's cache. A causal model's prompt counts towards them."""
+    encoder: str | None = None
+    """The graph that feeds this decoder. Default: its model's only encoder."""
     embedding: Literal["host", "graph"] = "host"
     """Where tokens are looked up."""
     norm_scaling: bool = True
@@ -91,8 +99,17 @@ class Graph(Section):
     executorch: ExecuTorch = ExecuTorch()
 
     @property
+    def is_decoder(self) -> bool:
+        return self.part == "decoder"
+
+    @property
+    def lengths(self) -> list[int]:
+        """Of its functions. A decoder always has the single step, and its buckets are for reading a prompt."""
+        return sorted({1, *self.buckets}) if self.is_decoder else self.buckets
+
+    @property
     def has_host_table(self) -> bool:
-        return bool(self.buckets) and self.embedding == "host"
+        return bool(self.lengths) and self.embedding == "host"
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -117,6 +134,11 @@ class Graph(Section):
     def _one_limit(self) -> Self:
         if self.buckets and self.max_length:
             raise ValueError("the largest of `buckets` is the longest input. Remove `max_length`.")
+        foreign = ("max_length", "embedding") if self.is_decoder else ("cache_length", "encoder")
+        if given := [key for key in foreign if getattr(self, key) != type(self).model_fields[key].default]:
+            raise ValueError(f"part {self.part} has no `{given[0]}`. Remove it.")
+        if self.is_decoder and self.lengths[-1] > self.cache_length:
+            raise ValueError(f"a bucket is longer than the cache. Raise `cache_length` to {self.lengths[-1]} or more.")
         return self
 
 
@@ -172,6 +194,23 @@ class Config(Section):
     graphs: dict[Name, Graph] = {}
     releases: dict[Name, Release] = {}
 
+    def encoder_of(self, name: str) -> str | None:
+        """The graph that feeds a decoder, if one does."""
+        graph = self.graphs[name]
+        found = [key for key, other in self.graphs.items() if (other.model, other.part) == (graph.model, "encoder")]
+        if graph.encoder and graph.encoder not in found:
+            raise ValueError(
+                f"graphs.{name}: its model has no encoder '{graph.encoder}'. {nearest(graph.encoder, found)}"
+            )
+        if not graph.is_decoder or not found:
+            return None
+        if len(found) > 1 and not graph.encoder:
+            raise ValueError(f"graphs.{name}: its model has the encoders {some(found)}. Name one under `encoder`.")
+        chosen = graph.encoder or found[0]
+        if not (self.graphs[chosen].buckets or self.graphs[chosen].max_length):
+            raise ValueError(f"graphs.{chosen}: its decoder needs a longest input. Add `buckets` or `max_length`.")
+        return chosen
+
     @model_validator(mode="after")
     def _graphs_have_models(self) -> Self:
         for name, graph in self.graphs.items():
@@ -181,6 +220,7 @@ class Config(Section):
             task = TASKS.get(self.models[graph.model].task)
             if task and graph.part not in task.parts:
                 raise ValueError(f"graphs.{name}: unknown part '{graph.part}'. {nearest(graph.part, task.parts)}")
+            self.encoder_of(name)
         return self
 
     @model_validator(mode="after")
@@ -194,11 +234,15 @@ class Config(Section):
                     raise ValueError(
                         f"releases.{name}: the engine of task {task} loads only {some(targets)}. Use that."
                     )
+                if (encoder := self.encoder_of(graph)) and encoder not in release.graphs:
+                    raise ValueError(f"releases.{name}: '{graph}' runs on the output of '{encoder}'. Ship that too.")
+                if release.copy_as and self.graphs[graph].is_decoder:
+                    raise ValueError(f"releases.{name}: a decoder needs its host's tables. Remove `copy_as`.")
                 if release.copy_as and release.target != "onnx" and self.graphs[graph].has_host_table:
                     raise ValueError(
                         f"releases.{name}: `copy_as` would leave out the embedding table that '{graph}' needs. "
                         "Set `embedding: graph` on it, or remove `copy_as`."
                     )
-                if TARGETS[release.target].needs_buckets and not self.graphs[graph].buckets:
+                if TARGETS[release.target].needs_buckets and not self.graphs[graph].lengths:
                     raise ValueError(f"releases.{name}: graph '{graph}' needs fixed lengths. Add `buckets`.")
         return self

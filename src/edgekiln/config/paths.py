@@ -1,6 +1,8 @@
 """Where results go. The patterns serve both as Snakemake outputs and as format strings."""
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9_-]*"
+# A decoder is measured with its encoder, as {decoder}_{recipe}+{encoder} in the place of a graph's name.
+MEASURED = rf"{NAME}(?:\+{NAME})?"
 
 SOURCE = "results/sources/{model}"
 LAYOUT = "results/layouts/{model}.json"
@@ -26,8 +28,11 @@ MEASUREMENT = "results/measurements/{target}/{graph}_{recipe}.json"
 GOLDEN = "results/golden/{target}/{graph}_{recipe}"
 COSTS = "results/costs/{release}.json"
 PARITY = "results/parity/{release}.json"
+SAMPLES = "results/samples/{release}.jsonl"
+RUNNER = "results/runner/edgekiln-runner"
 RELEASE = "results/release/{release}"
 
 LATENCY = "logs/latency/{release}.json"  # Outside results/, as no two runs give the same.
+DECODING_LATENCY = "logs/latency/{target}/{graph}_{recipe}.json"
 
 ARTIFACTS = {"coreml": COREML, "onnx": ONNX, "executorch": EXECUTORCH}

@@ -8,6 +8,7 @@ from edgekiln.graphs.graph import Graph
 from edgekiln.graphs.masks import finite
 from edgekiln.weights.tensor_file import Weights
 
+FACTOR = "factor:"  # A scalar under this prefix and a weight's name multiplies that weight.
 _NO_WEIGHT = -1e9  # A saved value this low is a mask. One above it is a weight, and is refused if too large.
 
 
@@ -34,6 +35,8 @@ class Constants(Mapping[str, np.ndarray]):
         if name in self._scalars:
             return self._scalars[name]
         tensor = self.weights.checked(name, self.graph.types[value].shape)
+        if f"{FACTOR}{name}" in self._scalars:
+            return tensor * self._scalars[f"{FACTOR}{name}"]
         return finite(tensor, _NO_WEIGHT) if value in self._added else tensor
 
     def origin(self, value: str) -> str:

@@ -1,6 +1,7 @@
 """One graph for all lengths: a torch.export program without weights, and what its inputs and outputs are."""
 
 import io
+import zipfile
 from pathlib import Path
 
 import torch
@@ -27,6 +28,7 @@ class Interface(Document):
     inputs: dict[str, Input]
     outputs: list[str]
     weights: dict[str, str]  # The program's name for a tensor, to the model's. Tied tensors have the same.
+    uses: list[tuple[str, str]] = []  # Each operator that reads a weight, with that weight.
     metadata: dict[str, str]
     max_length: int | None  # The model's own limit.
 
@@ -45,7 +47,7 @@ def export(model: nn.Module, part: Part, max_length: int | None, path: Path) -> 
             names[:] = outputs
             return tuple(outputs.values())
 
-    shapes = tuple(dict.fromkeys(range(len(part.axes.get(name, ()))), Dim.DYNAMIC) for name in part.inputs)
+    shapes = tuple({i: Dim.DYNAMIC for i, axis in enumerate(part.axes.get(name, ())) if axis} for name in part.inputs)
     try:
         program = torch.export.export(Whole(), tuple(part.inputs.values()), dynamic_shapes=(shapes,))
     except Exception as error:  # torch.export has a dozen error classes, and the model may raise its own.
@@ -63,8 +65,16 @@ def export(model: nn.Module, part: Part, max_length: int | None, path: Path) -> 
         for name, x in part.inputs.items()
     }
     weights = {f"{_PREFIX}{name}": tied.get(name, name) for name in tensors}
+    signature = program.graph_signature
+    held = {**signature.inputs_to_parameters, **signature.inputs_to_buffers}
+    uses = [
+        (getattr(user.target, "__name__", ""), weights[held[node.name]])
+        for node in program.graph.find_nodes(op="placeholder")
+        for user in node.users
+        if held.get(node.name) in weights
+    ]
     interface = Interface(
-        inputs=inputs, outputs=names, weights=weights, metadata=dict(part.metadata), max_length=max_length
+        uses=uses, inputs=inputs, outputs=names, weights=weights, metadata=dict(part.metadata), max_length=max_length
     )
     _save(program, interface, path)
 
@@ -77,8 +87,15 @@ def load(path: Path) -> tuple[ExportedProgram, Interface]:
     return program, Interface.model_validate_json(extra[_INTERFACE])
 
 
+def interface_of(path: Path) -> Interface:
+    """Without loading the program, which takes seconds."""
+    with zipfile.ZipFile(path) as archive:
+        name = next(name for name in archive.namelist() if name.endswith(f"/{_INTERFACE}"))
+        return Interface.model_validate_json(archive.read(name))
+
+
 def _drop_idle(program: ExportedProgram) -> None:
-    """Checks of dtypes, and the casts and dropouts that change nothing, are a quarter of what later steps must trace."""
+    """Checks of dtypes, and the casts and dropouts that change nothing, are a quarter of all that is traced later."""
     aten = torch.ops.aten
     for node in list(program.graph.nodes):
         if node.target is aten._assert_tensor_metadata.default:

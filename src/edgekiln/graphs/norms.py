@@ -10,8 +10,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from edgekiln.calibration.decisions import NORM_OPS, NormDecision
+from edgekiln.graphs.binding import FACTOR
 from edgekiln.graphs.builder import Builder
 from edgekiln.graphs.graph import Graph, Node, Ref
+from edgekiln.graphs.streams import Stream, streams
 
 SMALLEST_NORMAL = 2.0**-14
 TOKEN_PEAK = 8.0  # A thousand squares of this still sum within fp16, and TOKEN_PEAK / 65504 is normal.
@@ -31,41 +33,64 @@ def epsilon(op: str, args: list) -> float:
 def lower_norms(graph: Graph, *, precision: str, scale_norms: bool, decisions: Decisions | None = None) -> Graph:
     """Spell norms out. Without `decisions` each gets both factors, and the linker keeps the one it needs."""
     new, replaced = Builder(graph), dict[str, Ref]()
+    found = [s for s in streams(graph) if decisions is None or s.divisor(decisions) > 1] if scale_norms else []
+    stream_of = {reader: stream for stream in found for reader in stream.readers}
+    divided: dict[str, Ref] = {}
     for node in graph.nodes:
-        new.keep(node, replaced)
+        stream, new.module = stream_of.get(node.outputs[0]), node.module
+        terms = [name for name in node.inputs if name in stream.terms] if stream else []
+        for name in terms:
+            if stream and name not in divided:
+                divided[name] = new.op("mul.Tensor", replaced.get(name, Ref(name)), new.scalar(_stream_name(stream)))
+        new.keep(node, replaced | {name: divided[name] for name in terms} if terms else replaced)
         # In fp16 a fused norm would hide the squares that the hardware computes, and their overflow.
         if node.op == "rms_norm.default" or (node.op in NORM_OPS and precision != "fp32"):
-            node, new.module = new.graph.nodes.pop(), node.module
+            node = new.graph.nodes.pop()
             per_token = None if decisions is None else decisions.get(node.module, _UNSEEN).per_token
             fixed, per_token = scale_norms and per_token is not True, scale_norms and per_token is not False
-            replaced[node.outputs[0]] = _norm(new, node, fixed=fixed, per_token=per_token)
+            replaced[node.outputs[0]] = _norm(new, node, fixed=fixed, per_token=per_token, in_stream=bool(stream))
     return new.finish(replaced)
 
 
 def norm_scalars(graph: Graph, decisions: Decisions) -> dict[str, np.ndarray]:
     """Values for the scalars that `lower_norms` adds to this graph."""
     scalars: dict[str, np.ndarray] = {}
+    divisors: dict[str, int] = {}
+    for stream in streams(graph):
+        divisor = stream.divisor(decisions)
+        divisors |= dict.fromkeys(stream.norms, divisor)
+        names = [_stream_name(stream), *(f"{FACTOR}{weight}" for weight in stream.weights if divisor > 1)]
+        scalars |= dict.fromkeys(names, np.asarray(1 / divisor, np.float32))
     for node in (node for node in graph.nodes if node.op in NORM_OPS):
-        decision = decisions.get(node.module, _UNSEEN)
-        factor = 0.0 if decision.per_token else 1 / decision.scale
-        values = (TOKEN_PEAK * decision.per_token, factor, epsilon(node.op, node.args) * factor**2)
+        decision, divisor = decisions.get(node.module, _UNSEEN), divisors.get(node.module, 1)
+        factor, eps = 0.0 if decision.per_token else 1 / decision.scale, epsilon(node.op, node.args)
+        values = (TOKEN_PEAK * decision.per_token, factor * divisor, eps * factor**2, math.sqrt(eps) / divisor)
         # Rounded here, since coremltools would raise an epsilon that underflows to 6e-8.
         scalars |= {n: np.asarray(np.float16(v), np.float32) for n, v in zip(_names(node), values, strict=True)}
     return scalars
 
 
-def _names(node: Node) -> tuple[str, str, str]:
+def _stream_name(stream: Stream) -> str:
+    return f"stream:{min(stream.norms)}"
+
+
+def _names(node: Node) -> tuple[str, str, str, str]:
     eps = epsilon(node.op, node.args)
-    return f"{SWITCH}{node.module}", f"norm:factor:{node.module}", f"norm:eps:{eps}:{node.module}"
+    return (
+        f"{SWITCH}{node.module}",
+        f"norm:factor:{node.module}",
+        f"norm:eps:{eps}:{node.module}",
+        f"norm:root:{eps}:{node.module}",
+    )
 
 
-def _norm(new: Builder, node: Node, *, fixed: bool, per_token: bool) -> Ref:
+def _norm(new: Builder, node: Node, *, fixed: bool, per_token: bool, in_stream: bool) -> Ref:
     x, normalised = node.args[:2]
     weight, bias = (*node.args[2:], None, None)[:2]
     centred, eps = node.op == "layer_norm.default", epsilon(node.op, node.args)
     axes = list(range(-len(normalised), 0))
     reduced = new.shape(x)[: -len(axes)] + (1,) * len(axes)
-    peak_name, factor_name, eps_name = _names(node)
+    peak_name, factor_name, eps_name, root_name = _names(node)
 
     factors: list[Ref] = []
     epsilons: list[Ref | float] = [] if fixed or per_token else [eps]
@@ -74,7 +99,7 @@ def _norm(new: Builder, node: Node, *, fixed: bool, per_token: bool) -> Ref:
         # The floor keeps the factor, and eps times its square, within fp16.
         peak = new.op("clamp_min.default", peak, max(math.sqrt(eps), TOKEN_PEAK * SMALLEST_NORMAL))
         factors.append(new.op("div.Tensor", new.scalar(peak_name), peak))
-        root = new.op("mul.Tensor", factors[0], math.sqrt(eps))
+        root = new.op("mul.Tensor", factors[0], new.scalar(root_name) if in_stream else math.sqrt(eps))
         epsilons.append(new.op("mul.Tensor", root, root))
     if fixed:
         factors.append(new.scalar(factor_name))

@@ -21,6 +21,6 @@ class Part:
     forward: Callable[..., Mapping[str, torch.Tensor]]  # Takes the inputs by name, and names its outputs.
     inputs: Mapping[str, torch.Tensor]  # Examples; only shapes and types end up in the graph.
     tokens: Tokens | None = None
-    # For a dynamic part: the leading axes of each input that vary, as `batch` or `length`. Examples have 2 or more.
+    # For a dynamic part: each input's leading axes, as `batch`, `length`, or "" if fixed. Examples have 2 or more.
     axes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     metadata: Mapping[str, str] = field(default_factory=dict)  # What the app's engine reads from the artifact.

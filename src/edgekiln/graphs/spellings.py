@@ -34,6 +34,9 @@ def canonical(
         return args[0] if same else ("to.dtype", [args[0], DType(result.dtype)], {})
     if name in _RESHAPES and overload != "dtype":
         return "reshape.default", [args[0], list(result.shape)], {}
+    if name == "cat" and any(0 in types[part.name].shape for part in args[0]):  # As a new cache starts out.
+        parts = [part for part in args[0] if 0 not in types[part.name].shape]
+        return parts[0] if len(parts) == 1 else ("cat.default", [parts, *args[1:]], kwargs)
     if name == "mT":
         return "transpose.int", [args[0], -2, -1], {}
     if name == "expand_as":

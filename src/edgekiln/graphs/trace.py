@@ -1,16 +1,18 @@
 """From a task's part to a checked static graph."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from torch import nn
 
 from edgekiln.errors import KilnError, first_line
 from edgekiln.graphs.capture import Unsupported, capture
-from edgekiln.graphs.graph import Graph
+from edgekiln.graphs.graph import Graph, Ref, Type
 from edgekiln.graphs.lengths import Underivable, length_map
 from edgekiln.graphs.modules import standardise_norms
 from edgekiln.graphs.padding import lift_padding
 from edgekiln.graphs.part import Part
+from edgekiln.weights.tensor_file import TRANSPOSED
 
 # Primes, so that multiples of the length are unlikely to be another dimension. Short ones suit short models.
 _MARKERS = (23, 29, 37, 43, 53, 13, 11)
@@ -26,6 +28,7 @@ def trace(model: nn.Module, part_at: PartAt, length: int, *, host_lookup: bool) 
         graph = capture(model, part)
         if part.tokens:
             graph = lift_padding(graph, part.tokens, host_lookup=host_lookup)
+        graph = _with_linears(graph)
         _check_float_only(graph)
     except Unsupported as error:
         raise KilnError(f"{name} cannot become a static graph: {error}. Rewrite that step with float ops.") from error
@@ -56,6 +59,21 @@ def trace_marker(model: nn.Module, part_at: PartAt, *, host_lookup: bool) -> Gra
     if not graphs and failure:
         raise failure
     return graphs[0]  # Linking will find out bucket by bucket, and say so.
+
+
+def _with_linears(graph: Graph) -> Graph:
+    """addmm on a weight is a linear layer on its transpose, and only those can be linked and quantized."""
+    for index, node in enumerate(graph.nodes):
+        if node.op == "addmm.default" and not node.kwargs and node.inputs[2] in graph.weights:
+            bias, x, weight = node.args
+            if len(graph.types[bias.name].shape) == 1:
+                value, (dtype, shape) = weight.name + TRANSPOSED, graph.types[weight.name]
+                graph.weights[value], graph.types[value] = (
+                    graph.weights[weight.name] + TRANSPOSED,
+                    Type(dtype, shape[::-1]),
+                )
+                graph.nodes[index] = replace(node, op="linear.default", args=[x, Ref(value), bias])
+    return graph.tidied()
 
 
 def _check_float_only(graph: Graph) -> None:

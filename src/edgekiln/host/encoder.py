@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 
 from edgekiln.errors import KilnError
 from edgekiln.host.files import DYNAMIC_NAMES, EMBEDDINGS, HOST_FILE, TOKENIZER, HostFile
-from edgekiln.host.runner import DYNAMIC, Runner
+from edgekiln.host.runner import DYNAMIC, Arrays, Runner
 
 PADDING = -1e4
 
@@ -38,10 +38,10 @@ class EncoderHost:
 
     def encode(self, text: str) -> np.ndarray:
         """Float32 [tokens, width]; [width] if the head gives one row for the whole text."""
-        return self.encode_ids(self._tokenize(text).ids)
+        return self.encode_ids(self.tokenize(text).ids)
 
     def encode_batch(self, texts: Sequence[str]) -> list[np.ndarray]:
-        return self.encode_rows([self._tokenize(text).ids for text in texts])
+        return self.encode_rows([self.tokenize(text).ids for text in texts])
 
     def encode_ids(self, ids: Sequence[int], length: int | None = None, padding: Sequence[int] = ()) -> np.ndarray:
         """`length` picks a bucket other than the smallest that fits; `padding` is ids to pad with."""
@@ -57,7 +57,7 @@ class EncoderHost:
         """The best label for each token, with its place in the text, or one for the whole text."""
         if self.settings.output != "logits":
             raise KilnError("This release has no head that gives labels. Use encode().")
-        tokens = self._tokenize(text)
+        tokens = self.tokenize(text)
         best = np.atleast_1d(self.encode_ids(tokens.ids).argmax(-1)).tolist()
         known = self.settings.labels
         names = [known[index] if known else self.tokenizer.id_to_token(index) for index in best]
@@ -84,21 +84,24 @@ class EncoderHost:
         return fitting[0]
 
     def _run(self, rows: Sequence[Sequence[int]], length: int, padding: Sequence[int]) -> list[np.ndarray]:
+        name = DYNAMIC_NAMES.get(self.settings.output) if self._dynamic else None
+        pairs = zip(
+            self._call(rows, length, padding)[name or self.settings.output].astype(np.float32), rows, strict=True
+        )
+        return [output[: len(ids)] if self.settings.per_token else output for output, ids in pairs]
+
+    def _call(self, rows: Sequence[Sequence[int]], length: int, padding: Sequence[int]) -> Arrays:
         padded = np.array([[*ids, *padding, *[self.settings.pad_id] * length][:length] for ids in rows])
         real = np.arange(length) < np.array([[len(ids)] for ids in rows])
         if self._table is None:
             inputs = {"input_ids": padded, "attention_mask": real}
         else:
             inputs = {"x": self._table[padded], "kmask": np.where(real, 0, PADDING)[None, None]}
-        function, name = f"L{length}", self.settings.output
-        if self._dynamic:
-            function, name = DYNAMIC, DYNAMIC_NAMES.get(name, name)
+        function = DYNAMIC if self._dynamic else f"L{length}"
         types = self.runner.functions[function].inputs
-        outputs = self.runner.run(function, {key: value.astype(types[key].dtype) for key, value in inputs.items()})
-        pairs = zip(outputs[name].astype(np.float32), rows, strict=True)
-        return [output[: len(ids)] if self.settings.per_token else output for output, ids in pairs]
+        return self.runner.run(function, {key: value.astype(types[key].dtype) for key, value in inputs.items()})
 
-    def _tokenize(self, text: str) -> Any:
+    def tokenize(self, text: str) -> Any:
         tokens = self.tokenizer.encode(text)
         if len(tokens) <= self.max_length or not self.truncate:
             return tokens

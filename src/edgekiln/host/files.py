@@ -2,11 +2,13 @@
 
 from typing import Literal
 
+from edgekiln.config.generation import Ban
 from edgekiln.documents import Document
 
 HOST_FILE = "host.json"
 TOKENIZER = "tokenizer.json"
 EMBEDDINGS = "embeddings.npy"
+HEADS = "heads.npy"
 TOKENS = "tokens.txt"
 DYNAMIC_NAMES = {"hidden": "last_hidden_state"}  # As other tools name the outputs of an ONNX file.
 
@@ -29,3 +31,14 @@ class SpeechFile(AnyHostFile):
     features: Literal["fbank", "waveform"]
     sample_rate: int
     feature_dim: int  # Of fbank features.
+
+
+class DecoderFile(AnyHostFile):
+    positions: list[str]  # Inputs that get a row for each token from {name}.npy.
+    start_ids: list[int] = []  # Of an encoder-decoder.
+    end_ids: list[int] = []
+    bans: list[Ban] = []
+    prefix: str = ""
+    suffix: str = ""
+    add_special_tokens: bool = True
+    length_ratio: float = 2.0

@@ -1,14 +1,18 @@
 """How far an output is from the reference."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from edgekiln.config.gates import LOWER_BOUNDS
-from edgekiln.parity.report import Metrics
+from edgekiln.parity.report import Metrics, Result, Scores
 from edgekiln.tasks.answers import Answer, Texts
+
+if TYPE_CHECKING:
+    from edgekiln.tasks.task import Trial
 
 TextMetrics = Callable[[Sequence[Texts]], dict[str, float]]
 
@@ -65,6 +69,25 @@ def pool(comparisons: Sequence[Comparison], text_metrics: TextMetrics | None = N
         metrics["text_agreement"] = sum(each.artifact == each.model for each in texts) / len(texts)
         metrics |= text_metrics(texts) if text_metrics else {}
     return {name: stored(value) for name, value in metrics.items()}
+
+
+def result_of(
+    scores: Sequence[tuple["Trial", Comparison]],
+    functions: Iterable[str],
+    text_metrics: TextMetrics | None,
+    pooled: Collection[str],
+) -> Result:
+    """The `pooled` metrics are given for the whole only."""
+
+    def of_function(function: str) -> Scores:
+        own = [(trial, score) for trial, score in scores if trial.function == function]
+        edges, metrics = sum(trial.edge for trial, _ in own), pool([score for _, score in own], text_metrics)
+        return Scores(
+            samples=len(own) - edges, edges=edges, metrics={k: v for k, v in metrics.items() if k not in pooled}
+        )
+
+    overall = pool([score for _, score in scores], text_metrics)
+    return Result(metrics=overall, functions={function: of_function(function) for function in functions})
 
 
 def worst(all_metrics: Iterable[Metrics]) -> Metrics:

@@ -2,17 +2,20 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from edgekiln.config.gates import SPEEDS, breach
 from edgekiln.host.runner import Arrays, Runner, open_runner
 from edgekiln.machine import cpu
-from edgekiln.parity.report import Costs, Latencies, Latency, Size
+from edgekiln.parity.report import Costs, DecodingLatency, Latencies, Latency, Size
 from edgekiln.release.golden import load_golden
 from edgekiln.store.hashes import files_in
+from edgekiln.tasks.answers import Timing
 
 _ROUNDS = 7
 
@@ -80,6 +83,19 @@ def _latencies(pair: Pair) -> tuple[dict[str, Latency], str | None]:
 def _call(runner: Runner, function: str, inputs: Arrays) -> Callable[[], object]:
     typed = {name: inputs[name].astype(kind.dtype) for name, kind in runner.functions[function].inputs.items()}
     return lambda: runner.run(function, typed)
+
+
+def decoding_latency(timings: Sequence[Timing], executed_by: str) -> DecodingLatency:
+    totals = [each.encoder_seconds + sum(each.step_seconds) for each in timings]
+    steps = [seconds for each in timings for seconds in each.step_seconds[1:] or each.step_seconds]
+    seconds = {
+        "p50_ms": np.percentile(totals, 50),
+        "p90_ms": np.percentile(totals, 90),
+        "encoder_ms": np.median([each.encoder_seconds for each in timings]),
+        "first_token_ms": np.median([each.step_seconds[0] for each in timings]),
+        "step_ms": np.median(steps),
+    }
+    return DecodingLatency(cpu=cpu(), executed_by=executed_by, **{k: round(1000 * v, 3) for k, v in seconds.items()})
 
 
 def median_ms(*calls: Callable[[], object]) -> list[float]:

@@ -33,7 +33,7 @@ def judge(
         limits = {key: limit for key, limit in {**graph.defaults, **gates}.items() if key in measured.artifact.metrics}
         reasons += [f"{name}: {reason}" for reason in _reasons(measured, limits)]
         details = measured.model_dump(
-            include={"samples", "truncated", "variants", "rewritten", "baseline", "treatments", "needs"}
+            include={"samples", "truncated", "variants", "rewritten", "baseline", "treatments", "needs", "rescaled"}
         )
         size = costs.sizes[name] if costs else None
         reports[name] = GraphParity(
@@ -93,6 +93,11 @@ def _breaches(result: Result, limits: Mapping[str, float]) -> Iterator[str]:
         else:
             found = (breach(name, scores.metrics[name], limits[name]) for name in limits if name in scores.metrics)
             yield from (f"{function} has {reason}" for reason in found if reason)
+    each = {name for scores in result.functions.values() for name in scores.metrics}
+    pooled = (
+        breach(name, value, limits[name]) for name, value in result.metrics.items() if name in limits.keys() - each
+    )
+    yield from (f"the whole has {reason}" for reason in pooled if reason)
 
 
 def _together(parts: list[Scores]) -> Scores:

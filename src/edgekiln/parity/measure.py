@@ -1,23 +1,24 @@
 """Running every trial through the model and, by way of the shipping host, through the saved artifact."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from edgekiln.errors import first_line
+from edgekiln.errors import first_line, some
 from edgekiln.host.hosts import open_host
 from edgekiln.host.runner import DYNAMIC, Arrays, Runner, Signature
 from edgekiln.machine import cpu
-from edgekiln.parity.compare import Comparison, TextMetrics, compare_outputs, pool, stored
-from edgekiln.parity.report import Measurement, Result, Scores, TrialScore
+from edgekiln.parity.compare import Comparison, TextMetrics, compare_outputs, result_of, stored
+from edgekiln.parity.report import Measurement, Result, TrialScore
 from edgekiln.progress import progress
 from edgekiln.release.checksums import sha256
 from edgekiln.release.golden import save_golden
-from edgekiln.tasks.answers import Answer
+from edgekiln.tasks.answers import Answer, Timing
 from edgekiln.tasks.task import Trial
 
 
@@ -27,6 +28,7 @@ class Subject:
 
     open: Callable[[], Runner]
     host_files: Path
+    partners: Callable[[], dict[str, Any]] = dict  # What its host works with.
 
 
 class _Candidate(Runner):
@@ -36,7 +38,9 @@ class _Candidate(Runner):
         self.name, self.problem, self.executed_by, self._bench = name, "", "nothing", bench
         self.functions: Mapping[str, Signature] = {}
         self.scores: list[tuple[Trial, Comparison]] = []
-        self.last_call: tuple[str, Arrays, Arrays] = ("", {}, {})
+        self.calls: dict[str, tuple[Arrays, Arrays]] = {}  # Each function's last, in the present trial.
+        self.timings: list[Timing] = []
+        self._keeps_calls = False
         self.runner: Runner | None = None
         try:
             self.runner = subject.open()
@@ -45,37 +49,35 @@ class _Candidate(Runner):
                 self.problem = f"{name} was not run: {self.runner.obstacle}"
                 return
             self.executed_by = self.runner.executed_by
-            self._host = open_host(subject.host_files, self, truncate=bench.truncate)
+            self._host = open_host(subject.host_files, self, truncate=bench.truncate, **subject.partners())
             self.executed_by = self._host.executed_by
         except Exception as error:  # Whatever the runtime raises, the verdict is a fail with a report.
             self.problem = f"{name} could not be loaded: {first_line(error)}"
 
     def run(self, function: str, inputs: Arrays) -> Arrays:
         assert self.runner
-        self.last_call = (function, inputs, self.runner.run(function, inputs))
-        return self.last_call[2]
+        outputs = self.runner.run(function, inputs)
+        # Copied, as a host goes on to write into its cache.
+        self.calls[function] = ({name: x.copy() for name, x in inputs.items()} if self._keeps_calls else {}), outputs
+        return outputs
 
     def attempt(self, trial: Trial, expected: np.ndarray | Answer) -> None:
+        self.calls, self._keeps_calls = {}, trial.golden
         try:
             actual = trial.run(self._host)
         except Exception as error:
             self.problem = f"{self.name} could not run {trial.name}: {first_line(error)}"
             return
-        if self.last_call[0] not in (trial.function, DYNAMIC):
-            self.problem = f"the host sent {trial.name} to {self.last_call[0]}, not to {trial.function}"
+        if self.calls.keys().isdisjoint((trial.function, DYNAMIC)):
+            self.problem = f"the host sent {trial.name} to {some(self.calls)}, not to {trial.function}"
+        if isinstance(actual, Answer) and actual.timing:
+            self.timings.append(actual.timing)
         self.scores.append((trial, compare_outputs(actual, expected, trial.truth, labels=self._bench.labels)))
 
     def result(self) -> Result:
-        def scores(function: str) -> Scores:
-            own = [(trial, score) for trial, score in self.scores if trial.function == function]
-            edges = sum(trial.edge for trial, _ in own)
-            return Scores(samples=len(own) - edges, edges=edges, metrics=pool([s for _, s in own], text_metrics))
-
-        text_metrics = self._bench.text_metrics
         # A function that no trial knows of is listed, so that the gate finds it untested.
         functions = dict.fromkeys([*self._bench.functions, *(name for name in self.functions if name != DYNAMIC)])
-        overall = pool([score for _, score in self.scores], text_metrics)
-        return Result(metrics=overall, functions={function: scores(function) for function in functions})
+        return result_of(self.scores, functions, self._bench.text_metrics, self._bench.pooled_metrics)
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ class Bench:
     labels: bool
     truncate: bool
     text_metrics: TextMetrics | None = None
+    pooled_metrics: Collection[str] = ()
+    timings: list[Timing] = field(default_factory=list)  # Of the artifact, once it is measured.
 
     def measure(
         self,
@@ -100,14 +104,18 @@ class Bench:
         graph = _Candidate("the rewritten graph", rewritten, self) if rewritten else None
         fp32 = _Candidate("the fp32 artifact", baseline, self) if baseline else None
         candidates = list(filter(None, [artifact, graph, fp32, *variants.values()]))
-        golden.mkdir()
+        goldens: dict[str, tuple[Arrays, Arrays]] = {}
         for trial in progress(self.trials, f"Measuring {artifact_path.name}"):
             with torch.inference_mode():
                 expected = trial.reference(self.model)
             for candidate in (candidate for candidate in candidates if not candidate.problem):
                 candidate.attempt(trial, expected)
             if trial.golden and not artifact.problem:
-                save_golden(golden, *artifact.last_call)
+                goldens |= artifact.calls
+        self.timings.extend(artifact.timings)
+        golden.mkdir()
+        for function, call in goldens.items():
+            save_golden(golden, function, *call)
         # DVC cannot track an empty folder, which a failed measurement would leave.
         (golden / "executed_by.txt").write_text(f"{artifact.executed_by}\n")
         return Measurement(
@@ -131,7 +139,7 @@ class Bench:
 
     def _variants(self, artifact: _Candidate, saved: Subject) -> Mapping[str, _Candidate]:
         def candidate(name: str, runner: Runner) -> _Candidate:
-            return _Candidate(f"the artifact with {name}", Subject(lambda: runner, saved.host_files), self)
+            return _Candidate(f"the artifact with {name}", replace(saved, open=lambda: runner), self)
 
         runners = artifact.runner.variants() if artifact.runner and not artifact.problem else {}
         return {name: candidate(name, runner) for name, runner in runners.items()}

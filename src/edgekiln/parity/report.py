@@ -43,6 +43,7 @@ class Measurement(Document):
     signatures: dict[str, Signature]
     needs: dict[str, Any] = {}  # What an app's runtime must offer.
     treatments: dict[str, float] = {}  # The share of the weights that each has.
+    rescaled: dict[str, int] = {}  # Each residual stream that is divided to fit fp16, by its last norm.
     artifact: Result
     variants: dict[str, Result]
     rewritten: Result | None  # The rewritten graph in fp32 torch: the share of the error that is not the converter's.
@@ -81,6 +82,23 @@ class Latencies(Document):
         ]
 
 
+class DecodingLatency(Document):
+    """Over the evaluation samples, on as many threads as the measurement had."""
+
+    cpu: str
+    executed_by: str
+    p50_ms: float
+    p90_ms: float
+    encoder_ms: float  # This and the next two are medians.
+    first_token_ms: float
+    step_ms: float
+
+    def line(self, graph: str) -> str:
+        encoder = f"encoder {self.encoder_ms:.3g} ms, " if self.encoder_ms else ""
+        whole = f"p50 {self.p50_ms:.0f} ms, p90 {self.p90_ms:.0f} ms a sample"
+        return f"  {graph}: {whole}; {encoder}{self.step_ms:.3g} ms a step ({self.executed_by})"
+
+
 class GraphParity(Result):
     gates: dict[str, float]
     samples: int
@@ -91,6 +109,7 @@ class GraphParity(Result):
     size: Size | None = None
     treatments: dict[str, float] = {}
     needs: dict[str, Any] = {}
+    rescaled: dict[str, int] = {}
 
 
 class Parity(Document):
@@ -117,6 +136,8 @@ class Parity(Document):
             size = [f"{graph.size.size_mb:.4g} MB, {graph.size.size_ratio:.0%} of fp32"] if graph.size else []
             shares = [f"{share:.0%} {treatment}" for treatment, share in graph.treatments.items() if share >= 0.005]
             lines += [f"  {name}: {'; '.join(filter(None, [*size, ', '.join(shares)]))}"] if size or shares else []
+            for norm, divisor in graph.rescaled.items():
+                lines.append(f"  {name}: the residual stream into {norm} outgrows fp16, and is divided by {divisor}")
         figures = ", ".join(f"{name} {shown(value)}" for name, value in self.metrics.items())
         lines.append(
             f"{self.release}: {self.verdict.upper()} on {self.samples} samples ({figures}), "

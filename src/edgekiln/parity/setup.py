@@ -11,7 +11,10 @@ from torch import nn
 
 from edgekiln.calibration.decisions import Calibration
 from edgekiln.graphs.graph import Graph
+from edgekiln.graphs.streams import streams
+from edgekiln.host.hosts import open_host
 from edgekiln.host.runner import open_runner
+from edgekiln.parity.costs import decoding_latency
 from edgekiln.parity.measure import Bench, Subject
 from edgekiln.parity.report import Measurement
 from edgekiln.parity.rewritten import RewrittenRunner
@@ -37,9 +40,12 @@ class Settings:
     platform: str
     dynamic: bool = False
     limit: int | None = None
+    encoder: dict[str, Any] | None = None  # Its `truncate` and `runner_options`, if one feeds this graph.
 
 
-def measure_artifact(inputs: Mapping[str, Path], settings: Settings, golden: Path) -> Measurement:
+def measure_artifact(
+    inputs: Mapping[str, Path], settings: Settings, golden: Path, latency: Path | None = None
+) -> Measurement:
     """What else is run shows where an error arises: the fp32 artifact if there is one, or the rewritten graphs."""
     task = load_task(inputs["source"], **settings.task)
     samples = task.samples(inputs["samples"])
@@ -48,21 +54,44 @@ def measure_artifact(inputs: Mapping[str, Path], settings: Settings, golden: Pat
     trials = span.trials(task, samples, truncate=settings.truncate)
     functions = list(dict.fromkeys([*settings.functions, *(trial.function for trial in trials)]))
     model = _reference(task.build(), inputs, settings)
-    bench = Bench(model, trials, functions, task.gives_labels, settings.truncate, task.text_metrics)
-
-    def saved(role: str) -> Subject:
-        opener = partial(open_runner, settings.runner, inputs[role], settings.runner_options)
-        return Subject(opener, inputs.get(f"{role}_host", inputs["host"]))
+    bench = Bench(
+        model, trials, functions, task.gives_labels, settings.truncate, task.text_metrics, task.pooled_metrics
+    )
 
     with tempfile.TemporaryDirectory(dir=golden.parent) as folder:
-        baseline = saved("baseline") if "baseline" in inputs else None
-        rewritten = None if baseline or span.dynamic else _rewritten(task, inputs, settings, Path(folder, "host"))
-        measured = bench.measure(inputs["artifact"], saved("artifact"), rewritten, golden, baseline)
+        baseline = _saved(inputs, "baseline", settings) if "baseline" in inputs else None
+        is_traced = settings.functions and settings.functions[0] in inputs
+        rewritten = (
+            _rewritten(task, inputs, settings, Path(folder, "host")) if is_traced and not settings.encoder else None
+        )
+        measured = bench.measure(inputs["artifact"], _saved(inputs, "artifact", settings), rewritten, golden, baseline)
+    if latency and bench.timings:
+        latency.parent.mkdir(parents=True, exist_ok=True)
+        decoding_latency(bench.timings, measured.executed_by).save(latency)
+    if is_traced and "calibration" in inputs:
+        decisions = Calibration.load(inputs["calibration"]).decisions
+        divisors = {s.norms[0]: s.divisor(decisions) for s in streams(Graph.load(inputs[settings.functions[0]]))}
+        measured.rescaled = {norm: divisor for norm, divisor in divisors.items() if divisor > 1}
     if "data" in inputs and inputs["data"].stat().st_size:
         measured.companions = {inputs["data"].name: sha256(inputs["data"])}
     if "decisions" in inputs:
         measured.treatments = Decisions.load(inputs["decisions"]).shares()
     return measured
+
+
+def _saved(inputs: Mapping[str, Path], role: str, settings: Settings) -> Subject:
+    def partners() -> dict[str, Any]:
+        if settings.encoder is None:
+            return {"server": inputs["server"]} if "server" in inputs else {}
+        runner = open_runner(settings.runner, inputs[f"encoder/{role}"], settings.encoder["runner_options"])
+        return {"encoder": open_host(host_files("encoder/"), runner, truncate=settings.encoder["truncate"])}
+
+    def host_files(graph: str) -> Path:
+        return inputs.get(f"{graph}{role}_host", inputs[f"{graph}host"])
+
+    return Subject(
+        partial(open_runner, settings.runner, inputs[role], settings.runner_options), host_files(""), partners
+    )
 
 
 def _rewritten(task: Task, inputs: Mapping[str, Path], settings: Settings, host_files: Path) -> Subject:

@@ -20,6 +20,7 @@ from edgekiln.weights.select import Checkpoint, select, stored_config
 
 # Each job with its output paths. Planning a job may read checkpoints, so it waits until the job is needed.
 Offers = Iterator[tuple[dict[str, Path], Callable[..., Job]]]
+_PROMPTLESS = ("layout", "merge", "trace", "export")
 
 
 class ModelJobs:
@@ -48,15 +49,26 @@ class ModelJobs:
         yield {"calibration": self.calibration}, partial(self._on_samples, "calibrate")
         yield {"sensitivity": self.sensitivity}, partial(self._on_samples, "sensitivity")
 
-    def task_job(self, step: str, outputs: dict[str, Path], *, headless: bool = False, **fields: Any) -> Job:
-        """A job that loads the model's task."""
+    def task_job(
+        self,
+        step: str,
+        outputs: dict[str, Path],
+        *,
+        headless: bool = False,
+        graph: dict[str, Any] | None = None,
+        **fields: Any,
+    ) -> Job:
+        """A job that loads the model's task. `graph` is what the task is told of the graph that the job is about."""
         reference = TASKS[self.model.task].task if self.model.task in TASKS else self.model.task
         options = self.model.options | ({} if headless else self._head)
+        task = {"reference": reference, "options": options} | (graph or {})
+        if step not in _PROMPTLESS and (generation := self.model.generation.model_dump(exclude_defaults=True)):
+            task["generation"] = generation
         return Job(
             step=step,
             outputs=outputs,
             inputs={"source": self.source} | fields.pop("inputs", {}),
-            settings={"task": {"reference": reference, "options": options}} | fields.pop("settings", {}),
+            settings={"task": task} | fields.pop("settings", {}),
             modules=[reference.rpartition(":")[0], *fields.pop("modules", [])],
             **fields,
         )
@@ -84,7 +96,7 @@ class ModelJobs:
         """The samples file, and the files that it names."""
         path = self.samples(setting)
         if path not in self._named:
-            clips = [] if self.model.task == "text-encoder" else named_files(path)
+            clips = named_files(path) if self.model.task not in TASKS.keys() - {"ctc"} else []
             self._named[path] = {clip.line: file for clip in clips if clip.audio and (file := _pulled(clip.audio))}
         return {role: path} | {f"{role}/{line}": file for line, file in self._named[path].items()}
 

@@ -12,6 +12,7 @@ from edgekiln.pipeline.graph_jobs import GraphJobs
 from edgekiln.pipeline.job import Job, earlier_runs, job_name
 from edgekiln.pipeline.model_jobs import ModelJobs
 from edgekiln.pipeline.release_jobs import ReleaseJobs
+from edgekiln.pipeline.runner_job import runner_offer
 from edgekiln.store.code import installed_version
 from edgekiln.store.dvc_files import committed_records
 from edgekiln.store.records import Record, last_record
@@ -26,11 +27,13 @@ class Plan:
         for jobs in self.models.values():
             jobs.sharers = [m for m in self.models.values() if m.model.adapter and m.backbone == jobs.backbone]
         self.graphs = {name: GraphJobs(name, g, self.models[g.model]) for name, g in config.graphs.items()}
+        for name, graph in self.graphs.items():
+            graph.encoder = self.graphs.get(config.encoder_of(name) or "")
         self.releases = {name: ReleaseJobs(name, r, self.graphs) for name, r in config.releases.items()}
         self._offers: dict[Path, tuple[dict[str, Path], Callable[..., Job]]] = {}
         owners: list[ModelJobs | GraphJobs | ReleaseJobs]
         owners = [*self.models.values(), *self.graphs.values(), *self.releases.values()]
-        for offer in (offer for owner in owners for offer in owner.offers()):
+        for offer in (runner_offer(), *(offer for owner in owners for offer in owner.offers())):
             for path in offer[0].values():
                 self._offers.setdefault(path, offer)
         self._jobs: dict[Path, Job] = {}

@@ -20,12 +20,13 @@ class ReleaseJobs:
         self.name, self.release = name, release
         self.graphs = [(graphs[graph], recipe) for graph, recipe in release.graphs.items()]
         self.parity = Path(paths.PARITY.format(release=name))
+        self.samples = Path(paths.SAMPLES.format(release=name))
         self.folder = Path(paths.RELEASE.format(release=name))
         self.costs, self.latency = (Path(pattern.format(release=name)) for pattern in (paths.COSTS, paths.LATENCY))
         gates = release.gates.model_dump(exclude_none=True)
         self._limits = {key: limit for key, limit in gates.items() if key in COSTS}
         self._gates = {key: limit for key, limit in gates.items() if key not in COSTS}
-        self._names = release.copy_as and release.copy_as.model_dump()
+        self._names = release.copy_as.model_dump() if release.copy_as else None
         for graph, recipe in self.graphs:
             graph.targets[release.target].gates.setdefault(recipe, []).append(gates)
 
@@ -37,13 +38,29 @@ class ReleaseJobs:
     def offers(self) -> Offers:
         if self.has_costs:
             yield {"costs": self.costs}, self._costs
+        yield {"samples": self.samples}, self._list_samples
         yield {"parity": self.parity}, self._gate
         yield {"release": self.folder}, self._bundle
 
     def _shipped(self, *roles: str) -> dict[str, Path]:
         target = self.release.target
-        shipped = ((g.name, g.shipped(target, recipe)) for g, recipe in self.graphs)
+        shipped = ((g.name, g.shipped(target, recipe, self._encoder_recipe(g))) for g, recipe in self.graphs)
         return {f"{name}/{role}": results[role] for name, results in shipped for role in roles if role in results}
+
+    def decoding_latencies(self) -> dict[str, Path]:
+        target, pattern = self.release.target, paths.DECODING_LATENCY
+        return {g.name: g.targets[target].path(pattern, recipe, self._encoder_recipe(g)) for g, recipe in self.graphs}
+
+    def _encoder_recipe(self, graph: GraphJobs) -> str | None:
+        return self.release.graphs[graph.encoder.name] if graph.encoder else None
+
+    def _defaults(self, graph: GraphJobs, recipe: str) -> dict[str, float]:
+        """A decoder is judged end to end, so by the coarser of its own recipe and its encoder's."""
+        coarser = max(recipe, self._encoder_recipe(graph) or recipe, key=list(DEFAULTS).index)
+        return DEFAULTS[coarser].model_dump(exclude_none=True)
+
+    def _list_samples(self, outputs: dict[str, Path]) -> Job:
+        return Job(step="samples", outputs=outputs, inputs=self._shipped("measurement"))
 
     def _costs(self, outputs: dict[str, Path]) -> Job:
         target, inputs = self.release.target, self._shipped("artifact", "data", "golden")
@@ -65,14 +82,17 @@ class ReleaseJobs:
         graphs = {
             graph.name: {
                 "artifact": graph.shipped(self.release.target, recipe)["artifact"].as_posix(),
-                "defaults": DEFAULTS[recipe].model_dump(exclude_none=True),
+                "defaults": self._defaults(graph, recipe),
             }
             for graph, recipe in self.graphs
         }
+        inputs = self._shipped("measurement") | ({"costs": self.costs} if self.has_costs else {})
+        if any(graph.graph.is_decoder for graph, _ in self.graphs):
+            inputs["samples"] = self.samples  # So that they are there after a fail too.
         return Job(
             step="gate",
             outputs=outputs,
-            inputs=self._shipped("measurement") | ({"costs": self.costs} if self.has_costs else {}),
+            inputs=inputs,
             settings={"release": self.name, "graphs": graphs, "gates": self._gates},
             unsettled=lambda: None if Parity.load(self.parity).verdict == "pass" else "the gate has failed",
         )
@@ -87,6 +107,7 @@ class ReleaseJobs:
                 "part": graph.graph.part,
                 "recipe": recipe,
                 "truncate": graph.graph.truncate,
+                "encoder": graph.encoder and graph.encoder.name,
                 "runner_options": graph.runner_options(target),
             }
             for graph, recipe in self.graphs

@@ -11,7 +11,9 @@ from edgekiln.store.cache import Cache, dvc_root
 from edgekiln.store.locks import locked
 from edgekiln.store.records import Record, last_record
 
-_IN_GIT = frozenset({"calibration", "sensitivity", "decisions", "provenance", "measurement", "costs", "parity"})
+_IN_GIT = frozenset(
+    {"calibration", "sensitivity", "decisions", "provenance", "measurement", "costs", "samples", "parity"}
+)
 _METRICS = frozenset({"parity"})
 
 

@@ -115,7 +115,7 @@ class Kiln:
         if "model" in names:
             return plan.models[names["model"]].size_mb()
         if "graph" in names:
-            return plan.graphs[names["graph"]].model.size_mb()
+            return plan.graphs[names["graph"].rpartition("+")[2]].model.size_mb()
         if "release" in names:
             return max(graph.model.size_mb() for graph, _ in plan.releases[names["release"]].graphs)
         return next(m for m in plan.models.values() if m.backbone.parent.name == names["backbone"]).size_mb()

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from edgekiln.errors import KilnError, some
+from edgekiln.graphs.dynamic import interface_of
 from edgekiln.graphs.graph import Graph
 from edgekiln.parity.trials import Span
 from edgekiln.quantization.decisions import Decisions, Kind, Layer, Sensitivity, Treatment, layer_name
@@ -21,7 +22,7 @@ from edgekiln.quantization.sensitivity import analyse
 from edgekiln.tasks.load import load_task
 from edgekiln.tasks.samples import Sample, calibration_samples
 from edgekiln.weights.modules import fill, state
-from edgekiln.weights.tensor_file import Weights
+from edgekiln.weights.tensor_file import TRANSPOSED, Weights
 
 log = logging.getLogger(__name__)
 
@@ -92,17 +93,29 @@ class Decider:
     def _weight_count(self) -> int:
         if self._graph:
             return sum(prod(self._graph.types[name].shape) for name in self._graph.constants())
-        return sum({id(tensor): tensor.numel() for tensor in state(self._model).values()}.values())
+        tensors = state(self._model)
+        return sum(tensors[name].numel() for name in {name for _, name in self._uses})
 
     @cached_property
     def _graph(self) -> Graph | None:
         return Graph.load(self._inputs["graph"]) if "graph" in self._inputs else None
 
+    @cached_property
+    def _uses(self) -> list[tuple[str, str]]:
+        """Each operator of the artifact that reads a weight, with that weight."""
+        if (graph := self._graph) is None:
+            return interface_of(self._inputs["dynamic"]).uses
+        return [
+            (node.op, graph.weights[name]) for node in graph.body() for name in node.inputs if name in graph.weights
+        ]
+
     def _sensitivity(self) -> Sensitivity:
         """With `start_from` it is no job of its own, as it is seldom needed."""
         if "sensitivity" in self._inputs:
             return Sensitivity.load(self._inputs["sensitivity"])
-        return analyse(self._task, self._model, self._samples)
+        of_model = {key: value for key, value in self._settings.task.items() if key not in ("part", "sizes")}
+        whole = load_task(self._inputs["source"], **of_model)
+        return analyse(whole, self._model, whole.samples(self._inputs["samples"]))
 
     @cached_property
     def _present(self) -> dict[str, tuple[Kind, tuple[int, ...]]]:
@@ -115,14 +128,8 @@ class Decider:
 
         with torch.inference_mode(), Intercept(self._model, note):
             next(self._task.batches(self._samples[:1])).run(self._model)
-        if (graph := self._graph) is None:
-            return found
-        used = {
-            layer_name(graph.weights[name], "lookup" if node.op == "embedding.default" else "linear")
-            for node in graph.body()
-            for name in node.inputs
-            if name in graph.weights
-        }
+        special = {"embedding.default": layer_name("", "lookup"), "addmm.default": TRANSPOSED}
+        used = {weight + special.get(op, "") for op, weight in self._uses}
         return {name: layer for name, layer in found.items() if name in used}
 
     def _earlier(self, path: Path) -> dict[str, Layer]:

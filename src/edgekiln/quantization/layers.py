@@ -10,6 +10,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode, redispatch_function
 
 from edgekiln.quantization.decisions import Kind, layer_name
+from edgekiln.weights.tensor_file import TRANSPOSED
 
 _KINDS: dict[Any, Kind] = {
     functional.linear: "linear",
@@ -44,6 +45,11 @@ class Intercept(TorchFunctionMode):
         if func is functional.multi_head_attention_forward:  # Its projections are inside.
             with self:
                 return redispatch_function(func, types, args, kwargs)
+        if func is torch.addmm and len(args) == 3 and not kwargs and id(args[2]) in self._names and args[0].ndim == 1:
+            name, bias = self._names[id(args[2])] + TRANSPOSED, args[0]
+            return self._handle(
+                Call(name, "linear", args[2].T, lambda x, weight: functional.linear(x, weight, bias)), args[1]
+            )
         if func not in _KINDS or len(args) < 2 or id(args[1]) not in self._names:
             return func(*args, **kwargs)
         kind, (x, weight, *rest) = _KINDS[func], args

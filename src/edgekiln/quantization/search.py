@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from edgekiln.config.gates import LOWER_BOUNDS, breach
-from edgekiln.parity.compare import compare_outputs, pool, worst
+from edgekiln.parity.compare import compare_outputs, result_of, worst
 from edgekiln.progress import progress
 from edgekiln.quantization.decisions import Attempt, Layer
 from edgekiln.quantization.ladders import Step
@@ -44,11 +44,14 @@ class Rehearsal:
 
     def attempt(self, layers: Mapping[str, Layer], upgrades: int | None) -> Attempt:
         outputs = self._run(layers, f"Trying quantization {len(self.attempts) + 1}")
-        by_function: dict[str, list] = {}
-        for trial, actual, expected in zip(self._trials, outputs, self._expected, strict=True):
-            comparison = compare_outputs(actual, expected, trial.truth, labels=self._task.gives_labels)
-            by_function.setdefault(trial.function, []).append(comparison)
-        metrics = worst(pool(comparisons, self._task.text_metrics) for comparisons in by_function.values())
+        scores = [
+            (trial, compare_outputs(actual, expected, trial.truth, labels=self._task.gives_labels))
+            for trial, actual, expected in zip(self._trials, outputs, self._expected, strict=True)
+        ]
+        result = result_of(
+            scores, {trial.function for trial in self._trials}, self._task.text_metrics, self._task.pooled_metrics
+        )
+        metrics = result.metrics | worst(function.metrics for function in result.functions.values())
         self.aims = {name: aim for name, aim in self.aims.items() if name in metrics}
         shown = {name: value and float(f"{value:.4g}") for name, value in metrics.items() if name in self.aims}
         met = not any(breach(name, metrics[name], aim) for name, aim in self.aims.items())
@@ -60,7 +63,7 @@ class Rehearsal:
 
     def _run(self, layers: Mapping[str, Layer] | None, description: str) -> list:
         with torch.inference_mode(), nullcontext() if layers is None else self._simulation.under(layers):
-            return [trial.reference(self._model) for trial in progress(self._trials, description)]
+            return [(trial.quick or trial.reference)(self._model) for trial in progress(self._trials, description)]
 
 
 def search(candidates: Sequence[Step], rehearsal: Rehearsal, to_save: float) -> Step:

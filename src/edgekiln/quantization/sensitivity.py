@@ -62,6 +62,7 @@ def _probe(model: nn.Module, batch: Batch, generator: torch.Generator, sample: S
         seen.append((call, _narrow(x.detach()), nudge))
         return output + nudge
 
+    batch.prepare(model)
     with torch.enable_grad(), Intercept(model, watch):
         output = batch.run(model)
     if not seen:

@@ -34,7 +34,7 @@ def bundle(
         for file in map(artifact.with_name, (artifact.name, *measurement.companions)):
             if sha256(folder / file.name) != parity.artifacts[file.as_posix()]:
                 raise KilnError(f"{file}: is not the file that passed the gate. Run snakemake again.")
-        facts = {
+        facts: dict[str, Any] = {
             "functions": measurement.signatures,
             "needs": measurement.needs,
             "companions": [*measurement.companions],

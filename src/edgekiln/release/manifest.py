@@ -24,6 +24,7 @@ class ShippedGraph(BaseModel):
     functions: dict[str, Signature]
     companions: list[str] = []  # Files that must lie beside the artifact, under these names.
     needs: dict[str, Any] = {}  # What an app's runtime must offer.
+    encoder: str | None = None  # The graph that feeds this one.
     truncate: bool
     runner_options: dict[str, Any]
     weights: Provenance

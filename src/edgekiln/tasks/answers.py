@@ -7,9 +7,16 @@ from pydantic import BaseModel
 
 
 @dataclass(frozen=True)
+class Timing:
+    encoder_seconds: float
+    step_seconds: list[float]
+
+
+@dataclass(frozen=True)
 class Answer:
     values: np.ndarray  # What the text was read from.
     text: str
+    timing: Timing | None = None
 
 
 class Texts(BaseModel):

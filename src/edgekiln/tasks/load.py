@@ -5,12 +5,28 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from edgekiln.config.generation import Generation
 from edgekiln.errors import KilnError, first_line, nearest
-from edgekiln.tasks.task import Task
+from edgekiln.tasks.task import Sizes, Task
 
 
-def load_task(source: Path, reference: str, options: dict[str, Any]) -> Task:
-    """`reference` is module:Class or file.py:Class."""
+def load_task(
+    source: Path,
+    reference: str,
+    options: dict[str, Any],
+    generation: dict[str, Any] | None = None,
+    sizes: dict[str, Any] | None = None,
+    part: str | None = None,
+) -> Task:
+    """`reference` is module:Class or file.py:Class. The last two are given by the jobs of one graph."""
+    task = _construct(source, reference, options)
+    if generation:
+        task.generation = Generation(**generation)
+    task.resize(Sizes(**sizes or {}))
+    return task.for_part(part) if part else task
+
+
+def _construct(source: Path, reference: str, options: dict[str, Any]) -> Task:
     where, _, name = reference.rpartition(":")
     if where.endswith(".py"):
         # As if the file were run from the project: its neighbours and the project's packages import.

@@ -27,6 +27,7 @@ class Sample:
     text: str
     reference: str | None = None  # The right output, where one is given.
     audio: Path | None = None
+    values: Any = None  # An array, for a task whose input is numbers.
 
     @property
     def place(self) -> str:
@@ -35,7 +36,28 @@ class Sample:
 
 def read_samples(path: Path) -> list[Sample]:
     """Blank lines and the white space around a text are not part of any sample."""
-    return [Sample(path, line, row["text"].strip()) for line, row in _rows(path, "text") if row["text"].strip()]
+    samples = []
+    for line, row in _rows(path, "text"):
+        reference = row["reference"].strip() if isinstance(row.get("reference"), str) else None
+        samples += [Sample(path, line, row["text"].strip(), reference)] if row["text"].strip() else []
+    return samples
+
+
+def read_frames(path: Path, width: int) -> list[Sample]:
+    """A .npy file of [frames, 2, width]: each frame's hidden state and its first code's embedding."""
+    import numpy as np  # Planning reads manifests with this module, and must stay quick.
+
+    fix = f"Save a float array of [frames, 2, {width}] with numpy.save."
+    _check_size(path)
+    try:
+        frames = np.load(path)
+    except (OSError, ValueError, EOFError) as error:
+        raise KilnError(f"{path}: is not a .npy file. {fix}") from error
+    if not isinstance(frames, np.ndarray) or frames.shape[1:] != (2, width) or frames.dtype.kind != "f":
+        raise KilnError(f"{path}: does not hold frames of this model. {fix}")
+    if not np.isfinite(frames).all():
+        raise KilnError(f"{path}: holds NaN or infinity. Remove those frames.")
+    return [Sample(path, index, "", values=frame.astype(np.float32)) for index, frame in enumerate(frames, 1)]
 
 
 def read_clips(path: Path) -> list[Sample]:
@@ -72,7 +94,9 @@ def named_files(path: Path) -> list[Sample]:
 
 
 def check_disjoint(evaluation: list[Sample], calibration: list[Sample]) -> None:
-    def essence(sample: Sample) -> str:
+    def essence(sample: Sample) -> str | bytes:
+        if sample.values is not None:
+            return sample.values.tobytes()
         return file_md5(sample.audio) if sample.audio else " ".join(unicodedata.normalize("NFC", sample.text).split())
 
     seen = {essence(sample): sample for sample in calibration}
@@ -84,11 +108,15 @@ def check_disjoint(evaluation: list[Sample], calibration: list[Sample]) -> None:
             )
 
 
+def _check_size(path: Path) -> None:
+    if path.stat().st_size > MAX_BYTES:
+        raise KilnError(f"{path}: is over {MAX_BYTES // 10**6} MB. A few hundred samples are enough.")
+
+
 def _rows(path: Path, needed: str) -> Rows:
     if path.suffix.lower() not in _READERS or not path.is_file():
         raise KilnError(f"{path}: is not a samples file. Use a file that ends in {some(_READERS)}.")
-    if path.stat().st_size > MAX_BYTES:
-        raise KilnError(f"{path}: is over {MAX_BYTES // 10**6} MB. A few hundred samples are enough.")
+    _check_size(path)
     try:
         content = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from edgekiln.config.generation import Generation
 from edgekiln.errors import KilnError
 from edgekiln.graphs.part import Part
 from edgekiln.tasks.answers import Answer, Texts
@@ -26,6 +27,7 @@ USUAL_LENGTH = 512  # A dynamic length is tried up to this, unless a setting or 
 class Batch:
     run: Callable[[nn.Module], torch.Tensor]
     real: torch.Tensor | None = None  # [batch, length]; False on padding, which is not measured.
+    prepare: Callable[[nn.Module], object] = lambda model: None  # What `run` does first, and only once: decoding.
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,20 @@ class Trial:
     golden: bool = False  # Its inputs and outputs ship with the release.
     truncated: bool = False
     truth: str | None = None  # The right text, where the sample gives one.
+    quick: Callable[[nn.Module], np.ndarray] | None = None  # The reference's values alone, if they cost much less.
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Of the decoder that a job is about."""
+
+    cache: int = 2048
+    source: int | None = None  # The longest input of its encoder.
 
 
 class Task(ABC):
+    generation, sizes = Generation(), Sizes()
+    pooled_metrics: frozenset[str] = frozenset()  # Judged over all trials, and not for each function.
     gives_labels = False  # Whether the outputs' last axis scores labels.
 
     def __init__(self, source: Path) -> None:
@@ -56,6 +69,13 @@ class Task(ABC):
     @abstractmethod
     def build(self) -> nn.Module:
         """The fp32 model. Its weights are filled in afterwards."""
+
+    def resize(self, sizes: Sizes) -> None:
+        self.sizes = sizes
+
+    def for_part(self, name: str) -> "Task":
+        """The task that traces and tries one part, if that is another."""
+        return self
 
     def layout(self) -> Layout:
         """The tensors that a checkpoint must have."""

@@ -37,6 +37,8 @@ _NO_LIMIT = 10**9
 class TextEncoder(Task):
     """For an encoder of your own, override `build`, `encode` and `embeddings`."""
 
+    host = "text-encoder"
+
     def __init__(
         self,
         source: Path,
@@ -142,7 +144,7 @@ class TextEncoder(Task):
         if labels is None and (self.head or "").endswith("classification"):
             labels = [self.config.id2label[index] for index in range(self.config.num_labels)]
         HostFile(
-            host="text-encoder",
+            host=self.host,
             output=self.output,
             per_token=self.per_token,
             pad_id=self._pad_id,

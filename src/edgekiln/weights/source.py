@@ -11,7 +11,14 @@ from edgekiln.errors import KilnError, first_line
 CONFIG = "config.json"
 CHECKPOINT_CONFIG = "checkpoint_config.json"
 _TOKENIZER = ("*token*.json", "vocab.*", "merges.txt", "*.model", "*.codes")
-_DESCRIPTION = (CONFIG, "*processor_config.json", "tokens.txt", *_TOKENIZER)
+_DESCRIPTION = (
+    CONFIG,
+    "*processor_config.json",
+    "generation_config.json",
+    "chat_template.jinja",
+    "tokens.txt",
+    *_TOKENIZER,
+)
 _WEIGHTS = ("model*.safetensors*", "pytorch_model*.bin*")  # In order of preference.
 
 

@@ -23,6 +23,8 @@ _CODES = {
 }
 _DTYPES = {code: np.dtype(name) for name, code in _CODES.items()}
 
+TRANSPOSED = ":T"  # After a matrix's name. GPT-2 stores its linear layers the other way round.
+
 Spec = tuple[str, list[int]]  # The name of a dtype, and a shape.
 
 
@@ -78,6 +80,8 @@ class Weights:
         return self.spelling(name) is not None
 
     def checked(self, name: str, shape: Sequence[int]) -> np.ndarray:
+        if name.endswith(TRANSPOSED):
+            return np.ascontiguousarray(self.checked(name.removesuffix(TRANSPOSED), shape[::-1]).T)
         if name not in self or (tensor := self[name]).shape != tuple(shape):
             raise KilnError(
                 f"{self.path}: has no {name} of shape {list(shape)}. The model, with its `head` and "

@@ -14,7 +14,7 @@ from edgekiln.pipeline.job import Job
 from edgekiln.pipeline.model_jobs import Offers, required
 from edgekiln.quantization.decisions import Kind, Treatment
 from edgekiln.quantization.ladders import Ladders
-from edgekiln.registry import QUANTIZED, TARGETS
+from edgekiln.registry import QUANTIZED, TARGETS, TASKS
 
 if TYPE_CHECKING:
     from edgekiln.pipeline.graph_jobs import GraphJobs
@@ -31,12 +31,12 @@ class TargetJobs(ABC):
 
     @property
     def is_dynamic(self) -> bool:
-        return not self.graph.buckets
+        return not self.graph.lengths
 
     @property
     def limit(self) -> int | None:
         """Of a dynamic length, besides the model's own."""
-        return max(self.graph.buckets, default=self.graph.max_length)
+        return None if self.graph.is_decoder else max(self.graph.buckets, default=self.graph.max_length)
 
     @abstractmethod
     def artifact_offers(self, recipe: str) -> Offers: ...
@@ -62,20 +62,34 @@ class TargetJobs(ABC):
             if recipe in QUANTIZED:
                 yield {"decisions": self.path(paths.DECISIONS, recipe)}, partial(self._decide, recipe)
             yield from self.artifact_offers(recipe)
-            shipped = self.shipped(recipe)
-            yield {role: shipped[role] for role in ("measurement", "golden")}, partial(self._measure, recipe)
+            for partner in TARGETS[self.name].recipes if self._encoder else [None]:
+                shipped = self.shipped(recipe, partner)
+                yield (
+                    {role: shipped[role] for role in ("measurement", "golden")},
+                    partial(self._measure, recipe, partner),
+                )
 
-    def path(self, pattern: str, recipe: str) -> Path:
-        return self.owner.path(pattern, target=self.name, recipe=recipe)
+    def path(self, pattern: str, recipe: str, encoder_recipe: str | None = None) -> Path:
+        if self.owner.encoder is None or encoder_recipe is None:
+            return self.owner.path(pattern, target=self.name, recipe=recipe)
+        both = f"{self.owner.name}_{recipe}+{self.owner.encoder.name}"
+        return Path(pattern.format(target=self.name, graph=both, recipe=encoder_recipe))
 
-    def shipped(self, recipe: str) -> dict[str, Path]:
+    def shipped(self, recipe: str, encoder_recipe: str | None = None) -> dict[str, Path]:
         """The results that a release is made from."""
+        patterns = {"measurement": paths.MEASUREMENT, "golden": paths.GOLDEN}
+        return self._runnable(recipe) | {
+            role: self.path(each, recipe, encoder_recipe) for role, each in patterns.items()
+        }
+
+    def _runnable(self, recipe: str) -> dict[str, Path]:
+        pattern = paths.DYNAMIC_HOST if self.is_dynamic and not self.graph.is_decoder else paths.HOST
         # A table on the host is in fp16 for every recipe but fp32.
-        host = self.path(
-            paths.DYNAMIC_HOST if self.is_dynamic else paths.HOST, "fp16" if recipe in QUANTIZED else recipe
-        )
-        measured = {"measurement": self.path(paths.MEASUREMENT, recipe), "golden": self.path(paths.GOLDEN, recipe)}
-        return self.files(recipe) | {"host": host} | measured
+        return self.files(recipe) | {"host": self.path(pattern, "fp16" if recipe in QUANTIZED else recipe)}
+
+    @property
+    def _encoder(self) -> "TargetJobs | None":
+        return self.owner.encoder.targets.get(self.name) if self.owner.encoder else None
 
     def _aimed_at(self, recipe: str) -> dict[str, float]:
         """One artifact serves all releases that ship it, so it must meet the strictest."""
@@ -87,29 +101,43 @@ class TargetJobs(ABC):
     def _decide(self, recipe: str, outputs: dict[str, Path]) -> Job:
         options = self.graph.quantization
         inputs = {"weights": self.model.weights} | self.model.sample_inputs("samples", "calibration")
-        inputs |= {} if self.is_dynamic else {"graph": next(iter(self.owner.traces.values()))}
-        settings = {"target": self.name, "recipe": recipe, "ladders": self.ladders[recipe], "plain": self.plain[recipe]}
+        inputs |= (
+            {"dynamic": self.owner.dynamic} if self.is_dynamic else {"graph": next(iter(self.owner.traces.values()))}
+        )
+        settings: dict[str, Any] = {
+            "target": self.name,
+            "recipe": recipe,
+            "ladders": self.ladders[recipe],
+            "plain": self.plain[recipe],
+        }
         for key in ("pin", "start_from"):
             if given := getattr(options, key):
                 inputs[key] = _own_copy(Path(given.replace("{target}", self.name).replace("{recipe}", recipe)), key)
         if options.method == "search" and not options.pin:
-            span = {"buckets": self.graph.buckets} | self._dynamic
+            span = {"buckets": self.graph.lengths} | self._dynamic
             settings |= {"span": span, "gates": self._aimed_at(recipe), "margin": options.margin}
             inputs |= {} if options.start_from else {"sensitivity": self.model.sensitivity}
-        return self.model.task_job("decide", outputs, inputs=inputs, settings=settings)
+        return self.owner.task_job("decide", outputs, inputs=inputs, settings=settings)
 
     @property
     def _dynamic(self) -> dict[str, Any]:
         return {"dynamic": True, "limit": self.limit} if self.is_dynamic else {}
 
-    def _measure(self, recipe: str, outputs: dict[str, Path]) -> Job:
+    def _measure(self, recipe: str, encoder_recipe: str | None, outputs: dict[str, Path]) -> Job:
         inputs, settings = self.model.reference()
-        inputs |= self.files(recipe) | {"host": self.shipped(recipe)["host"]} | self.values(recipe)
+        inputs |= self._runnable(recipe) | self.values(recipe)
         inputs |= self.model.sample_inputs("samples", "evaluation") | self.model.sample_inputs("seen", "calibration")
-        if recipe in QUANTIZED and self.runs_baseline:
-            inputs |= as_baseline(self.files("fp32")) | {"baseline_host": self.shipped("fp32")["host"]}
+        has_baseline = recipe in QUANTIZED and self.runs_baseline
+        if has_baseline:
+            inputs |= as_baseline(self._runnable("fp32"))
         elif not self.is_dynamic:
             inputs |= self.owner.traces
+        if (encoder := self._encoder) and encoder_recipe:
+            files = encoder._runnable(encoder_recipe) | (as_baseline(encoder._runnable("fp32")) if has_baseline else {})
+            inputs |= {f"encoder/{role}": path for role, path in files.items()}
+            settings["encoder"] = {"truncate": encoder.graph.truncate, "runner_options": encoder.runner_options()}
+        if self.model.model.task in TASKS and TASKS[self.model.model.task].served_on == self.name:
+            inputs["server"] = Path(paths.RUNNER)
         settings |= self._dynamic | {
             "functions": list(self.owner.traces),
             "precision": self.precision(recipe),
@@ -119,7 +147,14 @@ class TargetJobs(ABC):
             "platform": runner_platform(),
         }
         modules = [TARGETS[self.name].runner.partition(":")[0]]
-        return self.model.task_job("measure", outputs, inputs=inputs, settings=settings, modules=modules)
+        return self.owner.task_job(
+            "measure",
+            outputs,
+            inputs=inputs,
+            settings=settings,
+            modules=modules,
+            unkeyed={"latency": str(self.path(paths.DECODING_LATENCY, recipe, encoder_recipe))},
+        )
 
 
 def as_baseline(files: dict[str, Path]) -> dict[str, Path]:

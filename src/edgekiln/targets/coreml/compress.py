@@ -52,7 +52,10 @@ def _recognised(source: Pending, kind: Kind, layers: Mapping[str, Layer], weight
     array = source.read()
     for name, layer in layers.items():
         if (layer.kind, layer.shape) == (kind, array.shape):
-            ours, theirs = (each[:16].reshape(16, -1).astype(float) for each in (array, weights[name.split(":")[0]]))
+            ours, theirs = (
+                each[:16].reshape(16, -1).astype(float)
+                for each in (array, weights.checked(name.removesuffix(":lookup"), layer.shape))
+            )
             if (
                 abs((ours * theirs).sum(1)) >= 0.9999 * np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
             ).all():

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,10 @@ from edgekiln.graphs.graph import DType, Graph, Ref, map_leaves
 from edgekiln.graphs.replay import signature
 from edgekiln.host.runner import Signature, TensorType
 from edgekiln.quantization.arithmetic import IntegerMatmul, compress
-from edgekiln.quantization.decisions import Layer, layer_name
+from edgekiln.quantization.decisions import Kind, Layer, layer_name
 from edgekiln.targets.executorch.layers import ByteTable, IntegerLinear
 from edgekiln.targets.executorch.spellings import respell
-from edgekiln.weights.tensor_file import Weights
+from edgekiln.weights.tensor_file import TRANSPOSED, Weights
 
 _ATEN = torch.ops.aten
 
@@ -55,7 +56,7 @@ class Methods:
         self._quantize(module, interface.weights)
         examples, shapes, inputs = [], [], {}
         for name, given in interface.inputs.items():
-            sizes = [{"batch": 1, "length": longest}[axis] for axis in given.axes] + given.example[len(given.axes) :]
+            sizes = [{"batch": 1, "length": longest}.get(axis, n) for n, axis in zip_longest(given.example, given.axes)]
             examples.append(torch.ones(sizes, dtype=getattr(torch, given.dtype)))
             shapes.append({i: Dim.DYNAMIC(max=longest) for i, axis in enumerate(given.axes) if axis == "length"})
             inputs[name] = TensorType(
@@ -68,15 +69,19 @@ class Methods:
 
     def _quantize(self, module: fx.GraphModule, names: Mapping[str, str]) -> None:
         """`names` gives the model's name for each of the module's attributes that is a weight."""
+        kind: Kind
         for index, node in enumerate(list(module.graph.nodes)):
             if node.target is _ATEN.linear.default:
                 x, weight, *rest = node.args
                 kind, arguments = "linear", (x, *rest)
+            elif node.target is _ATEN.addmm.default and not node.kwargs:
+                kind, weight, arguments = "linear", node.args[2], (node.args[1], node.args[0])
             elif node.target is _ATEN.embedding.default:
                 kind, weight, arguments = "lookup", node.args[0], (node.args[1],)
             else:
                 continue
             source = names.get(weight.target, "") if weight.op == "get_attr" else ""
+            source += TRANSPOSED if node.target is _ATEN.addmm.default else ""
             if replacement := self._replacement(source, layer_name(source, kind)):
                 module.add_submodule(f"quantized{index}", replacement)
                 node.op, node.target, node.args = "call_module", f"quantized{index}", arguments
@@ -111,7 +116,7 @@ def _as_fx(graph: Graph, constants: Mapping[str, np.ndarray]) -> fx.GraphModule:
         return getattr(torch, leaf.name) if isinstance(leaf, DType) else leaf
 
     for node in graph.body():
-        target = reduce(getattr, node.op.split("."), _ATEN)
+        target: Any = reduce(getattr, node.op.split("."), _ATEN)
         result = built.call_function(target, tuple(map_leaves(argument, node.args)), map_leaves(argument, node.kwargs))
         is_single = [str(kind.type) for kind in target._schema.returns] == ["Tensor"]
         for index, name in enumerate(node.outputs):

@@ -52,9 +52,9 @@ def _lift_weights(graph: ir.Graph, interface: dynamic.Interface) -> None:
 
 def _name_axes(graph: ir.Graph, interface: dynamic.Interface) -> None:
     """An output's axis that is none of the inputs', such as a subsampled length, is named after the output."""
-    names = {}
+    names: dict[str, str] = {}
     for value, given in zip(graph.inputs, interface.inputs.values(), strict=False):
-        names |= {str(size): axis for size, axis in zip(value.shape or (), given.axes, strict=False)}
+        names |= {str(size): axis for size, axis in zip(value.shape or (), given.axes, strict=False) if axis}
     for value in (*graph.inputs, *graph.outputs):
         sizes = enumerate(value.shape or ())
         value.shape = ir.Shape([n if isinstance(n, int) else names.get(str(n), f"{value.name}_{i}") for i, n in sizes])

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
@@ -14,7 +15,7 @@ from edgekiln.targets.onnx import layers
 from edgekiln.targets.onnx.template import MAX_LENGTH, WEIGHT
 from edgekiln.targets.onnx.writer import Writer, replace
 from edgekiln.weights.provenance import Provenance
-from edgekiln.weights.tensor_file import Weights
+from edgekiln.weights.tensor_file import TRANSPOSED, Weights
 
 _INLINE_BYTES = 2**31 - 2**26  # A protobuf ends at 2 GB, and the graph needs some of that.
 
@@ -44,10 +45,10 @@ def save(model: ir.Model, form: Format, provenance: Provenance, path: Path, data
     """`data` gets the weights if they must be outside the file, and stays empty otherwise."""
     model.ir_version = form.ir_version
     model.producer_name, model.producer_version = "edgekiln", ""
-    limits = [form.max_length, int(model.metadata_props.get(MAX_LENGTH, 0))]
-    if all(limits) and limits[0] > limits[1]:
+    own_limit = int(model.metadata_props.get(MAX_LENGTH, 0))
+    if 0 < own_limit < (form.max_length or 0):
         raise KilnError(
-            f"config.yaml: the model takes a length of {limits[1]} at most, not {limits[0]}. "
+            f"config.yaml: the model takes a length of {own_limit} at most, not {form.max_length}. "
             "Lower `buckets` or `max_length`."
         )
     model.metadata_props.update({MAX_LENGTH: str(form.max_length)} if form.max_length else {})
@@ -72,6 +73,9 @@ def _bind(graph: ir.Graph, value: ir.Value, weights: Weights, decided: Mapping[s
     name = value.name.removeprefix(WEIGHT)
     tensor = weights.checked(name, value.shape.numpy())
     for user, position in list(value.uses()):
+        if position == 1 and _is_linear(user, transposed=False) and name + TRANSPOSED in decided:
+            _treat_gemm(user, name + TRANSPOSED, tensor.T, decided[name + TRANSPOSED])
+            continue
         layer = decided.get(layer_name(name, "lookup" if user.op_type == "Gather" else "linear"))
         if layer is None or layer.treatment == "float":
             continue
@@ -81,10 +85,8 @@ def _bind(graph: ir.Graph, value: ir.Value, weights: Weights, decided: Mapping[s
             for product, side in list(user.outputs[0].uses()):
                 if (product.op_type, side) == ("MatMul", 1):
                     replace(product, [layers.matmul(Writer(product), product.inputs[0], name, tensor, layer)])
-        elif layer.kind == "linear" and position == 1 and _is_linear(user):
-            new, (x, _, *bias) = Writer(user), user.inputs
-            product = layers.matmul(new, x, name, tensor, layer)
-            replace(user, [new.op("Add", product, bias[0]) if bias and bias[0] else product])
+        elif layer.kind == "linear" and position == 1 and _is_linear(user, transposed=True):
+            _treat_gemm(user, name, tensor, layer)
         elif layer.kind == "conv":
             user.replace_input_with(position, layers.unpacked(Writer(user), name, tensor, layer))
     # What no treated layer reads in float is dropped afterwards.
@@ -92,8 +94,15 @@ def _bind(graph: ir.Graph, value: ir.Value, weights: Weights, decided: Mapping[s
     graph.register_initializer(value)
 
 
-def _is_linear(node: ir.Node) -> bool:
+def _treat_gemm(node: ir.Node, name: str, weight: np.ndarray, layer: Layer) -> None:
+    if layer.treatment != "float":
+        new, (x, _, *bias) = Writer(node), node.inputs
+        product = layers.matmul(new, x, name, weight, layer)
+        replace(node, [new.op("Add", product, bias[0]) if bias and bias[0] else product])
+
+
+def _is_linear(node: ir.Node, *, transposed: bool) -> bool:
     """As the exporter writes a linear layer on a matrix."""
     given = {name: attribute.value for name, attribute in node.attributes.items()}
-    plain = {"alpha": 1, "beta": 1, "transA": 0}
-    return node.op_type == "Gemm" and plain | given == plain | {"transB": 1}
+    plain = {"alpha": 1, "beta": 1, "transA": 0, "transB": 0}
+    return node.op_type == "Gemm" and plain | given == plain | {"transB": transposed}

@@ -1,6 +1,7 @@
 """Older opsets than torch's exporter writes."""
 
 from collections.abc import Callable
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -56,7 +57,7 @@ def _shape_as_slice(node: ir.Node) -> None:
 
 def _split_as_slices(node: ir.Node) -> None:
     axis, new, start, pieces = node.attributes.get_int("axis", 0), Writer(node), 0, []
-    sizes = [value.shape[axis] if value.shape else None for value in node.outputs]
+    sizes: list[Any] = [value.shape[axis] if value.shape else None for value in node.outputs]
     if all(isinstance(size, int) for size in sizes):
         for size in sizes:
             pieces.append(new.op("Slice", node.inputs[0], new.ints(start), new.ints(start + size), new.ints(axis)))

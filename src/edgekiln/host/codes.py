@@ -1,0 +1,56 @@
+"""The host of a code predictor: the heads, the embedding tables and the rotary tables are here."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgekiln.errors import KilnError, first_line
+from edgekiln.host.decoding import Decoded, Decoder, Rules, decode
+from edgekiln.host.files import EMBEDDINGS, HEADS, HOST_FILE, DecoderFile
+from edgekiln.host.runner import Runner
+from edgekiln.host.served import Served
+
+
+class CodeHost:
+    def __init__(self, folder: Path, runner: Runner, *, truncate: bool = False, server: Path | None = None) -> None:
+        """With `server`, the C++ runner's binary, the codes come from that."""
+        self.runner, self.executed_by = runner, runner.executed_by
+        self._heads, self._tables = (np.load(folder / name, mmap_mode="r") for name in (HEADS, EMBEDDINGS))
+        self._decoder = Decoder(folder, runner, DecoderFile.load(folder / HOST_FILE).positions)
+        self.width = self._tables.shape[-1]
+        self._served = server and Served(server, runner.path, folder, len(self._heads))
+        if self._served:
+            self.executed_by = f"edgekiln-runner on {runner.executed_by}"
+
+    def predict(self, hidden: np.ndarray, first_code_embedding: np.ndarray) -> np.ndarray:
+        """One frame's other codes, as int32."""
+        pair = [np.asarray(each, np.float32).ravel() for each in (hidden, first_code_embedding)]
+        if any(each.size != self.width or not np.isfinite(each).all() for each in pair):
+            raise KilnError(f"The inputs must be two vectors of {self.width} finite numbers. Check the talker's width.")
+        return np.array(self.decode(np.stack(pair), len(self._heads)).tokens, np.int32)
+
+    def decode(self, frame: np.ndarray, limit: int, forced: Sequence[int] | None = None) -> Decoded:
+        """`frame` is [2, width]."""
+        if self._served and forced is None:
+            codes, milliseconds = self._served.predict(frame)
+            return Decoded(codes, step_seconds=[milliseconds / 1000 / len(codes)] * len(codes))
+        self._decoder.begin()
+
+        def advance(codes: Sequence[int]) -> np.ndarray:
+            rows = self._tables[len(codes) - 1, codes[-1]][None] if codes else frame
+            return self._heads[len(codes)] @ self._decoder.feed(rows)
+
+        return decode(advance, limit, Rules(), forced=forced)
+
+    def text_of(self, codes: Sequence[int]) -> str:
+        return " ".join(map(str, codes))
+
+    def answer(self, path: str) -> dict[str, Any]:
+        """What `edgekiln run` prints, for a .npy file of [2, width]."""
+        try:
+            hidden, embedding = np.load(path)
+        except (ValueError, EOFError, TypeError) as error:
+            raise KilnError(f"{path}: is not an array of [2, {self.width}] ({first_line(error)}). Save one.") from error
+        return {"codes": self.predict(hidden, embedding).tolist()}

@@ -1,0 +1,128 @@
+"""Task `causal-lm`: continuing a text. Prefill and the single step are one function at several lengths."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor, nn
+
+from edgekiln.errors import KilnError
+from edgekiln.graphs.part import Part
+from edgekiln.host.decoding import Advance
+from edgekiln.tasks import stock, stock_decoder
+from edgekiln.tasks.generative import Case
+from edgekiln.tasks.samples import Sample
+from edgekiln.tasks.text_generation import TextGeneration
+from edgekiln.weights.layout import Layout
+
+_STAND_IN = "\u2063message\u2063"
+
+
+class CausalLM(TextGeneration):
+    prefills = True
+
+    def build(self) -> nn.Module:
+        kind = transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(self.config), None)
+        if kind is None or self.config.is_encoder_decoder:
+            raise KilnError(
+                f"config.yaml: {self.config.model_type} is no causal model in transformers. Check `source`."
+            )
+        return stock.build(kind, self.config)
+
+    def layout(self) -> Layout:
+        model = self.build()
+        is_stock = isinstance(model, transformers.PreTrainedModel)
+        return stock.layout(model, transformers.MODEL_MAPPING[type(self.config)]) if is_stock else super().layout()
+
+    def logits(self, model: nn.Module, prompt: Sequence[int], tokens: Sequence[int]) -> Tensor:
+        return model(torch.tensor([[*prompt, *tokens]]), use_cache=False, logits_to_keep=len(tokens) + 1).logits[0]
+
+    def advance(self, model: nn.Module, prompt: Sequence[int]) -> Advance:
+        cache = transformers.DynamicCache(config=self.config)
+
+        def advance(tokens: Sequence[int]) -> np.ndarray:
+            return model(torch.tensor([tokens[-1:] or prompt]), cache=cache, logits_to_keep=1).logits[0, -1].numpy()
+
+        return advance
+
+    def history(self, prompt: Sequence[int]) -> Sequence[int]:
+        return prompt
+
+    def positions(self, model: nn.Module, count: int) -> dict[str, Tensor]:
+        return stock_decoder.position_tables(model, count, lambda ids: model(ids, use_cache=False, logits_to_keep=1))
+
+    def decoder_inputs(self, model: nn.Module, length: int) -> dict[str, Tensor]:
+        keys, _ = stock_decoder.entries(model(torch.zeros(1, 1, dtype=torch.long), use_cache=True).cache)
+        layers, heads, _, size = keys.shape
+        return {
+            "x": torch.zeros(1, length, self.target_embeddings(model).shape[1]),
+            "keys": torch.zeros(layers, heads, self.sizes.cache, size),
+            "last": torch.zeros(1, 1, length),
+        }
+
+    def dynamic_part(self, model: nn.Module, name: str) -> Part:
+        part = super().dynamic_part(model, name)
+        return replace(part, axes={**part.axes, "last": ("", "", "length")})
+
+    def step(self, model: Any, x: Tensor, mask: Tensor, keys: Tensor, values: Tensor, **more: Tensor) -> Any:
+        """`last` is 1 at the last real token. The head runs on that row alone."""
+        cache = stock_decoder.given_cache(keys, values)
+        with (
+            stock_decoder.positions_given(model, more),
+            model.get_output_embeddings().register_forward_pre_hook(lambda _, given: more["last"] @ given[0]),
+        ):
+            logits = model(inputs_embeds=x, attention_mask=mask, cache=cache, use_cache=True).logits
+        return logits, *stock_decoder.new_entries(cache)
+
+    def case(self, sample: Sample, lengths: Sequence[int]) -> Case:
+        prompt = self._prompt(sample.text)
+        if not 0 < len(prompt) <= self.sizes.cache:
+            raise KilnError(
+                f"{sample.place}: has {len(prompt)} tokens, but the cache holds {self.sizes.cache}. "
+                "Shorten the text, or raise `cache_length`."
+            )
+        limit = min(self.generation.max_new_tokens, self.sizes.cache - len(prompt) + 1)
+        return Case(f"line {sample.line}", _function(len(prompt), lengths), prompt, limit, sample=sample)
+
+    def edges(self, cases: Sequence[Case], lengths: Sequence[int]) -> Iterator[Case]:
+        """Each bucket just above the one below and full; a prompt in two pieces; and single steps to the last slot."""
+        ids, slots = [token for case in cases for token in case.prompt], self.sizes.cache
+        counts = {count for below, length in zip([0, *lengths], lengths, strict=False) for count in (below + 1, length)}
+        for count in sorted(count for count in {*counts, lengths[-1] + 2} if count <= slots):
+            row = self.filler(ids, min(count + 3, slots + 1))
+            yield Case(
+                f"{count} tokens", _function(count, lengths), row[:count], tokens=row[count:], golden=count in lengths
+            )
+        row = self.filler(ids, slots + 1)
+        yield Case("a full cache", "L1", row[:1], tokens=row[1:])
+
+    def write_decoder_files(self, folder: Path, model: nn.Module, dtype: str, positions: list[str]) -> None:
+        prefix, suffix = self._frame
+        framing = {"prefix": prefix, "suffix": suffix, "add_special_tokens": not self.generation.chat}
+        self.write_text_files(folder, model, dtype, host="causal-lm", positions=positions, **framing)
+
+    def _prompt(self, text: str) -> list[int]:
+        """By the tokenizer's own template, so that parity checks the host's frame against it."""
+        text, chat = self.generation.prefix + text, self.generation.chat
+        return self.tokenizer(self._chat(text) if chat else text, add_special_tokens=not chat)["input_ids"]
+
+    @cached_property
+    def _frame(self) -> tuple[str, str]:
+        """What goes before and behind the user's text. A host then needs no template engine."""
+        before, _, behind = self._chat(_STAND_IN).partition(_STAND_IN) if self.generation.chat else ("", "", "")
+        return before + self.generation.prefix, behind
+
+    def _chat(self, text: str) -> str:
+        if not self.tokenizer.chat_template:
+            raise KilnError("config.yaml: the source's tokenizer has no chat template. Remove `generation.chat`.")
+        message = {"role": "user", "content": text}
+        return self.tokenizer.apply_chat_template([message], add_generation_prompt=True, tokenize=False)
+
+
+def _function(count: int, lengths: Sequence[int]) -> str:
+    return f"L{next((length for length in lengths if length >= count), lengths[-1])}"

@@ -1,0 +1,129 @@
+"""Task `code-predictor`: the per-frame model of codec text-to-speech, in the layout of Qwen3-TTS."""
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor, nn
+from transformers.initialization import no_init_weights
+
+from edgekiln.errors import KilnError, first_line
+from edgekiln.host.decoding import Advance
+from edgekiln.host.files import EMBEDDINGS, HEADS, HOST_FILE, DecoderFile
+from edgekiln.tasks import stock, stock_decoder
+from edgekiln.tasks.generative import Case, Generative
+from edgekiln.tasks.samples import Sample, read_frames
+from edgekiln.tasks.task import Sizes
+
+
+class Predictor(nn.Module):
+    """Its tensors have the names that the published checkpoint has under `talker.code_predictor`."""
+
+    def __init__(self, config: Any, codebooks: int, talker_width: int) -> None:
+        super().__init__()
+        self.model = stock.build(transformers.Qwen3Model, config)
+        del self.model.embed_tokens
+        width, codes = config.hidden_size, config.vocab_size
+        with no_init_weights():
+            self.model.codec_embedding = nn.ModuleList(nn.Embedding(codes, talker_width) for _ in range(codebooks))
+            self.lm_head = nn.ModuleList(nn.Linear(width, codes, bias=False) for _ in range(codebooks))
+            self.small_to_mtp_projection = nn.Identity() if talker_width == width else nn.Linear(talker_width, width)
+
+    def forward(self, x: Tensor, **given: Any) -> Tensor:
+        return self.model(inputs_embeds=self.small_to_mtp_projection(x), **given).last_hidden_state
+
+
+class CodePredictor(Generative):
+    output = "hidden"
+
+    def build(self) -> nn.Module:
+        return Predictor(*self._shape).eval()
+
+    def resize(self, sizes: Sizes) -> None:
+        """A frame has a fixed number of positions: two inputs, and all codes but the last."""
+        super().resize(Sizes(cache=self._codebooks + 1))
+
+    def samples(self, path: Path) -> list[Sample]:
+        return read_frames(path, self._shape[2])
+
+    def logits(self, model: Any, prompt: np.ndarray, tokens: Sequence[int]) -> Tensor:
+        embedded = [table.weight[code] for table, code in zip(model.model.codec_embedding, tokens, strict=False)]
+        hidden = model(torch.stack([*torch.from_numpy(prompt), *embedded])[None], use_cache=False)[0, 1:]
+        return torch.stack([head(row) for head, row in zip(model.lm_head, hidden, strict=False)])
+
+    def advance(self, model: Any, prompt: np.ndarray) -> Advance:
+        cache = transformers.DynamicCache(config=self._shape[0])
+
+        def advance(codes: Sequence[int]) -> np.ndarray:
+            x = (
+                model.model.codec_embedding[len(codes) - 1].weight[codes[-1]][None]
+                if codes
+                else torch.from_numpy(prompt)
+            )
+            return model.lm_head[len(codes)](model(x[None], cache=cache, use_cache=True)[0, -1]).numpy()
+
+        return advance
+
+    def positions(self, model: Any, count: int) -> dict[str, Tensor]:
+        cos, sin = model.model.rotary_emb(torch.zeros(1), torch.arange(count)[None])
+        return {"cos": cos[0], "sin": sin[0]}
+
+    def decoder_inputs(self, model: nn.Module, length: int) -> dict[str, Tensor]:
+        config, _, width = self._shape
+        cache = (config.num_hidden_layers, config.num_key_value_heads, self.sizes.cache, config.head_dim)
+        return {"x": torch.zeros(1, length, width), "keys": torch.zeros(cache)}
+
+    def step(self, model: nn.Module, x: Tensor, mask: Tensor, keys: Tensor, values: Tensor, **more: Tensor) -> Any:
+        cache = stock_decoder.given_cache(keys, values)
+        with stock_decoder.positions_given(model, more):
+            hidden = model(x, attention_mask=mask, cache=cache, use_cache=True)
+        return hidden, *stock_decoder.new_entries(cache)
+
+    def case(self, sample: Sample, lengths: Sequence[int]) -> Case:
+        return Case(f"frame {sample.line}", "L1", sample.values, self._codebooks, sample=sample)
+
+    def edges(self, cases: Sequence[Case], lengths: Sequence[int]) -> Iterator[Case]:
+        """Every frame fills the cache. These reach the first and the last row of each table."""
+        for name, code, case in (("first", 0, cases[0]), ("last", self._shape[0].vocab_size - 1, cases[-1])):
+            yield Case(f"the {name} codes", "L1", case.prompt, tokens=[code] * self._codebooks, golden=not code)
+
+    def text_of(self, tokens: Sequence[int]) -> str:
+        return " ".join(map(str, tokens))
+
+    def write_decoder_files(self, folder: Path, model: Any, dtype: str, positions: list[str]) -> None:
+        """In fp32 whatever the recipe, which is what the C++ runner reads."""
+        for name, modules in ((HEADS, model.lm_head), (EMBEDDINGS, model.model.codec_embedding)):
+            np.save(folder / name, np.stack([module.weight.numpy() for module in modules]))
+        DecoderFile(host="code-predictor", positions=positions).save(folder / HOST_FILE)
+
+    @property
+    def _codebooks(self) -> int:
+        return self._shape[1]
+
+    @cached_property
+    def _shape(self) -> tuple[Any, int, int]:
+        """The config is the whole model's, the talker's, or the predictor's own."""
+        path = self.source / "config.json"
+        try:
+            whole = json.loads(path.read_bytes())
+            talker = whole.get("talker_config", whole)
+            own = talker.get("code_predictor_config", talker)
+            known = {key: own[key] for key in own if key in _KEYS}
+            return transformers.Qwen3Config(**known), own["num_code_groups"] - 1, talker["hidden_size"]
+        except (OSError, ValueError, KeyError) as error:
+            raise KilnError(
+                f"{path}: is not a code predictor's config ({first_line(error)}). It needs `num_code_groups` and "
+                "the sizes of a Qwen3 model, at its top or under `talker_config.code_predictor_config`."
+            ) from error
+
+
+_KEYS = frozenset(
+    {"vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "head_dim"}
+    | {"num_key_value_heads", "hidden_act", "rms_norm_eps", "attention_bias", "rope_theta", "rope_scaling"}
+    | {"rope_parameters", "max_position_embeddings"}
+)

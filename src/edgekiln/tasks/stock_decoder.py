@@ -1,0 +1,99 @@
+"""Running a stock transformers decoder on a cache and positions that are inputs of the graph."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.cache_utils import Cache, DynamicLayer
+
+from edgekiln.errors import KilnError
+
+# The modules that turn positions into numbers, by their attribute's name, and what we call their outputs.
+_POSITIONAL = {
+    "rotary_emb": ("cos", "sin"),
+    "wpe": ("position",),
+    "embed_positions": ("position",),
+    "relative_attention_bias": ("bias",),
+}
+
+
+class _Given(DynamicLayer):
+    def __init__(self, keys: Tensor, values: Tensor) -> None:
+        super().__init__()
+        self.keys, self.values, self.is_initialized = keys, values, True
+
+    def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        self.new = keys, values
+        return torch.cat([self.keys, keys], -2), torch.cat([self.values, values], -2)
+
+
+def given_cache(keys: Tensor, values: Tensor) -> Any:
+    return Cache(layers=[_Given(keys[index : index + 1], values[index : index + 1]) for index in range(len(keys))])
+
+
+def new_entries(cache: Any) -> tuple[Tensor, Tensor]:
+    keys, values = zip(*(layer.new for layer in cache.layers), strict=True)
+    return torch.cat(keys), torch.cat(values)
+
+
+def entries(cache: Any) -> tuple[Tensor, Tensor]:
+    """Of a cache that the model made itself."""
+    return torch.cat([layer.keys for layer in cache.layers]), torch.cat([layer.values for layer in cache.layers])
+
+
+def position_tables(decoder: Any, count: int, run: Callable[[Tensor], object]) -> dict[str, Tensor]:
+    """What the positional modules give when `run` is called on `count` token ids."""
+    config, tables = decoder.config, {}
+    window = getattr(config, "sliding_window", None) if getattr(config, "use_sliding_window", True) else None
+    if count > (limit := min(filter(None, [getattr(config, "max_position_embeddings", None), window, count]))):
+        raise KilnError(f"config.yaml: the model attends over {limit} positions at most. Lower `cache_length` to that.")
+
+    def note(names: tuple[str, ...], module: nn.Module, inputs: Any, output: Any) -> None:
+        for name, table in zip(names, output if isinstance(output, tuple) else [output], strict=True):
+            # A bias is [queries, keys, heads]. A step's own key comes behind the slots.
+            own = table.diagonal().T[:, None] if name == "bias" else None
+            tables[name] = table.reshape(count, -1) if own is None else torch.cat([table, own], 1)
+
+    with _hooked(decoder, note):
+        run(torch.zeros(1, count, dtype=torch.long))
+    if not tables:
+        raise KilnError(
+            f"config.yaml: {config.model_type} has no rotary, learned or T5-style positions under a name that "
+            "edgekiln knows. Subclass the task, and override `positions` and `step`."
+        )
+    return tables
+
+
+@contextmanager
+def positions_given(decoder: nn.Module, rows: Mapping[str, Tensor]) -> Iterator[None]:
+    """The modules are not run, as they would be asked for positions beyond the cache."""
+
+    def replaced(names: tuple[str, ...], *_: Any, **__: Any) -> Any:
+        given = [rows[name][0] if name == "bias" else rows[name] for name in names]
+        return tuple(given) if len(given) > 1 else given[0]
+
+    modules = list(_positional(decoder))
+    for module, names in modules:
+        module.forward = partial(replaced, names)
+    try:
+        yield
+    finally:
+        for module, _ in modules:
+            del module.forward
+
+
+@contextmanager
+def _hooked(decoder: nn.Module, hook: Callable[..., None]) -> Iterator[None]:
+    with ExitStack() as hooks:
+        for module, names in _positional(decoder):
+            hooks.enter_context(module.register_forward_hook(partial(hook, names)))
+        yield
+
+
+def _positional(decoder: nn.Module) -> Iterator[tuple[nn.Module, tuple[str, ...]]]:
+    for path, module in decoder.named_modules():
+        if names := _POSITIONAL.get(path.rpartition(".")[2]):
+            yield module, names
