@@ -9,7 +9,7 @@ release: .venv/ready
 	.venv/bin/snakemake --cores $(CORES) results/release/apple
 
 test: lint
-	.venv/bin/pytest -n 2 --dist worksteal
+	.venv/bin/pytest -n 2 --dist loadfile
 
 lint: .venv/ready
 	.venv/bin/ruff check .
@@ -27,8 +27,9 @@ bench: release
 	.venv/bin/python benchmarks/averaging.py
 	.venv/bin/python benchmarks/norm_cap.py
 	.venv/bin/python benchmarks/int8.py
+	.venv/bin/python benchmarks/runner.py
 
 .venv/ready: pyproject.toml envs/requirements.txt envs/requirements-dev.txt
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet -r envs/requirements.txt -r envs/requirements-dev.txt -e .
+	.venv/bin/pip install --quiet --no-compile -r envs/requirements.txt -r envs/requirements-dev.txt -e .
 	touch $@

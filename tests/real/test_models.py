@@ -108,3 +108,16 @@ def test_the_speech_example(tmp_path):
     heard = json.loads(project.edgekiln("run", "wav2vec2", f"data/{clip['audio']}").splitlines()[-1])["text"]
     assert jiwer.cer(clip["text"], heard.lower()) < 0.2
     assert contents(project / "app/assets/commands.int8.onnx") == contents(project / "results/onnx/commands_int8.onnx")
+
+
+@pytest.mark.parametrize(
+    ("example", "script"),
+    [("translate", None), ("generate", None), ("custom-translator", "train.py"), ("code-predictor", "seed.py")],
+)
+def test_an_example_that_generates(tmp_path, example, script):
+    project = Project(shutil.copytree(ROOT / "examples" / example, tmp_path / example))
+    if script:
+        project.run("python", script)
+    verdicts = [line for line in project.snakemake().stdout.splitlines() if "Report: " in line]
+    print(*verdicts, sep="\n")
+    assert len(verdicts) == len(yaml.safe_load((project / "config.yaml").read_text())["releases"])
