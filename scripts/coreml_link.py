@@ -18,7 +18,12 @@ def build(job: Job) -> None:
     decisions = Calibration.load(inputs["calibration"]).decisions if "calibration" in inputs else {}
     quantization = Decisions.load(inputs["decisions"]) if "decisions" in inputs else None
     contents = Contents(
-        graphs, Weights(inputs["weights"]), decisions, Lowering(**job.settings["lowering"]), quantization
+        graphs,
+        Weights(inputs["weights"]),
+        decisions,
+        Lowering(**job.settings["lowering"]),
+        quantization,
+        job.settings["enumerated"],
     )
     compiled = Compiled(Graph.load(inputs["marker"]), inputs["program"]) if "program" in inputs else None
     build_package(job.outputs["package"], contents, compiled, Provenance.load(inputs["provenance"]))

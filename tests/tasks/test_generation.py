@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import coremltools
 import generators
 import pytest
 import tiny
@@ -117,6 +118,26 @@ def test_an_encoder_decoder_translates_as_transformers_does(tmp_path, kind, targ
 
     project.write("data/evaluation.jsonl", json.dumps(rows[0] | {"reference": "quite other text"}))
     assert "has chrf" in ship_both(project, target, "fp32", "fp32")["reasons"][-1]
+
+
+@pytest.mark.parametrize(("kind", "recipe"), [("t5", "int8"), ("modernbert", "fp32")])
+def test_an_encoder_as_one_function_with_enumerated_shapes(tmp_path, kind, recipe):
+    is_t5 = kind == "t5"
+    project = generators.seq2seq_project(tmp_path, generators.seq2seq_model()) if is_t5 else Project.tiny(tmp_path)
+    graph = {"model": "tiny", "buckets": [4, 8, 16], "embedding": "graph", "coreml": {"shapes": "enumerated"}}
+    project.set("graphs.encoder", graph)
+    report = project.ship("coreml", "encoder", recipe)
+    assert (report["verdict"], list(report["functions"])) == ("pass", ["L4", "L8", "L16"]), report["reasons"]
+    package = f"{APP}/encoder_{recipe}.mlpackage"
+    (function,) = coremltools.utils.load_spec(package).description.functions
+    for given in function.input:
+        assert [list(each.shape) for each in given.type.multiArrayType.enumeratedShapes.shapes] == [
+            [1, 4],
+            [1, 8],
+            [1, 16],
+        ]
+    assert [given.name for given in function.input] == ["input_ids", "attention_mask"]
+    assert (b"constexpr" in Path(package, "Data/com.apple.CoreML/model.mlmodel").read_bytes()) == is_t5
 
 
 @pytest.mark.parametrize("route", ["link", "plain"])

@@ -137,6 +137,8 @@ class Graph(Section):
         foreign = ("max_length", "embedding") if self.is_decoder else ("cache_length", "encoder")
         if given := [key for key in foreign if getattr(self, key) != type(self).model_fields[key].default]:
             raise ValueError(f"part {self.part} has no `{given[0]}`. Remove it.")
+        if self.coreml.shapes == "enumerated" and (self.embedding != "graph" or not 1 < len(self.buckets) <= 128):
+            raise ValueError("enumerated shapes take token ids. Set `embedding: graph`, and give 2 to 128 `buckets`.")
         if self.is_decoder and self.lengths[-1] > self.cache_length:
             raise ValueError(f"a bucket is longer than the cache. Raise `cache_length` to {self.lengths[-1]} or more.")
         return self

@@ -14,6 +14,8 @@ _IR_VERSIONS = {13: 7, 14: 7, 15: 8, 16: 8, 17: 8, 18: 8, 19: 9, 20: 9, 21: 10, 
 class CoreML(Section):
     route: Literal["link", "plain"] = "link"
     """link: convert once and bind the weights. plain: run the converter on every bucket."""
+    shapes: Literal["functions", "enumerated"] = "functions"
+    """enumerated: one function, `main`, that takes token ids in any bucket's shape. It is converted for each build."""
     minimum_os: Literal["iOS18", "macOS15", "iOS26", "macOS26"] = "iOS18"
     """Oldest system that must load the package."""
     compute_units: Literal["all", "cpu_only", "cpu_and_gpu", "cpu_and_ne"] = "all"

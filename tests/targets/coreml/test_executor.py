@@ -45,6 +45,7 @@ CASES = [
     ("matmul", X, {"y": Y, "transpose_x": True}),
     ("layer_norm", X, {"axes": [-1], "gamma": BIAS, "beta": BIAS, "epsilon": 0.1}),
     ("layer_norm", X, {"axes": [1]}),
+    ("shape", X, {}),
     ("reshape", X, {"shape": [4, -1, 3]}),
     ("transpose", X, {"perm": [2, 0, 1]}),
     ("expand_dims", X, {"axes": [0, -1]}),

@@ -49,7 +49,12 @@ class CoreMLJobs(TargetJobs):
 
     def _link(self, recipe: str, outputs: dict[str, Path]) -> Job:
         inputs = self.owner.traces | self.values(recipe) | {"provenance": self.model.provenance}
-        if self.graph.coreml.route == "link":
+        is_enumerated = self.graph.coreml.shapes == "enumerated"
+        if self.graph.coreml.route == "link" and not is_enumerated:
             inputs |= {"marker": self.owner.marker, "program": self._program(recipe)}
-        settings = {"functions": list(self.owner.traces), "lowering": self._lowering(recipe)}
+        settings = {
+            "functions": list(self.owner.traces),
+            "lowering": self._lowering(recipe),
+            "enumerated": is_enumerated,
+        }
         return Job(step="coreml_link", outputs=outputs, inputs=inputs, settings=settings)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,8 @@ class Executor:
                 parameter: [values[name] for name in names] if parameter == "values" else values[names[0]]
                 for parameter, names in step.variables.items()
             }
+            # Such as a reshape's shape, where the length is not fixed.
+            arguments |= {name: value.tolist() for name, value in arguments.items() if name not in TENSOR_PARAMETERS}
             results = self._compute(step, arguments)
             for declared, result in zip(step.outputs, results, strict=True):
                 result = result if step.op in EXACT else self._rounded(result, declared.dtype)
@@ -161,7 +164,8 @@ class Executor:
         return torch.nn.functional.hardshrink(tensor, _LARGEST_SUBNORMAL)
 
     def _checked(self, tensor: torch.Tensor, declared: _Declared, op: str) -> torch.Tensor:
-        if tensor.shape != declared.shape:
+        sizes = zip_longest(tensor.shape, declared.shape)
+        if tensor.shape != declared.shape and any(wanted not in (size, 0) for size, wanted in sizes):  # 0 is unknown.
             raise KilnError(
                 f"{self.package}: {op} {declared.name} is {list(tensor.shape)}, "
                 f"but the package declares {list(declared.shape)}."

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from edgekiln.compat.coremltools import import_lightly
 from edgekiln.graphs.binding import Constants
@@ -34,6 +34,7 @@ class Contents:
     decisions: Decisions
     lowering: Lowering
     quantization: Quantization | None = None
+    enumerated: bool = False  # One function serves all buckets.
 
     def constants(self, function: str, lowered: Graph) -> Constants:
         return Constants(lowered, self.weights, norm_scalars(self.graphs[function], self.decisions))
@@ -67,7 +68,8 @@ def build_package(path: Path, contents: Contents, compiled: Compiled | None, pro
         "com.github.apple.coremltools.version": version("coremltools"),
     }
     origin = provenance.repository or "A PyTorch model"
-    summary = f"{origin} in {recipe}, with the functions {', '.join(contents.graphs)}."
+    offers = "with one function for" if contents.enumerated else "with the functions"
+    summary = f"{origin} in {recipe}, {offers} {', '.join(contents.graphs)}."
     functions = functions or _converted(contents)
     if quantization := contents.quantization:
         functions = (compressed(function, quantization.layers, contents.weights) for function in functions)
@@ -97,16 +99,29 @@ def _linked(contents: Contents, compiled: Compiled) -> Iterator["Function"]:
 
 def _converted(contents: Contents) -> Iterator["Function"]:
     from edgekiln.targets.coreml.convert import convert
-    from edgekiln.targets.coreml.package import Function, Pending
-    from edgekiln.targets.coreml.program import BLOBS, Values, block_of, is_blob
+    from edgekiln.targets.coreml.flexible import convert_enumerated
 
+    bound = {}
     for name, graph in contents.graphs.items():
         lowered = contents.lowering.apply(graph, contents.decisions)
         values = contents.constants(name, lowered)
         for constant in values:  # The converter would quietly keep such an op in fp32.
             narrowed(values[constant], contents.lowering.precision, partial(values.origin, constant))
-        model = convert(lowered, values, contents.lowering)
-        spec, read = model.get_spec(), Values(Path(model.weights_dir) / BLOBS.name)
-        consts = (op for op in block_of(spec.mlProgram.functions["main"]).operations if op.type == "const")
-        stored = {op.outputs[0].name: op.attributes["val"] for op in consts}
-        yield Function(name, spec, {op: Pending(partial(read, v)) for op, v in stored.items() if is_blob(v)})
+        bound[name] = lowered, values
+    for name in ["main"] if contents.enumerated else bound:
+        # Its weights are read from a folder that lives only as long as this variable holds it.
+        if contents.enumerated:
+            model = convert_enumerated(list(bound.values()), contents.lowering)
+        else:
+            model = convert(*bound[name], contents.lowering)
+        yield _function_of(name, model)
+
+
+def _function_of(name: str, model: Any) -> "Function":
+    from edgekiln.targets.coreml.package import Function, Pending
+    from edgekiln.targets.coreml.program import BLOBS, Values, block_of, is_blob
+
+    spec, read = model.get_spec(), Values(Path(model.weights_dir) / BLOBS.name)
+    consts = (op for op in block_of(spec.mlProgram.functions["main"]).operations if op.type == "const")
+    stored = {op.outputs[0].name: op.attributes["val"] for op in consts}
+    return Function(name, spec, {op: Pending(partial(read, v)) for op, v in stored.items() if is_blob(v)})

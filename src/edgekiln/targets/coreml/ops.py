@@ -52,6 +52,7 @@ def cast(x: Tensor, dtype: str) -> Tensor:
 
 
 def concat(values: Sequence[Tensor], axis: int, interleave: bool = False) -> Tensor:
+    values = [torch.atleast_1d(value) for value in values]  # A shape is put together from scalars.
     axis %= values[0].ndim
     return torch.stack(list(values), axis + 1).flatten(axis, axis + 1) if interleave else torch.cat(list(values), axis)
 
@@ -104,7 +105,7 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0, batch_dims: int = 0, valid
     if batch_dims:
         raise NotImplementedError("batch_dims")
     axis %= x.ndim
-    return x.index_select(axis, indices.flatten()).reshape(*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    return x.index_select(axis, indices.flatten()).reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
 
 def gelu(x: Tensor, mode: str = "EXACT") -> Tensor:
@@ -208,6 +209,7 @@ OPS: dict[str, Callable[..., Any]] = {
     "reshape": reshape,
     "rsqrt": lambda x, epsilon=1e-12: (x + epsilon).rsqrt(),
     "select": lambda cond, a, b: torch.where(cond, a, b),
+    "shape": lambda x: torch.tensor(x.shape),
     "sigmoid": lambda x: x.sigmoid(),
     "silu": lambda x: functional.silu(x),
     "sin": lambda x: x.sin(),

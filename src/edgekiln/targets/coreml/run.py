@@ -32,7 +32,10 @@ class EmulatedRunner(Runner):
         self.executed_by = "edgekiln executor (emulated Core ML)"
 
     def run(self, function: str, inputs: Arrays) -> Arrays:
-        return self._executor.run(function, inputs)
+        return self._executor.run(_stored_name(self._executor.spec, function), inputs)
+
+    def needs(self) -> Mapping[str, Any]:
+        return _needs(self._executor.spec)
 
     def variants(self) -> Mapping[str, Runner]:
         outputs = [kind for signature in self.functions.values() for kind in signature.outputs.values()]
@@ -47,15 +50,34 @@ class AppleRunner(Runner):
     def __init__(self, path: Path, compute_units: str) -> None:
         self.path, self._units = path, ct.ComputeUnit[compute_units.upper()]
         self._models: dict[str, Any] = {}
-        self.functions = _signatures(parse(path / SPEC))
+        self._spec = parse(path / SPEC)
+        self.functions = _signatures(self._spec)
         self.executed_by = f"Apple Core ML runtime (compute units: {compute_units})"
 
     def run(self, function: str, inputs: Arrays) -> Arrays:
+        function = _stored_name(self._spec, function)
         if function not in self._models:
             self._models[function] = ct.models.MLModel(
                 str(self.path), function_name=function, compute_units=self._units
             )
         return self._models[function].predict(dict(inputs))
+
+    def needs(self) -> Mapping[str, Any]:
+        return _needs(self._spec)
+
+
+def _stored_name(spec: Any, function: str) -> str:
+    """To a host, enumerated shapes are buckets like any others."""
+    return "main" if _enumerated(spec) else function
+
+
+def _needs(spec: Any) -> dict[str, Any]:
+    return {"function": "main", "enumerated_lengths": _enumerated(spec)} if _enumerated(spec) else {}
+
+
+def _enumerated(spec: Any) -> list[int]:
+    inputs = [function.input[0] for function in spec.description.functions[:1]]
+    return [each.shape[1] for given in inputs for each in given.type.multiArrayType.enumeratedShapes.shapes]
 
 
 def _signatures(spec: Any) -> dict[str, Signature]:
@@ -66,4 +88,10 @@ def _signatures(spec: Any) -> dict[str, Signature]:
             name: TensorType(dtype=names.Name(a.dataType).lower(), shape=list(a.shape)) for name, a in arrays.items()
         }
 
-    return {f.name: Signature(inputs=types(f.input), outputs=types(f.output)) for f in spec.description.functions}
+    stored = {f.name: Signature(inputs=types(f.input), outputs=types(f.output)) for f in spec.description.functions}
+
+    def at(length: int) -> Signature:
+        inputs = {name: TensorType(dtype=kind.dtype, shape=[1, length]) for name, kind in stored["main"].inputs.items()}
+        return Signature(inputs=inputs, outputs=stored["main"].outputs)
+
+    return {f"L{length}": at(length) for length in _enumerated(spec)} or stored
