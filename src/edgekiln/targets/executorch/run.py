@@ -48,9 +48,8 @@ class ProgramRunner(Runner):
 
     def needs(self) -> Mapping[str, Any]:
         """The kernels are the operators outside the delegate, which a selective build must keep."""
-        kernels = selective_build._get_program_operators(
-            selective_build._get_program_from_buffer(self.path.read_bytes())
-        )
+        content = self.path.read_bytes()  # The parsed program points into it, but does not keep it alive.
+        kernels = selective_build._get_program_operators(selective_build._get_program_from_buffer(content))
         return self._description.model_dump(include={"backends", "delegated_share"}) | {"kernels": sorted(set(kernels))}
 
 
