@@ -1,4 +1,4 @@
-"""The searched int8 of the default model on each target, beside the plain recipe. About half an hour."""
+"""The searched int8 of the default model on each target, beside the plain recipe. Arguments pick rows."""
 
 import json
 import shutil
@@ -15,40 +15,41 @@ from edgekiln.host.hosts import open_host
 from edgekiln.host.runner import open_runner
 from edgekiln.registry import TARGETS
 
-SIZE_GATES = {"onnx": 0.35, "executorch": 0.35, "coreml": 0.3}  # Core ML's is 60% of fp16.
+# Each row's target, graph and gates. Core ML's size gate is 60% of fp16.
+RELEASES = {
+    "onnx": ("onnx", "encoder", {"size_ratio": 0.35}),
+    "onnx_loose": ("onnx", "encoder_loose", {"rel_l2_mean": 0.08}),
+    "onnx_plain": ("onnx", "encoder_plain", {}),
+    "executorch": ("executorch", "encoder", {"size_ratio": 0.35}),
+    "executorch_plain": ("executorch", "encoder_plain", {}),
+    "coreml": ("coreml", "encoder_static", {"size_ratio": 0.3}),
+    "coreml_plain": ("coreml", "encoder_static_plain", {}),
+}
 
 
-def configure(project: Path, targets: list[str]) -> dict[str, tuple[str, str]]:
-    """Gives each release's target and graph."""
+def configure(project: Path, names: list[str]) -> None:
     for name in ("Snakefile", "data", "profiles"):
         (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, project / name)
     config = yaml.safe_load((ROOT / "config.yaml").read_text())
-    config["graphs"] |= {f"{name}_plain": graph | {"quantization": "plain"} for name, graph in config["graphs"].items()}
-    releases = {
-        f"{target}{suffix}": (target, ("encoder_static" if target == "coreml" else "encoder") + suffix)
-        for target in targets
-        for suffix in ("", "_plain")
-    }
+    for name, graph in list(config["graphs"].items()):
+        config["graphs"] |= {f"{name}_loose": dict(graph), f"{name}_plain": graph | {"quantization": "plain"}}
+    chosen = {name: RELEASES[name] for name in names}
     config["releases"] = {
-        name: {
-            "target": target,
-            "graphs": {graph: "int8"},
-            "gates": {} if "plain" in name else {"size_ratio": SIZE_GATES[target]},
-        }
-        for name, (target, graph) in releases.items()
+        name: {"target": target, "graphs": {graph: "int8"}, "gates": gates}
+        for name, (target, graph, gates) in chosen.items()
     }
     (project / "config.yaml").write_text(yaml.safe_dump(config))
-    return releases
 
 
-def row(project: Path, name: str, target: str, graph: str, texts: MaskedTexts) -> str:
+def row(project: Path, name: str, texts: MaskedTexts) -> str:
+    target, graph, _ = RELEASES[name]
     parity = json.loads((project / f"results/parity/{name}.json").read_bytes())
     size, (artifact,) = parity["graphs"][graph]["size"], parity["artifacts"]
     host_files = project / "results/host" / (f"{graph}_fp16" if target == "coreml" else f"dynamic/{graph}")
     host = open_host(host_files, open_runner(TARGETS[target].runner, project / artifact, {}), truncate=False)
     timed = list(json.loads((project / f"logs/latency/{name}.json").read_bytes())["graphs"][graph].values())
     cells = [
-        f"{target}, {'plain' if 'plain' in name else 'searched'}",
+        name.replace("_", ", "),
         f"{size['size_mb']:.0f} ({size['size_ratio']:.1%})",
         f"{parity['metrics']['rel_l2_mean']:.3f}",
         f"{max(scores['metrics']['rel_l2_mean'] for scores in parity['functions'].values()):.3f}",
@@ -59,12 +60,12 @@ def row(project: Path, name: str, target: str, graph: str, texts: MaskedTexts) -
     return f"| {' | '.join(cells)} |"
 
 
-def report(project: Path, releases: dict[str, tuple[str, str]]) -> None:
+def report(project: Path, names: list[str]) -> None:
     texts = MaskedTexts()
     print("| Recipe | MB (of fp32) | rel_l2_mean | Worst function | Masked top-1 | ms (speed-up) | Gate |")
     print("|---|---|---|---|---|---|---|")
-    for name, (target, graph) in releases.items():
-        print(row(project, name, target, graph, texts), flush=True)
+    for name in names:
+        print(row(project, name, texts), flush=True)
     print(f"\n{texts.count} masked tokens.")
     for job in map(json.loads, (project / "logs/jobs.jsonl").read_text().splitlines()):
         if job["action"] == "built" and job["step"] in ("sensitivity", "decide", "executorch_lower"):
@@ -74,10 +75,11 @@ def report(project: Path, releases: dict[str, tuple[str, str]]) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         project = Path(folder)
-        releases = configure(project, sys.argv[1:] or list(SIZE_GATES))
+        names = sys.argv[1:] or list(RELEASES)
+        configure(project, names)
         # A gate that fails is a row like any other.
         subprocess.run([sys.executable, "-m", "snakemake", "-j2", "--keep-going", "--quiet"], cwd=project, check=False)
-        report(project, releases)
+        report(project, names)
 
 
 if __name__ == "__main__":

@@ -83,7 +83,7 @@ def test_the_margin_gives_way_to_a_size_gate_and_accuracy_does_not(spiky):
 
 
 def test_weights_that_no_treatment_reaches_are_counted_and_named(project, caplog):
-    project.use_own_encoder("return self.fc(x)")  # Most of the module's layers are never called.
+    project.use_own_encoder("return x @ self.layer.self_attn.in_proj_weight.T")
     decide(project)
     assert Decisions.load(project / DECISIONS).shares()["untouched"] > 0.5
     assert "of the weights are in layers that onnx cannot quantize" in caplog.text

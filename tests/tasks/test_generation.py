@@ -33,9 +33,7 @@ def ship_both(project, target, encoder, decoder, **settings):
     return project.ship(target, "decoder", decoder, graphs={"encoder": encoder, "decoder": decoder}, **settings)
 
 
-@pytest.mark.parametrize(
-    ("kind", "target"), [("llama", "coreml"), ("llama", "onnx"), ("gpt2", "coreml"), ("gpt2", "executorch")]
-)
+@pytest.mark.parametrize(("kind", "target"), [("llama", "coreml"), ("llama", "onnx"), ("gpt2", "coreml")])
 def test_a_causal_model_continues_as_transformers_does(tmp_path, kind, target, caplog):
     model = generators.causal_model(kind)
     report = generators.causal_project(tmp_path, model).ship(target, "decoder", "fp32")

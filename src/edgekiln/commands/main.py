@@ -108,16 +108,18 @@ def _schema(options: argparse.Namespace) -> None:
 
 
 def _release_folder(name: str) -> Path:
-    """Also quietens coremltools, which warns at import about the runtime that only a Mac has."""
+    """Also quietens coremltools, which warns at import about other frameworks and about not being on a Mac."""
     import logging
 
     from edgekiln.config.paths import RELEASE
     from edgekiln.errors import nearest
+    from edgekiln.pipeline.process import import_runtime
 
     logging.getLogger("coremltools").setLevel(logging.ERROR)
     built = Path(RELEASE.format(release=name))
     for folder in (built, Path(name)):
         if folder.is_dir():
+            import_runtime(["coremltools"] if any(folder.glob("*.mlpackage")) else [])
             return folder
     names = [path.name for path in Path(RELEASE).parent.glob("*")]
     hint = nearest(Path(name).name, names) if names else "Build one with snakemake."

@@ -29,7 +29,7 @@ def attach_output(log: int, terminal: int) -> None:
 
 
 def import_runtime(packages: Collection[str]) -> None:
-    """For a job that only runs artifacts."""
+    """For a process that only runs artifacts."""
     if "coremltools" in packages:
         import_lightly(torch=False)
 

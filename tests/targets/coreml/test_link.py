@@ -168,10 +168,10 @@ def test_buckets_share_one_copy_of_the_weights(tmp_path):
 @pytest.mark.parametrize("chosen", ["link", "plain"])
 def test_a_weight_beyond_fp16_is_refused_by_name(tmp_path, chosen):
     model = tiny.model()
-    model.layers[1].mlp.Wo.weight.data[0, 0] = 1e5
+    model.layers[1].mlp.Wi.weight.data[0, 0] = 1e5
     project = Project.tiny(tmp_path, model)
     project.set("graphs.encoder_static.coreml.route", chosen)
-    with pytest.raises(KilnError, match=r"layers\.1\.mlp\.Wo\.weight reaches 100000, .* fp32 recipe"):
+    with pytest.raises(KilnError, match=r"layers\.1\.mlp\.Wi\.weight reaches 100000, .* fp32 recipe"):
         project.build(PACKAGE)
 
 

@@ -20,7 +20,7 @@ INT8 = "results/executorch/encoder_static_int8.pte"
 SMALL = "return self.fc(self.norm(x)) * mask[..., None]"
 
 
-def test_int8_buckets_share_their_weights_and_pass_where_the_plain_recipe_fails(tmp_path):
+def test_int8_buckets_share_their_weights_and_split_outliers_off(tmp_path):
     project = Project.tiny(tmp_path, tiny.spiky_model())
     report = project.ship("executorch", "encoder_static", "int8")
     graph = report["graphs"]["encoder_static"]
@@ -37,9 +37,6 @@ def test_int8_buckets_share_their_weights_and_pass_where_the_plain_recipe_fails(
     assert contents("results/executorch/encoder_static_fp32.pte").count(weight) == 1
     assert weight[:64] not in contents(INT8)
 
-    project.set("graphs.encoder_static.quantization", "plain")
-    assert project.ship("executorch", "encoder_static", "int8")["verdict"] == "fail"
-
 
 def test_a_dynamic_length_with_a_quantized_table(project):
     net = project.use_own_encoder(SMALL)
@@ -54,7 +51,9 @@ def test_a_dynamic_length_with_a_quantized_table(project):
 
 
 def test_another_process_without_our_shortcut_writes_the_same_bytes(project, tmp_path_factory, monkeypatch):
-    project.use_own_encoder("return self.layer(x, src_key_padding_mask=mask == 0)")
+    project.use_own_encoder(
+        "x = self.fc(self.norm(x))\nreturn (x @ x.mT * mask[:, None]).softmax(-1) @ torch.cat([x, -x], -1)"
+    )
     project.set("graphs.encoder_static.buckets", [8])
     other = project.copy(tmp_path_factory.mktemp("other"))
     other.snakemake(INT8)

@@ -58,7 +58,7 @@ class Executor:
             given = self._widened(np.array(inputs[declared.name], declared.dtype))
             values[declared.name] = self._checked(given, declared, "input")
         for step in steps:
-            arguments = {
+            arguments: dict[str, Any] = {
                 parameter: [values[name] for name in names] if parameter == "values" else values[names[0]]
                 for parameter, names in step.variables.items()
             }
