@@ -73,7 +73,7 @@ def test_a_search_raises_the_bits_of_some_layers_and_speed_is_not_judged_in_emul
     project.set("graphs.encoder_static.embedding", "graph")
     report = project.ship("coreml", "encoder_static", "lut4")
     assert report["verdict"] == "pass"
-    assert {"lut4", "lut6"} <= report["graphs"]["encoder_static"]["treatments"].keys()
+    assert report["graphs"]["encoder_static"]["treatments"]["lut6"] > 0.3
     text = tiny.texts(7)[3]
     assert tiny.rel_l2(edgekiln.host.load(APP).encode(text), tiny.output(tiny.model(num_hidden_layers=1), text)) < 0.05
     gather = next(op for op in operations("results/coreml/encoder_static_lut4.mlpackage", "L8") if op.type == "gather")
