@@ -18,9 +18,10 @@ from edgekiln.registry import TARGETS
 # Each row's target, graph and gates. Core ML's size gate is 60% of fp16.
 RELEASES = {
     "onnx": ("onnx", "encoder", {"size_ratio": 0.35}),
-    "onnx_loose": ("onnx", "encoder_loose", {"rel_l2_mean": 0.08}),
+    "onnx_careful": ("onnx", "encoder_edge", {"size_ratio": 0.35}),
+    "onnx_loose": ("onnx", "encoder_edge_loose", {"rel_l2_mean": 0.08}),
     "onnx_plain": ("onnx", "encoder_plain", {}),
-    "executorch": ("executorch", "encoder", {"size_ratio": 0.35}),
+    "executorch": ("executorch", "encoder_edge", {"size_ratio": 0.35}),
     "executorch_plain": ("executorch", "encoder_plain", {}),
     "coreml": ("coreml", "encoder_static", {"size_ratio": 0.3}),
     "coreml_plain": ("coreml", "encoder_static_plain", {}),
