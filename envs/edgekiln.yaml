@@ -10,6 +10,7 @@ dependencies:
       - dvc==3.67.1
       - executorch==1.5.1
       - huggingface-hub==2.8.0
+      - jinja2==3.1.6
       - jiwer==4.0.0
       - kaldi-native-fbank==1.23.0
       - numpy==2.4.6
@@ -18,11 +19,13 @@ dependencies:
       - onnxruntime==1.32.0
       - onnxscript==0.7.2
       - peft==0.22.0
+      - pillow==13.0.0
       - protobuf==7.37.1
       - pydantic==2.14.4
       - pyyaml==6.0.5
       - rich==15.0.0
       - ruamel.yaml==0.19.1
+      - sacrebleu==2.6.0
       - safetensors==0.8.0
       - sherpa-onnx==2.0.4
       - soundfile==0.14.0
