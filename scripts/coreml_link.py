@@ -7,6 +7,7 @@ from edgekiln.pipeline.job import Job
 def build(job: Job) -> None:
     from edgekiln.calibration.decisions import Calibration
     from edgekiln.graphs.graph import Graph
+    from edgekiln.graphs.overflow import kept_in_fp32, peaks
     from edgekiln.quantization.decisions import Decisions
     from edgekiln.targets.coreml.link import Compiled, Contents, build_package
     from edgekiln.targets.coreml.lowering import Lowering
@@ -15,15 +16,18 @@ def build(job: Job) -> None:
 
     inputs = job.inputs
     graphs = {name: Graph.load(inputs[name]) for name in job.settings["functions"]}
-    decisions = Calibration.load(inputs["calibration"]).decisions if "calibration" in inputs else {}
+    calibration = Calibration.load(inputs["calibration"]) if "calibration" in inputs else None
+    longest = graphs[job.settings["functions"][-1]]
+    sizes = peaks(longest, calibration, scaled=True) if calibration else {}
     quantization = Decisions.load(inputs["decisions"]) if "decisions" in inputs else None
     contents = Contents(
         graphs,
         Weights(inputs["weights"]),
-        decisions,
+        calibration.decisions if calibration else {},
         Lowering(**job.settings["lowering"]),
         quantization,
         job.settings["enumerated"],
+        kept_in_fp32(longest, sizes, job.settings["fp32_modules"]),
     )
     compiled = Compiled(Graph.load(inputs["marker"]), inputs["program"]) if "program" in inputs else None
     build_package(job.outputs["package"], contents, compiled, Provenance.load(inputs["provenance"]))

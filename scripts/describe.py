@@ -1,5 +1,7 @@
 """Gather a source's config and tokenizer files."""
 
+import shutil
+
 from edgekiln.pipeline.execute import main
 from edgekiln.pipeline.job import Job
 
@@ -18,6 +20,8 @@ def build(job: Job) -> None:
     write_description(files, tokenizer, job.settings["checkpoint_config"], job.outputs["source"])
     if "tokens" in job.inputs:
         write_tokens(job.outputs["source"] / TOKENS, read_tokens(job.inputs["tokens"]))
+    if readout := job.inputs.get("readout"):
+        shutil.copyfile(readout, job.outputs["source"] / f"readout{readout.suffix.lower()}")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ def build(job: Job) -> None:
 
     task = load_task(job.inputs["source"], **job.settings["task"])
     model = task.build().eval()
-    export(model, task.dynamic_part(model, job.settings["part"]), task.max_length(), job.outputs["graph"])
+    export(model, task.dynamic_part(model, job.settings["task"]["part"]), task.max_length(), job.outputs["graph"])
 
 
 if __name__ == "__main__":

@@ -12,8 +12,9 @@ def build(job: Job) -> None:
 
     task = load_task(job.inputs["source"], **job.settings["task"])
     model = task.build().eval()
-    part_at = partial(task.part, model, job.settings["part"])
-    at_length = partial(trace, length=job.settings["length"]) if job.settings["length"] else trace_marker
+    part_at = partial(task.part, model, job.settings["task"]["part"])
+    length = job.settings["length"]
+    at_length = partial(trace, length=length) if length else partial(trace_marker, unit=task.length_unit)
     at_length(model, part_at, host_lookup=job.settings["embedding"] == "host").save(job.outputs["graph"])
 
 

@@ -43,7 +43,8 @@ def test_a_passing_report(built):
 def test_without_norm_scaling_the_gate_fails(built):
     built.set("graphs.encoder_static.norm_scaling", False)
     reasons = fails(built)
-    assert "comes from conversion or precision" in reasons
+    assert "diverges is precision, at module embeddings.norm" in reasons  # Its squares are subnormal.
+    assert "Set `norm_scaling: true`" in reasons
     assert "L8 has rel_l2_mean" in reasons
 
 
@@ -131,7 +132,7 @@ def test_a_long_sample_is_an_error_unless_truncation_is_asked_for_and_then_is_re
 )
 def test_a_model_that_depends_on_the_traced_length_fails_at_other_lengths(project, body):
     project.use_own_encoder(body)
-    assert "arises before conversion" in fails(project)
+    assert "diverges is rewrite" in fails(project)
 
 
 @pytest.mark.parametrize(

@@ -211,7 +211,7 @@ def test_parity_catches_a_wrong_merge_because_its_reference_is_unmerged(project,
     monkeypatch.setattr("edgekiln.weights.merge._merged", lambda layer, where: {})
     with pytest.raises(KilnError, match="the gate failed"):
         project.build()
-    assert "arises before conversion" in project.json("results/parity/apple.json")["reasons"][0]
+    assert "diverges is merge" in project.json("results/parity/apple.json")["reasons"][0]
 
 
 def test_the_trainable_tensors_of_a_live_model_bring_their_head_or_are_refused():

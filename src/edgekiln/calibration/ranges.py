@@ -1,4 +1,4 @@
-"""Measuring the input of every LayerNorm and RMSNorm in the fp32 model."""
+"""Measuring the input of every LayerNorm and RMSNorm in the fp32 model, and the largest value in every module."""
 
 import math
 from collections.abc import Callable
@@ -9,11 +9,13 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from edgekiln.calibration.decisions import CAP, NORM_OPS, Calibration, NormDecision, NormRange
+from edgekiln.calibration.decisions import CAP, MEASURED_OPS, NORM_OPS, Calibration, NormDecision, NormRange
 from edgekiln.errors import KilnError
 from edgekiln.graphs.modules import running_module, standardise_norms
 from edgekiln.tasks.samples import calibration_samples
 from edgekiln.tasks.task import Task
+
+_MASKS_BELOW = -1e8
 
 
 def calibrate(task: Task, model: nn.Module, samples_file: Path) -> Calibration:
@@ -30,7 +32,8 @@ def calibrate(task: Task, model: nn.Module, samples_file: Path) -> Calibration:
         for name, (absmax, quietest) in observer.ranges.items()
     }
     decisions = {name: NormDecision.of(measured) for name, measured in ranges.items()}
-    return Calibration(samples=len(samples), cap=CAP, measurements=ranges, decisions=decisions)
+    peaks = {name: float(f"{peak:.3g}") for name, peak in observer.peaks.items()}
+    return Calibration(samples=len(samples), cap=CAP, measurements=ranges, decisions=decisions, peaks=peaks)
 
 
 class _Observer(TorchDispatchMode):
@@ -39,11 +42,23 @@ class _Observer(TorchDispatchMode):
         self._module, self._samples_file = module, samples_file
         self.real: torch.Tensor | None = None
         self.ranges: dict[str, tuple[float, float]] = {}
+        self.peaks: dict[str, float] = {}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.__name__ in NORM_OPS:
             self._observe(args[0], len(args[1]), centred=func.__name__.startswith("layer_norm"))
-        return func(*args, **(kwargs or {}))
+        result = func(*args, **(kwargs or {}))
+        is_measured = func.__name__.partition(".")[0].removesuffix("_") in MEASURED_OPS
+        if is_measured and isinstance(result, torch.Tensor) and result.is_floating_point() and result.numel():
+            self._note_peak(result)
+        return result
+
+    def _note_peak(self, x: torch.Tensor) -> None:
+        low, high = float(x.amin()), float(x.amax())
+        if low < _MASKS_BELOW:
+            low = float(x.masked_fill(x < _MASKS_BELOW, 0).amin())
+        if math.isfinite(peak := max(-low, high)):
+            self.peaks[self._module()] = max(self.peaks.get(self._module(), 0), peak)
 
     def _observe(self, x: torch.Tensor, axes: int, *, centred: bool) -> None:
         if self.real is not None and x.shape[: self.real.ndim] == self.real.shape:

@@ -37,6 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("input", metavar="INPUT", help="the text or audio file; - reads the text from standard input")
     run.add_argument("--graph", help="which graph, if the release has several")
     run.add_argument("--max-new-tokens", type=int, metavar="N", help="where a model that writes text stops")
+    run.add_argument("--trust-code", action="store_true", help="allow a release to run its own host code")
     run.set_defaults(command=_run)
 
     verify = commands.add_parser("verify", help="check a release's files and replay its golden data")
@@ -68,7 +69,7 @@ def _init(options: argparse.Namespace) -> None:
 def _run(options: argparse.Namespace) -> None:
     from edgekiln.host import load
 
-    host = load(_release_folder(options.release), options.graph)
+    host = load(_release_folder(options.release), options.graph, trust_code=options.trust_code)
     limit = {} if options.max_new_tokens is None else {"max_new_tokens": options.max_new_tokens}
     if limit and not hasattr(host, "generate"):
         raise KilnError(f"{options.release}: writes no text. Leave out --max-new-tokens.")

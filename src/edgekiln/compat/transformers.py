@@ -1,7 +1,10 @@
 """Workarounds for transformers."""
 
 import sys
+from collections.abc import Mapping
 from importlib import import_module
+from pathlib import Path
+from typing import Any
 
 _MODULES = ("modeling_layers", "masking_utils", "models.auto.modeling_auto", "models.auto.tokenization_auto")
 # They come with ExecuTorch, and transformers imports them if it finds them, which takes 1.5 s.
@@ -18,3 +21,25 @@ def import_models() -> None:
     finally:
         for name in hidden:
             del sys.modules[name]
+
+
+def image_text_processor(folder: Path, settings: Mapping[str, Any]) -> Any:
+    """The folder's processor without its video part, which cannot be made without torchvision.
+
+    Images go through Pillow even where torchvision is installed, so that every machine gets the same pixels.
+    """
+    import transformers
+
+    found, _ = transformers.ProcessorMixin.get_processor_dict(folder)
+    images, _ = transformers.ImageProcessingMixin.get_image_processor_dict(folder)
+    name = found.get("processor_class") or images["processor_class"]
+    kind = getattr(transformers, name, None)
+    if kind is None:
+        raise ValueError(f"transformers has no {name}")
+    wanted = [attribute for attribute in kind.get_attributes() if attribute != "video_processor"]
+    without = type(name, (kind,), {"get_attributes": classmethod(lambda cls: wanted), "__module__": kind.__module__})
+    processor = without.from_pretrained(folder, backend="pil", trust_remote_code=False, **settings)  # type: ignore[attr-defined]
+    known = {*vars(processor), *processor.image_processor.valid_kwargs.__annotations__}
+    if unknown := settings.keys() - known:
+        raise ValueError(f"it has no setting {min(unknown)}")
+    return processor

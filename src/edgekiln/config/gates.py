@@ -35,6 +35,14 @@ class Gates(Section):
     """Lowest chrF against the references. Default: 10."""
     empty_outputs: Annotated[int, Field(ge=0)] | None = None
     """Most samples for which the output is empty. No default."""
+    probability_diff: Error | None = None
+    """Largest difference in any option's probability. Default for fp32: 0.0001; fp16: 0.03; quantized: 0.1."""
+    choice_agreement: Share | None = None
+    """Lowest share of questions with the model's top choice. Default for fp32: 1; fp16: 0.95; quantized: 0.9."""
+    score: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    """Lowest mean of the task's own metric; for questions, the share answered rightly. No default."""
+    score_drop: Error | None = None
+    """Most that this mean may be below the model's. No default."""
     size_mb: Error | None = None
     """Largest size of an artifact."""
     size_ratio: Error | None = None
@@ -45,21 +53,49 @@ class Gates(Section):
     """Lowest speed over that of the fp32 form, in any function."""
 
 
-_QUANTIZED = Gates(rel_l2_mean=0.05, label_agreement=0.97, cer_increase=0.02, cer=0.3, chrf_drop=1.5, chrf=10)
+_QUANTIZED = Gates(
+    rel_l2_mean=0.05,
+    label_agreement=0.97,
+    cer_increase=0.02,
+    chrf_drop=1.5,
+    probability_diff=0.1,
+    choice_agreement=0.9,
+    cer=0.3,
+    chrf=10,
+)
 DEFAULTS = {
-    "fp32": Gates(rel_l2_max=1e-4, label_agreement=0.999, text_agreement=1, cer=0.3, chrf=10),
-    "fp16": Gates(rel_l2_mean=0.01, cosine_min=0.99, label_agreement=0.99, chrf_drop=0.5, chrf=10),
+    "fp32": Gates(
+        rel_l2_max=1e-4,
+        label_agreement=0.999,
+        text_agreement=1,
+        probability_diff=1e-4,
+        choice_agreement=1,
+        cer=0.3,
+        chrf=10,
+    ),
+    "fp16": Gates(
+        rel_l2_mean=0.01,
+        cosine_min=0.99,
+        label_agreement=0.99,
+        chrf_drop=0.5,
+        probability_diff=0.03,
+        choice_agreement=0.95,
+        chrf=10,
+    ),
     "int8": _QUANTIZED,
     "lut6": _QUANTIZED,
     "lut4": _QUANTIZED,
 }
 LOWER_BOUNDS = frozenset(
     {"cosine_min", "token_cosine_min", "label_agreement", "text_agreement", "chrf", "model_chrf", "speedup"}
+    | {"choice_agreement", "score", "model_score"}
 )
+# Reported for each function, but judged over all: one near tie would be a large share of a function's few samples.
+OVERALL = frozenset({"choice_agreement", "score", "score_drop"})
 SPEEDS = frozenset({"latency_ms", "speedup"})
 COSTS = SPEEDS | {"size_mb", "size_ratio"}
 # The model itself may be beyond these, so no treatment of its layers is sure to meet them.
-ABSOLUTE = frozenset({"cer", "wer", "chrf", "empty_outputs"})
+ABSOLUTE = frozenset({"cer", "wer", "chrf", "empty_outputs", "score"})
 
 
 def breach(name: str, value: float | None, limit: float) -> str | None:

@@ -34,6 +34,9 @@ def json_schema() -> str:
     model["checkpoints"]["anyOf"] += [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]
     graph["quantization"] = {"anyOf": [graph["quantization"], {"enum": ["search", "plain"]}]}
     graph["buckets"]["type"] = ["array", "integer", "string"]
+    shipped = schema["$defs"]["Release"]["properties"]
+    shipped["graphs"] = {"anyOf": [shipped["graphs"], {"type": "array", "items": {"type": "string"}}]}
+    schema["$defs"]["Choice"]["properties"]["labels"]["type"] = ["array", "string"]
     return json.dumps(schema, indent=2) + "\n"
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from edgekiln.config.checkpoints import Adapter, Checkpoints
+from edgekiln.config.choice import Choice
 from edgekiln.config.gates import Gates
 from edgekiln.config.generation import Generation
 from edgekiln.config.paths import NAME
@@ -15,6 +16,7 @@ from edgekiln.errors import nearest, some
 from edgekiln.registry import TARGETS, TASKS
 
 MAX_LENGTH = 16_384  # The Neural Engine's reported limit for one axis.
+_FEEDERS = {"decoder": "encoder", "text": "vision"}  # A part, to the part whose output it runs on.
 
 
 def _path_safe(name: str) -> str:
@@ -47,6 +49,8 @@ class Model(Section):
     """Whether `head: pooled` scales its embedding to unit length."""
     generation: Generation = Generation()
     """How a model that generates is prompted and stopped."""
+    choice: Choice = Choice()
+    """How an image-choice model is asked."""
     options: dict[str, Any] = {}
     """Keyword arguments for your own task class."""
     tokens: str | None = None
@@ -64,7 +68,7 @@ class Model(Section):
             raise ValueError("`source` is missing. Give a hub id or a folder.")
         if self.options and self.task in TASKS:
             raise ValueError("`options` is for a task of your own. Remove it.")
-        for key in ("head", "tokens", "generation") if self.task in TASKS else ():
+        for key in ("head", "tokens", "generation", "choice") if self.task in TASKS else ():
             if key not in TASKS[self.task].keys and getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(f"task {self.task} has no `{key}`. Remove it.")
         if self.labels and not (self.head or "").endswith("classification"):
@@ -86,7 +90,7 @@ class Graph(Section):
     cache_length: Annotated[int, Field(gt=1, le=MAX_LENGTH)] = 128
     """The positions in a decoder's cache. A causal model's prompt counts towards them."""
     encoder: str | None = None
-    """The graph that feeds this decoder. Default: its model's only encoder."""
+    """The graph that feeds this decoder or text part. Default: its model's only encoder or vision graph."""
     embedding: Literal["host", "graph"] = "host"
     """Where tokens are looked up."""
     norm_scaling: bool = True
@@ -103,9 +107,18 @@ class Graph(Section):
         return self.part == "decoder"
 
     @property
+    def always_has_tables(self) -> bool:
+        """Whether its host looks things up on every target."""
+        return self.part in ("decoder", "vision", "text")
+
+    @property
     def lengths(self) -> list[int]:
         """Of its functions. A decoder always has the single step, and its buckets are for reading a prompt."""
         return sorted({1, *self.buckets}) if self.is_decoder else self.buckets
+
+    @property
+    def longest(self) -> int | None:
+        return max(self.buckets, default=self.max_length)
 
     @property
     def has_host_table(self) -> bool:
@@ -134,7 +147,8 @@ class Graph(Section):
     def _one_limit(self) -> Self:
         if self.buckets and self.max_length:
             raise ValueError("the largest of `buckets` is the longest input. Remove `max_length`.")
-        foreign = ("max_length", "embedding") if self.is_decoder else ("cache_length", "encoder")
+        foreign: tuple[str, ...] = ("max_length", "embedding") if self.is_decoder else ("cache_length",)
+        foreign += () if self.part in _FEEDERS else ("encoder",)
         if given := [key for key in foreign if getattr(self, key) != type(self).model_fields[key].default]:
             raise ValueError(f"part {self.part} has no `{given[0]}`. Remove it.")
         if self.coreml.shapes == "enumerated" and (self.embedding != "graph" or not 1 < len(self.buckets) <= 128):
@@ -168,7 +182,7 @@ class Release(Section):
     target: str
     """The runtime to build for."""
     graphs: Annotated[dict[str, str], Field(min_length=1)]
-    """The recipe of each graph to ship."""
+    """The recipe of each graph to ship. In a plain list each is fp32, or on Core ML fp16 but for a vision part."""
     gates: Gates = Gates()
     """Limits that replace the recipe's defaults, one by one."""
     copy_to: str | None = None
@@ -189,6 +203,15 @@ class Release(Section):
         return self
 
 
+def _with_recipes(release: Any, towers: list[str]) -> Any:
+    if not (isinstance(release, dict) and isinstance(release.get("graphs"), list | dict)):
+        return release
+    given = release["graphs"] if isinstance(release["graphs"], dict) else dict.fromkeys(map(str, release["graphs"]))
+    target = TARGETS.get(str(release.get("target")))
+    usual = target.recipes[0] if target else "fp32"
+    return release | {"graphs": {name: given[name] or ("fp32" if name in towers else usual) for name in given}}
+
+
 class Config(Section):
     """An edgekiln project."""
 
@@ -196,20 +219,30 @@ class Config(Section):
     graphs: dict[Name, Graph] = {}
     releases: dict[Name, Release] = {}
 
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        """A default recipe depends on the graph's part, which a release does not know."""
+        if not (isinstance(value, dict) and isinstance(value.get("releases"), dict)):
+            return value
+        graphs = value["graphs"].items() if isinstance(value.get("graphs"), dict) else ()
+        towers = [name for name, graph in graphs if isinstance(graph, dict) and graph.get("part") == "vision"]
+        return value | {"releases": {name: _with_recipes(each, towers) for name, each in value["releases"].items()}}
+
     def encoder_of(self, name: str) -> str | None:
-        """The graph that feeds a decoder, if one does."""
+        """The graph that feeds this one, if one does."""
         graph = self.graphs[name]
-        found = [key for key, other in self.graphs.items() if (other.model, other.part) == (graph.model, "encoder")]
+        feeder = graph.model, _FEEDERS.get(graph.part)
+        found = [key for key, other in self.graphs.items() if (other.model, other.part) == feeder]
         if graph.encoder and graph.encoder not in found:
             raise ValueError(
                 f"graphs.{name}: its model has no encoder '{graph.encoder}'. {nearest(graph.encoder, found)}"
             )
-        if not graph.is_decoder or not found:
+        if not found:
             return None
         if len(found) > 1 and not graph.encoder:
             raise ValueError(f"graphs.{name}: its model has the encoders {some(found)}. Name one under `encoder`.")
         chosen = graph.encoder or found[0]
-        if not (self.graphs[chosen].buckets or self.graphs[chosen].max_length):
+        if not self.graphs[chosen].longest:
             raise ValueError(f"graphs.{chosen}: its decoder needs a longest input. Add `buckets` or `max_length`.")
         return chosen
 
@@ -222,8 +255,20 @@ class Config(Section):
             task = TASKS.get(self.models[graph.model].task)
             if task and graph.part not in task.parts:
                 raise ValueError(f"graphs.{name}: unknown part '{graph.part}'. {nearest(graph.part, task.parts)}")
+            if task and "vision" in task.parts:
+                self._check_joined(name, graph)
             self.encoder_of(name)
         return self
+
+    def _check_joined(self, name: str, graph: Graph) -> None:
+        if not graph.buckets:
+            raise ValueError(f"graphs.{name}: part {graph.part} needs its lengths on every target. Add `buckets`.")
+        if graph.truncate or graph.embedding != "host":
+            raise ValueError(f"graphs.{name}: part {graph.part} has no `truncate` or `embedding`. Remove it.")
+        if graph.part == "text" and not any(
+            (other.model, other.part) == (graph.model, "vision") for other in self.graphs.values()
+        ):
+            raise ValueError(f"graphs.{name}: it runs on image tokens. Add a graph of its model with `part: vision`.")
 
     @model_validator(mode="after")
     def _releases_have_graphs(self) -> Self:
@@ -238,8 +283,10 @@ class Config(Section):
                     )
                 if (encoder := self.encoder_of(graph)) and encoder not in release.graphs:
                     raise ValueError(f"releases.{name}: '{graph}' runs on the output of '{encoder}'. Ship that too.")
-                if release.copy_as and self.graphs[graph].is_decoder:
-                    raise ValueError(f"releases.{name}: a decoder needs its host's tables. Remove `copy_as`.")
+                if release.copy_as and self.graphs[graph].always_has_tables:
+                    raise ValueError(
+                        f"releases.{name}: a {self.graphs[graph].part} graph needs its host's tables. Remove `copy_as`."
+                    )
                 if release.copy_as and release.target != "onnx" and self.graphs[graph].has_host_table:
                     raise ValueError(
                         f"releases.{name}: `copy_as` would leave out the embedding table that '{graph}' needs. "

@@ -16,6 +16,8 @@ class CoreML(Section):
     """link: convert once and bind the weights. plain: run the converter on every bucket."""
     shapes: Literal["functions", "enumerated"] = "functions"
     """enumerated: one function, `main`, that takes token ids in any bucket's shape. It is converted for each build."""
+    fp32_modules: list[str] = []
+    """Modules that an fp16 package computes in fp32, besides those that calibration has seen outgrow fp16."""
     minimum_os: Literal["iOS18", "macOS15", "iOS26", "macOS26"] = "iOS18"
     """Oldest system that must load the package."""
     compute_units: Literal["all", "cpu_only", "cpu_and_gpu", "cpu_and_ne"] = "all"

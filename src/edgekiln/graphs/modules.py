@@ -1,9 +1,10 @@
 """Preparing a model for capture and calibration: whose op is running, and norms in one spelling."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
@@ -31,6 +32,18 @@ def running_module(model: nn.Module) -> Iterator[Callable[[], str]]:
             hooks.enter_context(module.register_forward_pre_hook(lambda *_, name=name: stack.append(name)))
             hooks.enter_context(module.register_forward_hook(leave))
         yield lambda: stack[-1]
+
+
+@contextmanager
+def forwards_replaced(forwards: Mapping[nn.Module, Callable[..., Any]]) -> Iterator[None]:
+    """The modules are still called, so what the replacements do is attributed to them."""
+    for module, forward in forwards.items():
+        module.forward = forward
+    try:
+        yield
+    finally:
+        for module in forwards:
+            del module.forward
 
 
 def standardise_norms(model: nn.Module) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from edgekiln.calibration.decisions import NORM_OPS, NormDecision
+from edgekiln.graphs.batch_norms import fold_batch_norms
 from edgekiln.graphs.binding import FACTOR
 from edgekiln.graphs.builder import Builder
 from edgekiln.graphs.graph import Graph, Node, Ref
@@ -32,6 +33,7 @@ def epsilon(op: str, args: list) -> float:
 
 def lower_norms(graph: Graph, *, precision: str, scale_norms: bool, decisions: Decisions | None = None) -> Graph:
     """Spell norms out. Without `decisions` each gets both factors, and the linker keeps the one it needs."""
+    graph = fold_batch_norms(graph)
     new, replaced = Builder(graph), dict[str, Ref]()
     found = [s for s in streams(graph) if decisions is None or s.divisor(decisions) > 1] if scale_norms else []
     stream_of = {reader: stream for stream in found for reader in stream.readers}

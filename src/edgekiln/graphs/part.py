@@ -24,3 +24,4 @@ class Part:
     # For a dynamic part: each input's leading axes, as `batch`, `length`, or "" if fixed. Examples have 2 or more.
     axes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     metadata: Mapping[str, str] = field(default_factory=dict)  # What the app's engine reads from the artifact.
+    mask: str | None = None  # An input that holds only ones and zeros.

@@ -1,6 +1,6 @@
 """Running a graph with torch."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,11 @@ from torch import nn
 from edgekiln.graphs.graph import DType, Graph, Node, Ref, leaves, map_leaves
 from edgekiln.host.runner import Signature, TensorType
 
+After = Callable[[Node, str, torch.Tensor], torch.Tensor]  # Sees each new value, and gives what to go on with.
+
 
 def evaluate(
-    nodes: Sequence[Node], known: Mapping[str, torch.Tensor], wanted: Collection[str]
+    nodes: Sequence[Node], known: Mapping[str, torch.Tensor], wanted: Collection[str], after: After | None = None
 ) -> dict[str, torch.Tensor]:
     """Values that are not `wanted` are freed after their last use."""
     values = dict(known)
@@ -27,7 +29,8 @@ def evaluate(
         name, overload = node.op.split(".")
         operator = getattr(getattr(torch.ops.aten, name), overload)
         result = operator(*map_leaves(argument, node.args), **map_leaves(argument, node.kwargs))
-        values.update(zip(node.outputs, leaves(result), strict=True))
+        for name, tensor in zip(node.outputs, leaves(result), strict=True):
+            values[name] = after(node, name, tensor) if after else tensor
         for name in node.inputs:
             if last_use.get(name) is node:
                 values.pop(name, None)
@@ -37,15 +40,15 @@ def evaluate(
 class GraphModule(nn.Module):
     """A graph's body with values for its constants: what a converter is given."""
 
-    def __init__(self, graph: Graph, constants: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, graph: Graph, constants: Mapping[str, np.ndarray], after: After | None = None) -> None:
         super().__init__()
-        self.graph, self.nodes = graph, graph.body()
+        self.graph, self.nodes, self.after = graph, graph.body(), after
         for name in graph.constants():
             self.register_buffer(name, torch.from_numpy(constants[name]))
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         known = dict(self.named_buffers()) | dict(zip(self.graph.inputs, inputs, strict=True))
-        values = evaluate(self.nodes, known, self.graph.outputs.values())
+        values = evaluate(self.nodes, known, self.graph.outputs.values(), self.after)
         return tuple(values[name] for name in self.graph.outputs.values())
 
 

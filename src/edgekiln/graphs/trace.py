@@ -12,6 +12,7 @@ from edgekiln.graphs.lengths import Underivable, length_map
 from edgekiln.graphs.modules import standardise_norms
 from edgekiln.graphs.padding import lift_padding
 from edgekiln.graphs.part import Part
+from edgekiln.graphs.switches import float_switches
 from edgekiln.weights.tensor_file import TRANSPOSED
 
 # Primes, so that multiples of the length are unlikely to be another dimension. Short ones suit short models.
@@ -28,6 +29,8 @@ def trace(model: nn.Module, part_at: PartAt, length: int, *, host_lookup: bool) 
         graph = capture(model, part)
         if part.tokens:
             graph = lift_padding(graph, part.tokens, host_lookup=host_lookup)
+        if part.mask:
+            graph = float_switches(graph, part.mask)
         graph = _with_linears(graph)
         _check_float_only(graph)
     except Unsupported as error:
@@ -40,13 +43,13 @@ def trace(model: nn.Module, part_at: PartAt, length: int, *, host_lookup: bool) 
     return graph
 
 
-def trace_marker(model: nn.Module, part_at: PartAt, *, host_lookup: bool) -> Graph:
+def trace_marker(model: nn.Module, part_at: PartAt, *, host_lookup: bool, unit: int = 1) -> Graph:
     """The graph at a length whose every use can be told from the model's fixed dimensions."""
     graphs: list[Graph] = []
     failure = None
     for length in _MARKERS:
         try:
-            graphs.append(trace(model, part_at, length, host_lookup=host_lookup))
+            graphs.append(trace(model, part_at, length * unit, host_lookup=host_lookup))
         except KilnError as error:
             failure = failure or error
             continue

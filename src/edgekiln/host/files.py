@@ -2,6 +2,9 @@
 
 from typing import Literal
 
+from pydantic import Field
+
+from edgekiln.config.choice import Choice
 from edgekiln.config.generation import Ban
 from edgekiln.documents import Document
 
@@ -10,11 +13,17 @@ TOKENIZER = "tokenizer.json"
 EMBEDDINGS = "embeddings.npy"
 HEADS = "heads.npy"
 TOKENS = "tokens.txt"
+POSITIONS = "positions.npy"
+ROTARY = "rotary.npy"
+READOUT = "readout.npy"
+PROCESSOR = "processor"
+OWN_HOST = "own_host.py"
 DYNAMIC_NAMES = {"hidden": "last_hidden_state"}  # As other tools name the outputs of an ONNX file.
 
 
 class AnyHostFile(Document):
     host: str
+    own_class: str | None = Field(default=None, exclude_if=lambda name: name is None)  # In OWN_HOST.
 
 
 class HostFile(AnyHostFile):
@@ -42,3 +51,21 @@ class DecoderFile(AnyHostFile):
     suffix: str = ""
     add_special_tokens: bool = True
     length_ratio: float = 2.0
+
+
+class VisionFile(AnyHostFile):
+    patch: int  # Pixels a side.
+    merge: int  # So many patches a side become one token.
+    positions: Literal["nearest", "bilinear"]  # How positions.npy is laid over an image's grid.
+
+
+class ChoiceFile(AnyHostFile):
+    choice: Choice
+    image_id: int
+    rotary_scale: float
+
+
+class TensorFile(AnyHostFile):
+    inputs: dict[str, list[int | Literal["batch", "length"]]]
+    mask: str | None  # The input that the host fills.
+    outputs: dict[str, list[int]]  # The axes of each that grow with the length.

@@ -11,7 +11,7 @@ from edgekiln.registry import TARGETS
 from edgekiln.release.manifest import Manifest
 
 
-def open_release(release_dir: str | PathLike[str], graph: str | None) -> Any:
+def open_release(release_dir: str | PathLike[str], graph: str | None, *, trust_code: bool = False) -> Any:
     folder = Path(release_dir)
     manifest = Manifest.of(folder)
     whole = [name for name in manifest.graphs if name not in {each.encoder for each in manifest.graphs.values()}]
@@ -25,4 +25,4 @@ def open_release(release_dir: str | PathLike[str], graph: str | None) -> Any:
     entry = manifest.graphs[name]
     runner = open_runner(TARGETS[manifest.target].runner, folder / entry.artifact, entry.runner_options)
     partners = {"encoder": open_release(folder, entry.encoder)} if entry.encoder else {}
-    return open_host(folder / entry.host, runner, truncate=entry.truncate, **partners)
+    return open_host(folder / entry.host, runner, truncate=entry.truncate, trust_code=trust_code, **partners)

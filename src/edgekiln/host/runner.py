@@ -1,15 +1,18 @@
 """What a host needs from a runtime."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from pydantic import BaseModel
 
+from edgekiln.extras import naming_extras
+
 Arrays = Mapping[str, np.ndarray]
+See = Callable[[str, np.ndarray], None]  # Is given a module's label, and a value that the module has computed.
 DYNAMIC = "forward"  # The one function of an artifact that takes any length.
 
 
@@ -24,12 +27,21 @@ class Signature(BaseModel):
     max_length: int | None = None  # Of a function whose length varies, if it has a limit.
 
 
+class Review(BaseModel):
+    """Of one function, for the Neural Engine."""
+
+    verdict: Literal["no known blocker", "blocked"]
+    blockers: list[str]
+    warnings: list[str]
+
+
 class Runner(Protocol):
     executed_by: str
     functions: Mapping[str, Signature]
     path: Path  # Of the artifact, for a host whose engine opens the file itself.
     obstacle: str | None = None  # Why this machine cannot run it, if it cannot.
     is_emulated: bool = False  # Then its speed says nothing.
+    watched_by: str = ""  # What shows the values inside it, if anything does.
 
     def run(self, function: str, inputs: Arrays) -> Arrays: ...
 
@@ -39,6 +51,17 @@ class Runner(Protocol):
 
     def needs(self) -> Mapping[str, Any]:
         """What an app's runtime must offer to load the artifact."""
+        return {}
+
+    def watch(self, function: str, inputs: Arrays, see: See) -> None:
+        """Run it, and show the values inside."""
+
+    def unrounded(self) -> "Runner | None":
+        """The same artifact with its values kept in fp32, if it computes in less."""
+        return None
+
+    def review(self, peaks: Mapping[str, float]) -> Mapping[str, Review]:
+        """`peaks` is the largest value in each module."""
         return {}
 
 
@@ -51,4 +74,5 @@ def threads() -> int:
 def open_runner(reference: str, artifact: Path, options: Mapping[str, Any]) -> Runner:
     """`reference` is a target's module:function, from the registry."""
     module, _, function = reference.partition(":")
-    return getattr(import_module(module), function)(artifact, **options)
+    with naming_extras():
+        return getattr(import_module(module), function)(artifact, **options)

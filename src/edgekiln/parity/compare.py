@@ -9,7 +9,7 @@ import numpy as np
 
 from edgekiln.config.gates import LOWER_BOUNDS
 from edgekiln.parity.report import Metrics, Result, Scores
-from edgekiln.tasks.answers import Answer, Texts
+from edgekiln.tasks.answers import Answer, Texts, values_of
 
 if TYPE_CHECKING:
     from edgekiln.tasks.task import Trial
@@ -25,22 +25,37 @@ class Comparison:
     labels: int = 0
     labels_equal: int = 0
     texts: Texts | None = None
+    probability_diff: float | None = None  # The largest.
+    scores: tuple[float, float] | None = None  # The artifact's and the model's.
 
 
 def compare_outputs(
     actual: np.ndarray | Answer, expected: np.ndarray | Answer, truth: str | None, *, labels: bool
 ) -> Comparison:
-    if isinstance(actual, Answer) and isinstance(expected, Answer):
-        texts = Texts(artifact=actual.text, model=expected.text, truth=truth)
-        return replace(compare(actual.values, expected.values, labels=labels), texts=texts)
-    return compare(np.asarray(actual), np.asarray(expected), labels=labels)
+    if not (isinstance(actual, Answer) and isinstance(expected, Answer)):
+        return compare(values_of(actual), values_of(expected), labels=labels)
+    found = compare(actual.values, expected.values, labels=labels)
+    for other in map(compare, actual.others, expected.others):
+        found = replace(
+            found,
+            rel_l2=float(np.maximum(found.rel_l2, other.rel_l2)),
+            cosine=float(np.minimum(found.cosine, other.cosine)),
+            row_cosine=float(np.minimum(found.row_cosine, other.row_cosine)),
+        )
+    if actual.text is not None and expected.text is not None:
+        found = replace(found, texts=Texts(artifact=actual.text, model=expected.text, truth=truth))
+    if actual.probabilities is not None and expected.probabilities is not None:
+        found = replace(found, probability_diff=float(np.abs(actual.probabilities - expected.probabilities).max()))
+    if actual.score is not None and expected.score is not None:
+        found = replace(found, scores=(float(actual.score), float(expected.score)))
+    return found
 
 
 def compare(actual: np.ndarray, expected: np.ndarray, *, labels: bool = False) -> Comparison:
     count = math.prod(expected.shape[:-1]) if labels else 0
     if actual.shape != expected.shape or not (np.isfinite(actual).all() and np.isfinite(expected).all()):
         return Comparison(math.nan, math.nan, math.nan, count)
-    a, b = (array.astype(np.float64).reshape(-1, array.shape[-1]) for array in (actual, expected))
+    a, b = (array.astype(np.float64).reshape(-1, *array.shape[-1:] or [1]) for array in (actual, expected))
     size = np.linalg.norm(b)
     rel_l2 = float(np.linalg.norm(a - b) / size) if size else math.nan  # An all-zero reference proves nothing.
     equal = int((a.argmax(1) == b.argmax(1)).sum()) if labels else 0
@@ -65,9 +80,16 @@ def pool(comparisons: Sequence[Comparison], text_metrics: TextMetrics | None = N
     }
     if labels := sum(comparison.labels for comparison in comparisons):
         metrics["label_agreement"] = sum(comparison.labels_equal for comparison in comparisons) / labels
+    differences = [each.probability_diff for each in comparisons if each.probability_diff is not None]
+    if differences:
+        metrics["probability_diff"] = np.max(differences)
     if texts := [comparison.texts for comparison in comparisons if comparison.texts]:
-        metrics["text_agreement"] = sum(each.artifact == each.model for each in texts) / len(texts)
+        agreement = sum(each.artifact == each.model for each in texts) / len(texts)
+        metrics["choice_agreement" if differences else "text_agreement"] = agreement
         metrics |= text_metrics(texts) if text_metrics else {}
+    if scores := [comparison.scores for comparison in comparisons if comparison.scores]:
+        ours, models = np.mean(scores, axis=0)
+        metrics |= {"score": ours, "model_score": models, "score_drop": models - ours}
     return {name: stored(value) for name, value in metrics.items()}
 
 

@@ -4,9 +4,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from edgekiln.config.gates import breach
+from edgekiln.config.gates import ABSOLUTE, DEFAULTS, OVERALL, breach
 from edgekiln.parity.compare import worst
-from edgekiln.parity.report import Costs, GraphParity, Measurement, Parity, Result, Scores, shown
+from edgekiln.parity.report import Costs, Fault, GraphParity, Measurement, Parity, Result, Scores
+
+_COPIED = {"samples", "truncated", "variants", "rewritten", "baseline", "treatments", "needs", "rescaled"}
+_COPIED |= {"in_fp32", "in_fp16", "neural_engine", "headroom"}
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,7 @@ class Measured:
     artifact: str
     measurement: Measurement
     defaults: Mapping[str, float]
+    encoder: str | None = None  # The graph that feeds this one, and is measured on the same samples.
 
     @property
     def files(self) -> dict[str, str]:
@@ -27,17 +31,21 @@ def judge(
     measurements = [graph.measurement for graph in graphs.values()]
     known = {name for measurement in measurements for name in measurement.artifact.metrics}
     reasons = [f"gate {name} cannot be judged: no graph has that metric" for name in gates if name not in known]
-    reports = {}
+    reports: dict[str, GraphParity] = {}
     for name, graph in graphs.items():
         measured = graph.measurement
         limits = {key: limit for key, limit in {**graph.defaults, **gates}.items() if key in measured.artifact.metrics}
-        reasons += [f"{name}: {reason}" for reason in _reasons(measured, limits)]
-        details = measured.model_dump(
-            include={"samples", "truncated", "variants", "rewritten", "baseline", "treatments", "needs", "rescaled"}
-        )
-        size = costs.sizes[name] if costs else None
+        fault = _fault(measured, graphs[graph.encoder].measurement if graph.encoder else None, limits)
+        own = [fault.line()] if fault and fault not in (report.fault for report in reports.values()) else []
+        reasons += [f"{name}: {reason}" for reason in own + _reasons(measured, limits)]
+        narrow = DEFAULTS["fp16"].model_dump(exclude_none=True)
         reports[name] = GraphParity(
-            **measured.artifact.model_dump(), **details, size=size, gates=limits | (costs.gates if costs else {})
+            **measured.artifact.model_dump(),
+            **measured.model_dump(include=_COPIED),
+            size=costs.sizes[name] if costs else None,
+            gates=limits | (costs.gates if costs else {}),
+            fault=fault,
+            fp16_would_pass=not any(_breaches(measured.in_fp16, narrow)) if measured.in_fp16 else None,
         )
     reasons += costs.reasons if costs else []
     names = dict.fromkeys(function for report in reports.values() for function in report.functions)
@@ -47,7 +55,7 @@ def judge(
         reasons=reasons,
         executed_by="; ".join(dict.fromkeys(measurement.executed_by for measurement in measurements)),
         cpu="; ".join(dict.fromkeys(filter(None, (measurement.cpu for measurement in measurements)))),
-        samples=sum(measurement.samples for measurement in measurements),
+        samples=sum(graphs[name].measurement.samples for name in graphs.keys() - {g.encoder for g in graphs.values()}),
         artifacts={path: digest for graph in graphs.values() for path, digest in graph.files.items()},
         metrics=worst(report.metrics for report in reports.values()),
         functions={n: _together([r.functions[n] for r in reports.values() if n in r.functions]) for n in names},
@@ -63,24 +71,22 @@ def _reasons(measured: Measurement, limits: Mapping[str, float]) -> list[str]:
     reasons = list(_breaches(measured.artifact, limits))
     for name, result in measured.variants.items() if not reasons else ():
         reasons += [f"with {name.replace('_', ' ')}, {reason}" for reason in _breaches(result, limits)]
-    if reasons and (origin := _origin(measured, limits)):
-        reasons.insert(0, origin)
     # Quantization may change a text. The export before it may not.
     exact = _breaches(measured.baseline, {"text_agreement": 1}) if measured.baseline else ()
     return reasons + [f"in the fp32 export, {reason}" for reason in exact]
 
 
-def _origin(measured: Measurement, limits: Mapping[str, float]) -> str | None:
-    earlier = measured.baseline or measured.rewritten
-    if earlier is None:
+def _fault(measured: Measurement, feeder: Measurement | None, limits: Mapping[str, float]) -> Fault | None:
+    """None where the artifact follows the model, even if both miss an absolute floor."""
+    relative = {name: limit for name, limit in limits.items() if name not in ABSOLUTE}
+    found, results = measured.diagnosis, (measured.artifact, *measured.variants.values())
+    if found is None or found.stage is None or not any(any(_breaches(result, relative)) for result in results):
         return None
-    error = shown(earlier.metrics["rel_l2_mean"])
-    early = any(_breaches(earlier, limits))
-    if measured.baseline:
-        cause = "arises before quantization" if early else "comes from quantization"
-        return f"the error {cause}: the fp32 export has rel_l2_mean {error}"
-    cause = "arises before conversion" if early else "comes from conversion or precision"
-    return f"the error {cause}: the rewritten fp32 graph has rel_l2_mean {error}"
+    # What the feeder hands over is already in the graph's first stage.
+    fed = feeder.diagnosis if feeder and found.stage == "rewrite" else None
+    if fed and fed.stage and (fed.error is None or fed.error > (found.error or 1) / 10):
+        found = fed
+    return Fault(**found.model_dump(exclude={"modules"}))
 
 
 def _breaches(result: Result, limits: Mapping[str, float]) -> Iterator[str]:
@@ -91,9 +97,10 @@ def _breaches(result: Result, limits: Mapping[str, float]) -> Iterator[str]:
         elif None in scores.metrics.values():
             yield f"{function} gives NaN, infinity or a wrong shape, or the model itself gives NaN, zeros or no text"
         else:
-            found = (breach(name, scores.metrics[name], limits[name]) for name in limits if name in scores.metrics)
+            judged = [name for name in limits if name in scores.metrics.keys() - OVERALL]
+            found = (breach(name, scores.metrics[name], limits[name]) for name in judged)
             yield from (f"{function} has {reason}" for reason in found if reason)
-    each = {name for scores in result.functions.values() for name in scores.metrics}
+    each = {name for scores in result.functions.values() for name in scores.metrics} - OVERALL
     pooled = (
         breach(name, value, limits[name]) for name, value in result.metrics.items() if name in limits.keys() - each
     )

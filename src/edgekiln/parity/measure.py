@@ -1,83 +1,34 @@
 """Running every trial through the model and, by way of the shipping host, through the saved artifact."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from edgekiln.errors import first_line, some
-from edgekiln.host.hosts import open_host
-from edgekiln.host.runner import DYNAMIC, Arrays, Runner, Signature
+from edgekiln.host.runner import DYNAMIC, Arrays, Runner
 from edgekiln.machine import cpu
+from edgekiln.parity.candidate import Candidate, Output, Subject
 from edgekiln.parity.compare import Comparison, TextMetrics, compare_outputs, result_of, stored
-from edgekiln.parity.report import Measurement, Result, TrialScore
+from edgekiln.parity.report import Diagnosis, Excerpt, Measurement, Result, TrialScore
 from edgekiln.progress import progress
 from edgekiln.release.checksums import sha256
 from edgekiln.release.golden import save_golden
-from edgekiln.tasks.answers import Answer, Timing
+from edgekiln.tasks.answers import Answer, Timing, values_of
 from edgekiln.tasks.task import Trial
 
+_NAMES = {
+    "artifact": "the artifact",
+    "rewritten": "the rewritten graph",
+    "baseline": "the fp32 artifact",
+    "in_fp16": "the graph in fp16",
+}
+_WORST, _SHOWN_VALUES, _SHOWN_CHARACTERS = 5, 6, 400
 
-@dataclass(frozen=True)
-class Subject:
-    """Something to hold against the model."""
-
-    open: Callable[[], Runner]
-    host_files: Path
-    partners: Callable[[], dict[str, Any]] = dict  # What its host works with.
-
-
-class _Candidate(Runner):
-    """A runner behind its host. It notes each call, and after a failure it is run no more."""
-
-    def __init__(self, name: str, subject: Subject, bench: "Bench") -> None:
-        self.name, self.problem, self.executed_by, self._bench = name, "", "nothing", bench
-        self.functions: Mapping[str, Signature] = {}
-        self.scores: list[tuple[Trial, Comparison]] = []
-        self.calls: dict[str, tuple[Arrays, Arrays]] = {}  # Each function's last, in the present trial.
-        self.timings: list[Timing] = []
-        self._keeps_calls = False
-        self.runner: Runner | None = None
-        try:
-            self.runner = subject.open()
-            self.functions, self.path = self.runner.functions, self.runner.path
-            if self.runner.obstacle:
-                self.problem = f"{name} was not run: {self.runner.obstacle}"
-                return
-            self.executed_by = self.runner.executed_by
-            self._host = open_host(subject.host_files, self, truncate=bench.truncate, **subject.partners())
-            self.executed_by = self._host.executed_by
-        except Exception as error:  # Whatever the runtime raises, the verdict is a fail with a report.
-            self.problem = f"{name} could not be loaded: {first_line(error)}"
-
-    def run(self, function: str, inputs: Arrays) -> Arrays:
-        assert self.runner
-        outputs = self.runner.run(function, inputs)
-        # Copied, as a host goes on to write into its cache.
-        self.calls[function] = ({name: x.copy() for name, x in inputs.items()} if self._keeps_calls else {}), outputs
-        return outputs
-
-    def attempt(self, trial: Trial, expected: np.ndarray | Answer) -> None:
-        self.calls, self._keeps_calls = {}, trial.golden
-        try:
-            actual = trial.run(self._host)
-        except Exception as error:
-            self.problem = f"{self.name} could not run {trial.name}: {first_line(error)}"
-            return
-        if self.calls.keys().isdisjoint((trial.function, DYNAMIC)):
-            self.problem = f"the host sent {trial.name} to {some(self.calls)}, not to {trial.function}"
-        if isinstance(actual, Answer) and actual.timing:
-            self.timings.append(actual.timing)
-        self.scores.append((trial, compare_outputs(actual, expected, trial.truth, labels=self._bench.labels)))
-
-    def result(self) -> Result:
-        # A function that no trial knows of is listed, so that the gate finds it untested.
-        functions = dict.fromkeys([*self._bench.functions, *(name for name in self.functions if name != DYNAMIC)])
-        return result_of(self.scores, functions, self._bench.text_metrics, self._bench.pooled_metrics)
+Diagnose = Callable[[Trial, Mapping[str, Candidate]], Diagnosis]
 
 
 @dataclass(frozen=True)
@@ -89,57 +40,99 @@ class Bench:
     truncate: bool
     text_metrics: TextMetrics | None = None
     pooled_metrics: Collection[str] = ()
+    samples: Mapping[str, str] = field(default_factory=dict)  # What to show of a trial's input, by its name.
     timings: list[Timing] = field(default_factory=list)  # Of the artifact, once it is measured.
 
-    def measure(
-        self,
-        artifact_path: Path,
-        saved: Subject,
-        rewritten: Subject | None,
-        golden: Path,
-        baseline: Subject | None = None,
-    ) -> Measurement:
-        artifact = _Candidate("the artifact", saved, self)
-        variants = self._variants(artifact, saved)
-        graph = _Candidate("the rewritten graph", rewritten, self) if rewritten else None
-        fp32 = _Candidate("the fp32 artifact", baseline, self) if baseline else None
-        candidates = list(filter(None, [artifact, graph, fp32, *variants.values()]))
+    def measure(self, path: Path, subjects: Mapping[str, Subject], golden: Path, diagnose: Diagnose) -> Measurement:
+        """`subjects` has the artifact, and any of the others in _NAMES."""
+        named = {role: Candidate(_NAMES[role], each, truncate=self.truncate) for role, each in subjects.items()}
+        artifact = named["artifact"]
+        variants = self._variants(artifact)
+        scores: dict[Candidate, list[tuple[Trial, Comparison]]] = {c: [] for c in (*named.values(), *variants.values())}
         goldens: dict[str, tuple[Arrays, Arrays]] = {}
-        for trial in progress(self.trials, f"Measuring {artifact_path.name}"):
+        excerpts = []
+        for trial in progress(self.trials, f"Measuring {path.name}"):
             with torch.inference_mode():
                 expected = trial.reference(self.model)
-            for candidate in (candidate for candidate in candidates if not candidate.problem):
-                candidate.attempt(trial, expected)
+            for candidate, own in scores.items():
+                if (actual := candidate.attempt(trial, keep_calls=trial.golden)) is None:
+                    continue
+                own.append((trial, compare_outputs(actual, expected, trial.truth, labels=self.labels)))
+                if candidate is artifact:
+                    excerpts.append(self._excerpt(trial, own[-1][1], actual, expected))
+                    self.timings.extend([actual.timing] if isinstance(actual, Answer) and actual.timing else [])
             if trial.golden and not artifact.problem:
                 goldens |= artifact.calls
-        self.timings.extend(artifact.timings)
         golden.mkdir()
         for function, call in goldens.items():
             save_golden(golden, function, *call)
         # DVC cannot track an empty folder, which a failed measurement would leave.
         (golden / "executed_by.txt").write_text(f"{artifact.executed_by}\n")
+
+        def result(candidate: Candidate) -> Result:
+            # A function that no trial knows of is listed, so that the gate finds it untested.
+            functions = dict.fromkeys([*self.functions, *(name for name in candidate.functions if name != DYNAMIC)])
+            return result_of(scores[candidate], functions, self.text_metrics, self.pooled_metrics)
+
+        results = {role: result(candidate) for role, candidate in named.items()}
+        problems = [each.problem for each in scores if each.problem and each is not named.get("in_fp16")]
+        # A variant, or a made-up input, is looked into only where it is far worse than a sample as it is.
+        tried = [
+            (_badness(score.rel_l2) / 2 ** (trial.edge + (candidate is not artifact)), candidate, trial)
+            for candidate in (artifact, *variants.values())
+            for trial, score in scores[candidate]
+        ]
+        _, suspect, worst = max(tried, key=lambda each: each[0], default=(0, None, None))
         return Measurement(
             executed_by=artifact.executed_by,
             cpu=cpu(),
-            sha256=sha256(artifact_path),
+            sha256=sha256(path),
             samples=sum(not trial.edge for trial in self.trials),
             truncated=sum(trial.truncated for trial in self.trials),
-            problems=[candidate.problem for candidate in candidates if candidate.problem],
+            problems=problems,
             signatures=dict(artifact.functions),
             needs=dict(artifact.runner.needs()) if artifact.runner else {},
-            artifact=artifact.result(),
-            variants={name: candidate.result() for name, candidate in variants.items()},
-            rewritten=graph.result() if graph else None,
-            baseline=fp32.result() if fp32 else None,
+            artifact=results["artifact"],
+            variants={name: result(candidate) for name, candidate in variants.items()},
+            rewritten=results.get("rewritten"),
+            baseline=results.get("baseline"),
+            in_fp16=results.get("in_fp16"),
+            diagnosis=diagnose(worst, named | {"artifact": suspect}) if worst and suspect and not problems else None,
+            worst=sorted(excerpts, key=lambda each: (each.artifact == each.model, -_badness(each.rel_l2)))[:_WORST],
             trials=[
                 TrialScore(name=trial.name, function=trial.function, rel_l2=stored(score.rel_l2), texts=score.texts)
-                for trial, score in artifact.scores
+                for trial, score in scores[artifact]
             ],
         )
 
-    def _variants(self, artifact: _Candidate, saved: Subject) -> Mapping[str, _Candidate]:
-        def candidate(name: str, runner: Runner) -> _Candidate:
-            return _Candidate(f"the artifact with {name}", replace(saved, open=lambda: runner), self)
+    def _variants(self, artifact: Candidate) -> Mapping[str, Candidate]:
+        def candidate(name: str, runner: Runner) -> Candidate:
+            subject = replace(artifact.subject, open=lambda: runner)
+            return Candidate(f"the artifact with {name}", subject, truncate=self.truncate)
 
         runners = artifact.runner.variants() if artifact.runner and not artifact.problem else {}
         return {name: candidate(name, runner) for name, runner in runners.items()}
+
+    def _excerpt(self, trial: Trial, score: Comparison, actual: Output, expected: Output) -> Excerpt:
+        """Texts as they are; of numbers, those from the largest difference on."""
+        ours, theirs = (values_of(each).ravel().astype(float) for each in (actual, expected))
+        start = int(np.nan_to_num(np.abs(ours - theirs), nan=math.inf).argmax()) if ours.size == theirs.size > 0 else 0
+
+        def shown(output: Output, flat: np.ndarray) -> str:
+            if not isinstance(output, Answer) or output.text is None:
+                return " ".join(f"{value:.4g}" for value in flat[start : start + _SHOWN_VALUES])
+            share = "" if output.probabilities is None else f" ({output.probabilities.max():.3f})"
+            return output.text[:_SHOWN_CHARACTERS] + share
+
+        return Excerpt(
+            name=trial.name,
+            function=trial.function,
+            rel_l2=stored(score.rel_l2),
+            sample=self.samples.get(trial.name, "")[:_SHOWN_CHARACTERS],
+            artifact=shown(actual, ours),
+            model=shown(expected, theirs),
+        )
+
+
+def _badness(error: float | None) -> float:
+    return math.inf if error is None or math.isnan(error) else error

@@ -6,10 +6,12 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from edgekiln.documents import Document
-from edgekiln.host.runner import Signature
+from edgekiln.errors import some
+from edgekiln.host.runner import Review, Signature
 from edgekiln.tasks.answers import Texts
 
 Metrics = dict[str, float | None]  # None stands for NaN, which JSON lacks.
+Stage = Literal["merge", "rewrite", "conversion", "precision", "quantization"]
 
 
 class Scores(BaseModel):
@@ -32,6 +34,51 @@ class TrialScore(BaseModel):
     texts: Texts | None = Field(default=None, exclude_if=lambda texts: texts is None)
 
 
+class Excerpt(BaseModel):
+    """Of one of the worst trials."""
+
+    name: str
+    function: str
+    rel_l2: float | None
+    sample: str
+    artifact: str
+    model: str
+
+
+class Culprit(BaseModel):
+    module: str
+    error: float | None
+    sudden: bool  # If not, the error builds up, and this is its largest step.
+    input_peak: float  # This and the next are the fp32 model's.
+    output_peak: float
+
+
+class Fault(BaseModel):
+    trial: str
+    function: str
+    error: float | None = None
+    stages: dict[Stage, float | None] = {}
+    stage: Stage | None = None  # The first that diverges. None if that could not be found out.
+    seen_by: str = ""
+    culprit: Culprit | None = None
+    fix: str | None = None
+
+    def line(self) -> str:
+        start = f"the first stage that diverges is {self.stage}"
+        if (found := self.culprit) is None:
+            return f"{start} (rel_l2 {shown(self.error)} on {self.trial}); no module can be named. {self.fix}"
+        module = f"module {found.module}" if found.module else "the model's own forward"
+        where = f"at {module}" if found.sudden else f"by degrees, and most at {module}"
+        ranges = f"inputs up to {found.input_peak:g}, outputs up to {found.output_peak:g}"
+        return f"{start}, {where} (rel_l2 {shown(found.error)} on {self.trial}; {ranges}). {self.fix}"
+
+
+class Diagnosis(Fault):
+    """Made for every artifact. It is a fault only once a gate has failed."""
+
+    modules: dict[str, float | None] = {}  # The error of each in that stage, in the order in which they end.
+
+
 class Measurement(Document):
     executed_by: str
     cpu: str = ""
@@ -48,6 +95,12 @@ class Measurement(Document):
     variants: dict[str, Result]
     rewritten: Result | None  # The rewritten graph in fp32 torch: the share of the error that is not the converter's.
     baseline: Result | None = None  # The fp32 artifact: the share that is not quantization's.
+    in_fp16: Result | None = None  # Of an fp32 vision tower: its graph with every value rounded to fp16.
+    in_fp32: list[str] = []  # The modules that an fp16 artifact computes in fp32.
+    neural_engine: dict[str, Review] = {}
+    headroom: dict[str, float] = {}  # By what factor each module's calibrated values could grow within fp16.
+    diagnosis: Diagnosis | None = None
+    worst: list[Excerpt] = []
     trials: list[TrialScore]
 
 
@@ -110,6 +163,32 @@ class GraphParity(Result):
     treatments: dict[str, float] = {}
     needs: dict[str, Any] = {}
     rescaled: dict[str, int] = {}
+    in_fp32: list[str] = []
+    in_fp16: Result | None = None
+    fp16_would_pass: bool | None = None
+    fault: Fault | None = None
+    neural_engine: dict[str, Review] = {}
+    headroom: dict[str, float] = {}
+
+    def notes(self) -> list[str]:
+        size = [f"{self.size.size_mb:.4g} MB, {self.size.size_ratio:.0%} of fp32"] if self.size else []
+        shares = [f"{share:.0%} {treatment}" for treatment, share in self.treatments.items() if share >= 0.005]
+        notes = ["; ".join(filter(None, [*size, ", ".join(shares)]))] if size or shares else []
+        for norm, divisor in self.rescaled.items():
+            notes.append(f"the residual stream into {norm} outgrows fp16, and is divided by {divisor}")
+        if self.in_fp32:
+            notes.append(f"computed in fp32: {some(module or 'the forward pass' for module in self.in_fp32)}")
+        if self.in_fp16:
+            verdict, error = "pass" if self.fp16_would_pass else "fail", shown(self.in_fp16.metrics["rel_l2_mean"])
+            notes.append(f"fp16 would {verdict} its default gates (simulated: rel_l2_mean {error})")
+        if reviews := self.neural_engine.values():
+            blockers = dict.fromkeys(blocker for review in reviews for blocker in review.blockers)
+            warnings = len({warning for review in reviews for warning in review.warnings})
+            counted = f", {warnings} warning{'s' * (warnings > 1)}" if warnings else ""
+            notes.append(
+                f"Neural Engine: {'blocked by ' + next(iter(blockers)) if blockers else 'no known blocker'}{counted}"
+            )
+        return notes
 
 
 class Parity(Document):
@@ -132,12 +211,7 @@ class Parity(Document):
             lines.append(f"  ... and {len(self.reasons) - len(lines)} more")
         if truncated := sum(graph.truncated for graph in self.graphs.values()):
             lines.append(f"  {truncated} samples were cut to the largest bucket")
-        for name, graph in self.graphs.items():
-            size = [f"{graph.size.size_mb:.4g} MB, {graph.size.size_ratio:.0%} of fp32"] if graph.size else []
-            shares = [f"{share:.0%} {treatment}" for treatment, share in graph.treatments.items() if share >= 0.005]
-            lines += [f"  {name}: {'; '.join(filter(None, [*size, ', '.join(shares)]))}"] if size or shares else []
-            for norm, divisor in graph.rescaled.items():
-                lines.append(f"  {name}: the residual stream into {norm} outgrows fp16, and is divided by {divisor}")
+        lines += [f"  {name}: {note}" for name, graph in self.graphs.items() for note in graph.notes()]
         figures = ", ".join(f"{name} {shown(value)}" for name, value in self.metrics.items())
         lines.append(
             f"{self.release}: {self.verdict.upper()} on {self.samples} samples ({figures}), "

@@ -2,20 +2,25 @@
 
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from edgekiln.calibration.decisions import Calibration
+from edgekiln.calibration.decisions import FP16_MAX, Calibration
 from edgekiln.graphs.graph import Graph
+from edgekiln.graphs.overflow import kept_in_fp32, peaks
+from edgekiln.graphs.part import Part
 from edgekiln.graphs.streams import streams
 from edgekiln.host.hosts import open_host
-from edgekiln.host.runner import open_runner
+from edgekiln.host.runner import DYNAMIC, open_runner
+from edgekiln.parity.candidate import Subject
 from edgekiln.parity.costs import decoding_latency
-from edgekiln.parity.measure import Bench, Subject
+from edgekiln.parity.fixes import fix_for
+from edgekiln.parity.locate import Locator
+from edgekiln.parity.measure import Bench
 from edgekiln.parity.report import Measurement
 from edgekiln.parity.rewritten import RewrittenRunner
 from edgekiln.parity.trials import Span
@@ -23,7 +28,6 @@ from edgekiln.quantization.decisions import Decisions
 from edgekiln.release.checksums import sha256
 from edgekiln.tasks.load import load_task
 from edgekiln.tasks.samples import check_disjoint
-from edgekiln.tasks.task import Task
 from edgekiln.weights.modules import fill
 from edgekiln.weights.tensor_file import Weights
 
@@ -32,6 +36,7 @@ from edgekiln.weights.tensor_file import Weights
 class Settings:
     task: dict[str, Any]
     adapter: dict[str, Any] | None
+    target: str
     functions: list[str]
     precision: str
     truncate: bool
@@ -41,76 +46,123 @@ class Settings:
     dynamic: bool = False
     limit: int | None = None
     encoder: dict[str, Any] | None = None  # Its `truncate` and `runner_options`, if one feeds this graph.
+    fp32_modules: list[str] = field(default_factory=list)
+    try_fp16: bool = False
 
 
 def measure_artifact(
     inputs: Mapping[str, Path], settings: Settings, golden: Path, latency: Path | None = None
 ) -> Measurement:
-    """What else is run shows where an error arises: the fp32 artifact if there is one, or the rewritten graphs."""
-    task = load_task(inputs["source"], **settings.task)
-    samples = task.samples(inputs["samples"])
-    check_disjoint(samples, task.samples(inputs["seen"]))
-    span = Span([int(name.removeprefix("L")) for name in settings.functions], settings.dynamic, settings.limit)
-    trials = span.trials(task, samples, truncate=settings.truncate)
-    functions = list(dict.fromkeys([*settings.functions, *(trial.function for trial in trials)]))
-    model = _reference(task.build(), inputs, settings)
-    bench = Bench(
-        model, trials, functions, task.gives_labels, settings.truncate, task.text_metrics, task.pooled_metrics
-    )
-
     with tempfile.TemporaryDirectory(dir=golden.parent) as folder:
-        baseline = _saved(inputs, "baseline", settings) if "baseline" in inputs else None
-        is_traced = settings.functions and settings.functions[0] in inputs
-        rewritten = (
-            _rewritten(task, inputs, settings, Path(folder, "host")) if is_traced and not settings.encoder else None
+        return _Setup(inputs, settings, Path(folder)).measure(golden, latency)
+
+
+class _Setup:
+    def __init__(self, inputs: Mapping[str, Path], settings: Settings, scratch: Path) -> None:
+        self.inputs, self.settings, self.scratch = inputs, settings, scratch
+        self.task = load_task(inputs["source"], **settings.task)
+        self.graphs = {name: Graph.load(inputs[name]) for name in settings.functions if name in inputs}
+        self.is_scaled = "calibration" in inputs  # As `ranges`, it is only read and the artifact does not follow it.
+        ranges = inputs.get("calibration", inputs.get("ranges"))
+        self.ranges = Calibration.load(ranges) if ranges else None
+        self.decisions = Decisions.load(inputs["decisions"]) if "decisions" in inputs else None
+
+    def measure(self, golden: Path, latency: Path | None) -> Measurement:
+        inputs, settings, task = self.inputs, self.settings, self.task
+        samples = task.samples(inputs["samples"])
+        check_disjoint(samples, task.samples(inputs["seen"]))
+        span = Span([int(name.removeprefix("L")) for name in settings.functions], settings.dynamic, settings.limit)
+        trials = span.trials(task, samples, truncate=settings.truncate)
+        functions = list(dict.fromkeys([*settings.functions, *(trial.function for trial in trials)]))
+        shown = {sample.name: sample.summary for sample in samples}
+        metrics = task.text_metrics, task.pooled_metrics
+        bench = Bench(self._reference, trials, functions, task.gives_labels, settings.truncate, *metrics, shown)
+        rewritten = self._rewritten(settings.precision, scaled=self.is_scaled) if self.graphs else None
+        layers = self.decisions.layers if self.decisions else {}
+        locator = Locator(self._reference, self._merged, self._part, rewritten, layers, settings.truncate)
+        measured = bench.measure(inputs["artifact"], self._subjects(rewritten), golden, locator)
+        if latency and bench.timings:
+            latency.parent.mkdir(parents=True, exist_ok=True)
+            decoding_latency(bench.timings, measured.executed_by).save(latency)
+        self._add_facts(measured)
+        return measured
+
+    def _subjects(self, rewritten: Subject | None) -> dict[str, Subject]:
+        """What else runs on every trial shows where an error arises: the fp32 artifact, or the rewritten graphs."""
+        subjects = {role: self._saved(role) for role in ("artifact", "baseline") if role in self.inputs}
+        if rewritten and "baseline" not in subjects and not self.settings.encoder:
+            subjects["rewritten"] = rewritten
+        if self.settings.try_fp16:
+            subjects["in_fp16"] = self._rewritten("fp16", scaled=True, rounds=True)
+        return subjects
+
+    def _add_facts(self, measured: Measurement) -> None:
+        inputs, settings, ranges = self.inputs, self.settings, self.ranges
+        if "data" in inputs and inputs["data"].stat().st_size:
+            measured.companions = {inputs["data"].name: sha256(inputs["data"])}
+        if self.decisions:
+            measured.treatments = self.decisions.shares()
+        if found := measured.diagnosis:
+            method = self.decisions and self.decisions.method
+            found.fix = found.stage and fix_for(found, settings.target, ranges, scaled=self.is_scaled, method=method)
+        sizes: dict[str, float] = {}
+        if ranges and self.graphs and settings.precision == "fp16":
+            graph = self.graphs[settings.functions[-1]]
+            sizes = peaks(graph, ranges, scaled=self.is_scaled)
+            measured.headroom = {module: float(f"{FP16_MAX / size:.3g}") for module, size in sizes.items() if size}
+            measured.in_fp32 = kept_in_fp32(graph, sizes if self.is_scaled else {}, settings.fp32_modules)
+            divisors = {s.norms[0]: s.divisor(ranges.decisions) for s in streams(graph)} if self.is_scaled else {}
+            measured.rescaled = {norm: divisor for norm, divisor in divisors.items() if divisor > 1}
+        if not measured.problems and self.graphs:
+            modules = dict.fromkeys((node.module for graph in self.graphs.values() for node in graph.nodes), 0.0)
+            measured.neural_engine = dict(self._saved("artifact").open().review(modules | sizes))
+
+    def _saved(self, role: str) -> Subject:
+        inputs, settings = self.inputs, self.settings
+
+        def partners() -> dict[str, Any]:
+            if settings.encoder is None:
+                return {"server": inputs["server"]} if "server" in inputs else {}
+            runner = open_runner(settings.runner, inputs[f"encoder/{role}"], settings.encoder["runner_options"])
+            return {"encoder": open_host(host_files("encoder/"), runner, truncate=settings.encoder["truncate"])}
+
+        def host_files(graph: str) -> Path:
+            return inputs.get(f"{graph}{role}_host", inputs[f"{graph}host"])
+
+        opened = partial(open_runner, settings.runner, inputs[role], settings.runner_options)
+        return Subject(opened, host_files(""), partners)
+
+    def _rewritten(self, precision: str, *, scaled: bool, rounds: bool = False) -> Subject:
+        decisions = self.ranges.decisions if self.ranges and scaled else None
+        opened = partial(
+            RewrittenRunner, self.graphs, Weights(self.inputs["weights"]), precision, decisions, rounds=rounds
         )
-        measured = bench.measure(inputs["artifact"], _saved(inputs, "artifact", settings), rewritten, golden, baseline)
-    if latency and bench.timings:
-        latency.parent.mkdir(parents=True, exist_ok=True)
-        decoding_latency(bench.timings, measured.executed_by).save(latency)
-    if is_traced and "calibration" in inputs:
-        decisions = Calibration.load(inputs["calibration"]).decisions
-        divisors = {s.norms[0]: s.divisor(decisions) for s in streams(Graph.load(inputs[settings.functions[0]]))}
-        measured.rescaled = {norm: divisor for norm, divisor in divisors.items() if divisor > 1}
-    if "data" in inputs and inputs["data"].stat().st_size:
-        measured.companions = {inputs["data"].name: sha256(inputs["data"])}
-    if "decisions" in inputs:
-        measured.treatments = Decisions.load(inputs["decisions"]).shares()
-    return measured
+        soundest = self._saved("baseline" if "baseline" in self.inputs else "artifact")
+        return Subject(opened, self._exact_host_files, soundest.partners if self.settings.encoder else dict)
 
+    @cached_property
+    def _exact_host_files(self) -> Path:
+        """With tables in fp32, so that their rounding does not count as the rewrite's."""
+        self.task.write_host_files(self.scratch / "host", Weights(self.inputs["weights"]), "fp32", None)
+        return self.scratch / "host"
 
-def _saved(inputs: Mapping[str, Path], role: str, settings: Settings) -> Subject:
-    def partners() -> dict[str, Any]:
-        if settings.encoder is None:
-            return {"server": inputs["server"]} if "server" in inputs else {}
-        runner = open_runner(settings.runner, inputs[f"encoder/{role}"], settings.encoder["runner_options"])
-        return {"encoder": open_host(host_files("encoder/"), runner, truncate=settings.encoder["truncate"])}
+    def _part(self, function: str) -> Part:
+        name = self.settings.task["part"]
+        if function == DYNAMIC:
+            return self.task.dynamic_part(self._merged, name)
+        return self.task.part(self._merged, name, int(function.removeprefix("L")))
 
-    def host_files(graph: str) -> Path:
-        return inputs.get(f"{graph}{role}_host", inputs[f"{graph}host"])
+    @cached_property
+    def _merged(self) -> nn.Module:
+        return fill(self.task.build(), Weights(self.inputs["weights"]))
 
-    return Subject(
-        partial(open_runner, settings.runner, inputs[role], settings.runner_options), host_files(""), partners
-    )
+    @cached_property
+    def _reference(self) -> nn.Module:
+        if self.settings.adapter is None:
+            return self._merged
+        from edgekiln.weights.adapter import AdapterFiles, attach  # peft is slow to import.
 
-
-def _rewritten(task: Task, inputs: Mapping[str, Path], settings: Settings, host_files: Path) -> Subject:
-    weights = Weights(inputs["weights"])
-    graphs = {name: Graph.load(inputs[name]) for name in settings.functions}
-    decisions = Calibration.load(inputs["calibration"]).decisions if "calibration" in inputs else None
-    # Host tables in fp32, so that their rounding does not count as the rewrite's.
-    task.write_host_files(host_files, weights, "fp32", None)
-    return Subject(partial(RewrittenRunner, graphs, weights, settings.precision, decisions), host_files)
-
-
-def _reference(model: nn.Module, inputs: Mapping[str, Path], settings: Settings) -> nn.Module:
-    if settings.adapter is None:
-        return fill(model, Weights(inputs["base"]))
-    from edgekiln.weights.adapter import AdapterFiles, attach  # peft is slow to import.
-
-    attach(
-        model,
-        Weights(inputs["base"]),
-        AdapterFiles(inputs["adapter"], inputs.get("adapter_config"), **settings.adapter),
-    )
-    return model
+        model = self.task.build()
+        files = AdapterFiles(self.inputs["adapter"], self.inputs.get("adapter_config"), **self.settings.adapter)
+        attach(model, Weights(self.inputs["base"]), files)
+        return model

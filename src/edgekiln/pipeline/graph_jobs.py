@@ -34,7 +34,7 @@ class GraphJobs:
 
     def offers(self) -> Offers:
         yield {"graph": self.dynamic}, self._export
-        if not self.graph.is_decoder:
+        if not self.graph.always_has_tables:
             yield {"host": self.path(paths.DYNAMIC_HOST)}, partial(self._host, None)
         if self.graph.buckets:
             yield {"graph": self.marker}, partial(self._trace, None)
@@ -43,14 +43,13 @@ class GraphJobs:
                 yield {"graph": trace}, partial(self._trace, length)
             for precision in ("fp16", "fp32"):
                 yield {"host": self.path(paths.HOST, recipe=precision)}, partial(self._host, precision)
-        for target in self.targets.values():
-            yield from target.offers()
 
     def task_job(self, step: str, outputs: dict[str, Path], **fields: Any) -> Job:
         told: dict[str, Any] = {"part": self.graph.part}
         if self.graph.is_decoder:
-            source = self.encoder and max(self.encoder.graph.buckets, default=self.encoder.graph.max_length)
-            told["sizes"] = {"cache": self.graph.cache_length, "source": source}
+            told["sizes"] = {"cache": self.graph.cache_length, "source": self.encoder and self.encoder.graph.longest}
+        elif step == "export" and self.encoder:
+            told["sizes"] = {"longest": self.graph.longest}
         return self.model.task_job(step, outputs, graph=told, **fields)
 
     def shipped(self, target: str, recipe: str, encoder_recipe: str | None = None) -> dict[str, Path]:
@@ -60,11 +59,11 @@ class GraphJobs:
         return self.targets[target].runner_options()
 
     def _trace(self, length: int | None, outputs: dict[str, Path]) -> Job:
-        settings = self.graph.model_dump(include={"part", "embedding"}) | {"length": length}
+        settings = {"embedding": self.graph.embedding, "length": length}
         return self.task_job("trace", outputs, settings=settings)
 
     def _export(self, outputs: dict[str, Path]) -> Job:
-        return self.task_job("export", outputs, settings={"part": self.graph.part})
+        return self.task_job("export", outputs)
 
     def _host(self, precision: str | None, outputs: dict[str, Path]) -> Job:
         """A dynamic graph, which has no precision here, does its own lookups."""

@@ -19,7 +19,8 @@ from edgekiln.weights.files import weight_files
 from edgekiln.weights.select import Checkpoint, select, stored_config
 
 # Each job with its output paths. Planning a job may read checkpoints, so it waits until the job is needed.
-Offers = Iterator[tuple[dict[str, Path], Callable[..., Job]]]
+Offer = tuple[dict[str, Path], Callable[..., Job]]
+Offers = Iterator[Offer]
 _PROMPTLESS = ("layout", "merge", "trace", "export")
 
 
@@ -35,8 +36,9 @@ class ModelJobs:
         origin = model.model_dump_json(include={"task", "source", "revision", "checkpoints", "options"})
         backbone = hashlib.sha256(origin.encode()).hexdigest()[:8]
         self.backbone = Path(paths.BACKBONE.format(backbone=backbone))
+        self.extra = TASKS[model.task].extra if model.task in TASKS else None
         self.sharers = [self]  # The plan fills this in.
-        self._named: dict[Path, dict[int, Path]] = {}
+        self._named: dict[Path, dict[str, Path]] = {}
 
     def offers(self) -> Offers:
         merged = {"weights": self.weights, "provenance": self.provenance}
@@ -62,8 +64,8 @@ class ModelJobs:
         reference = TASKS[self.model.task].task if self.model.task in TASKS else self.model.task
         options = self.model.options | ({} if headless else self._head)
         task = {"reference": reference, "options": options} | (graph or {})
-        if step not in _PROMPTLESS and (generation := self.model.generation.model_dump(exclude_defaults=True)):
-            task["generation"] = generation
+        if step not in _PROMPTLESS:
+            task |= self.model.model_dump(include={"generation", "choice"}, exclude_defaults=True)
         return Job(
             step=step,
             outputs=outputs,
@@ -96,9 +98,10 @@ class ModelJobs:
         """The samples file, and the files that it names."""
         path = self.samples(setting)
         if path not in self._named:
-            clips = named_files(path) if self.model.task not in TASKS.keys() - {"ctc"} else []
-            self._named[path] = {clip.line: file for clip in clips if clip.audio and (file := _pulled(clip.audio))}
-        return {role: path} | {f"{role}/{line}": file for line, file in self._named[path].items()}
+            entry = TASKS.get(self.model.task)
+            named = named_files(path) if entry is None or entry.names_files else {}
+            self._named[path] = {place: file for place, given in named.items() if (file := _pulled(given))}
+        return {role: path} | {f"{role}/{place}": file for place, file in self._named[path].items()}
 
     def size_mb(self) -> float:
         """Of the weights, as far as that is known by now."""
@@ -154,11 +157,12 @@ class ModelJobs:
         carried = stored_config(self._checkpoints, settings.config_key) if settings else {}
         described = source.description_files(self._folder) if self._folder else []
         tokenizer = self._checkpoints[-1].tokenizer if settings else []
-        tokens = {"tokens": required(Path(self.model.tokens), "tokens")} if self.model.tokens else {}
+        given = {"tokens": self.model.tokens, "readout": self.model.choice.readout}
+        own = {setting: required(Path(path), setting) for setting, path in given.items() if path}
         return Job(
             step="describe",
             outputs=outputs,
-            inputs={f"source/{p.name}": p for p in described} | {f"checkpoint/{p.name}": p for p in tokenizer} | tokens,
+            inputs={f"source/{p.name}": p for p in described} | {f"checkpoint/{p.name}": p for p in tokenizer} | own,
             settings=self._origin | {"checkpoint_config": carried},
             unkeyed={"prefetch_weights": settings is None},
         )

@@ -1,16 +1,17 @@
 """All jobs of a project, and why each one is due. Snakemake, `why` and `reproduce` ask the same plan."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
 from edgekiln.config.model import Config
 from edgekiln.errors import KilnError, nearest
+from edgekiln.extras import EXTRAS, missing
 from edgekiln.pipeline.changes import changes
 from edgekiln.pipeline.graph_jobs import GraphJobs
 from edgekiln.pipeline.job import Job, earlier_runs, job_name
-from edgekiln.pipeline.model_jobs import ModelJobs
+from edgekiln.pipeline.model_jobs import ModelJobs, Offer
 from edgekiln.pipeline.release_jobs import ReleaseJobs
 from edgekiln.pipeline.runner_job import runner_offer
 from edgekiln.store.code import installed_version
@@ -30,12 +31,18 @@ class Plan:
         for name, graph in self.graphs.items():
             graph.encoder = self.graphs.get(config.encoder_of(name) or "")
         self.releases = {name: ReleaseJobs(name, r, self.graphs) for name, r in config.releases.items()}
-        self._offers: dict[Path, tuple[dict[str, Path], Callable[..., Job]]] = {}
-        owners: list[ModelJobs | GraphJobs | ReleaseJobs]
-        owners = [*self.models.values(), *self.graphs.values(), *self.releases.values()]
-        for offer in (runner_offer(), *(offer for owner in owners for offer in owner.offers())):
-            for path in offer[0].values():
-                self._offers.setdefault(path, offer)
+        self._offers: dict[Path, Offer] = {}
+        self._extras: dict[Path, str | None] = {}
+        owners: list[tuple[Iterable[Offer], str | None]] = [([runner_offer()], "executorch")]
+        owners += [(jobs.offers(), jobs.extra) for jobs in self.models.values()]
+        for graph in self.graphs.values():
+            owners += [(graph.offers(), None), *((jobs.offers(), target) for target, jobs in graph.targets.items())]
+        owners += [(jobs.offers(), None) for jobs in self.releases.values()]
+        for offers, extra in owners:
+            for offer in offers:
+                for path in offer[0].values():
+                    self._offers.setdefault(path, offer)
+                    self._extras[path] = extra
         self._jobs: dict[Path, Job] = {}
         self._due: dict[str, bool] = {}
 
@@ -59,6 +66,9 @@ class Plan:
         outputs, make = self._offers[path]
         first = next(iter(outputs.values()))
         if first not in self._jobs:
+            for package in EXTRAS.get(self._extras[first] or "", ()):
+                if self.version_of(package) == "absent":
+                    raise KilnError(f"{target}: {missing(package)}")
             self._jobs[first] = make(outputs)
         return self._jobs[first]
 

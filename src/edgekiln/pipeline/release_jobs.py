@@ -83,11 +83,12 @@ class ReleaseJobs:
             graph.name: {
                 "artifact": graph.shipped(self.release.target, recipe)["artifact"].as_posix(),
                 "defaults": self._defaults(graph, recipe),
+                "encoder": graph.encoder and graph.encoder.name,
             }
             for graph, recipe in self.graphs
         }
         inputs = self._shipped("measurement") | ({"costs": self.costs} if self.has_costs else {})
-        if any(graph.graph.is_decoder for graph, _ in self.graphs):
+        if any(graph.graph.is_decoder or graph.encoder for graph, _ in self.graphs):
             inputs["samples"] = self.samples  # So that they are there after a fail too.
         return Job(
             step="gate",

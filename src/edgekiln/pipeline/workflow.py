@@ -139,7 +139,8 @@ class Kiln:
 
     def _warm_up(self, job: Job) -> None:
         possible = sys.platform == "linux" and not self._conda and compat.runs_locally(self._workflow)
-        if possible and warm.ADDRESS not in os.environ and "transformers" in job.packages:
+        loads_a_model = "transformers" in job.packages or any(module.endswith(".py") for module in job.modules)
+        if possible and warm.ADDRESS not in os.environ and loads_a_model:
             warm.start(JOB_VARIABLES)
 
     def _check_targets(self, targets: list[str]) -> None:

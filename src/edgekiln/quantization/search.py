@@ -10,7 +10,7 @@ from contextlib import nullcontext
 import torch
 from torch import nn
 
-from edgekiln.config.gates import LOWER_BOUNDS, breach
+from edgekiln.config.gates import LOWER_BOUNDS, OVERALL, breach
 from edgekiln.parity.compare import compare_outputs, result_of, worst
 from edgekiln.progress import progress
 from edgekiln.quantization.decisions import Attempt, Layer
@@ -52,6 +52,7 @@ class Rehearsal:
             scores, {trial.function for trial in self._trials}, self._task.text_metrics, self._task.pooled_metrics
         )
         metrics = result.metrics | worst(function.metrics for function in result.functions.values())
+        metrics |= {name: value for name, value in result.metrics.items() if name in OVERALL}
         self.aims = {name: aim for name, aim in self.aims.items() if name in metrics}
         shown = {name: value and float(f"{value:.4g}") for name, value in metrics.items() if name in self.aims}
         met = not any(breach(name, metrics[name], aim) for name, aim in self.aims.items())

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from edgekiln.quantization.arithmetic import IntegerMatmul, compress, halved
-from edgekiln.quantization.decisions import INTEGER_MATMULS, Layer
+from edgekiln.quantization.decisions import INTEGER_MATMULS, Layer, Treatment
 from edgekiln.quantization.layers import Call, Intercept
 
 Treated = Callable[[Call, torch.Tensor], torch.Tensor]
@@ -32,11 +32,13 @@ class Simulation:
         self._model = model
         self._ready: dict[str, tuple[Layer, Treated]] = {}
 
-    def under(self, layers: Mapping[str, Layer]) -> Intercept:
+    def under(self, layers: Mapping[str, Layer], others: Treatment = "float") -> Intercept:
+        """`others` stands in for float, where a target keeps no weight in fp32."""
+
         def handle(call: Call, x: torch.Tensor) -> torch.Tensor:
             layer = layers.get(call.layer)
-            if layer is None:
-                return call.apply(x, call.weight)
+            if layer is None or layer.treatment == "float":
+                layer = Layer.of(call.kind, call.weight.shape, others)
             if call.layer not in self._ready or self._ready[call.layer][0] != layer:
                 self._ready[call.layer] = layer, treated(call.weight, layer)
             return self._ready[call.layer][1](call, x)

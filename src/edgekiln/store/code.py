@@ -16,7 +16,7 @@ LIBRARY = Path(__file__).resolve().parents[2]
 _STANDARD_LIBRARY = Path(ast.__file__).parent
 
 # These start, store and report jobs; what a job writes does not depend on them.
-_PLUMBING = ("edgekiln.pipeline", "edgekiln.store", "edgekiln.errors", "edgekiln.progress", "edgekiln.registry")
+_PLUMBING = tuple(f"edgekiln.{name}" for name in ("pipeline", "store", "errors", "extras", "progress", "registry"))
 _NEUTRAL_PACKAGES = frozenset({"huggingface_hub", "pydantic", "pydantic_core", "rich"})
 # Used on our behalf, without an import of ours.
 _IMPLIED = {

@@ -1,4 +1,4 @@
-"""Outputs that are read as text."""
+"""Outputs that are more than one array."""
 
 from dataclasses import dataclass
 
@@ -14,9 +14,16 @@ class Timing:
 
 @dataclass(frozen=True)
 class Answer:
-    values: np.ndarray  # What the text was read from.
-    text: str
+    values: np.ndarray  # What the rest was read from.
+    text: str | None = None
     timing: Timing | None = None
+    probabilities: np.ndarray | None = None  # Of a question's options.
+    score: float | None = None  # By the task's own metric; higher is better.
+    others: tuple[np.ndarray, ...] = ()  # Further outputs. Each must be as close as `values`.
+
+
+def values_of(output: np.ndarray | Answer) -> np.ndarray:
+    return output.values if isinstance(output, Answer) else np.asarray(output)
 
 
 class Texts(BaseModel):

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from edgekiln.config.choice import Choice
 from edgekiln.config.generation import Generation
 from edgekiln.errors import KilnError, first_line, nearest
 from edgekiln.tasks.task import Sizes, Task
@@ -17,11 +18,14 @@ def load_task(
     generation: dict[str, Any] | None = None,
     sizes: dict[str, Any] | None = None,
     part: str | None = None,
+    choice: dict[str, Any] | None = None,
 ) -> Task:
-    """`reference` is module:Class or file.py:Class. The last two are given by the jobs of one graph."""
+    """`reference` is module:Class or file.py:Class. `sizes` and `part` are given by the jobs of one graph."""
     task = _construct(source, reference, options)
     if generation:
         task.generation = Generation(**generation)
+    if choice:
+        task.choice = Choice(**choice)
     task.resize(Sizes(**sizes or {}))
     return task.for_part(part) if part else task
 

@@ -1,8 +1,10 @@
 """Sample files: .txt with one text a line, or .jsonl, .csv and .tsv with named fields."""
 
+import ast
 import csv
 import io
 import json
+import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -12,10 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from edgekiln.errors import KilnError, nearest, some
-from edgekiln.store.hashes import file_md5
+from edgekiln.store.hashes import file_md5, files_in
 
 MAX_BYTES = 50_000_000
 _TRANSCRIPTS = ("text", "reference", "transcript", "transcription", "sentence")
+_HIDDEN = re.compile(r"(^|/)(\.|__MACOSX/|Thumbs\.db$|desktop\.ini$)")  # What file managers leave in a folder.
 
 Rows = Iterator[tuple[int, dict[str, Any]]]  # Each with its line, and its fields under lower-case names.
 
@@ -28,10 +31,24 @@ class Sample:
     reference: str | None = None  # The right output, where one is given.
     audio: Path | None = None
     values: Any = None  # An array, for a task whose input is numbers.
+    files: tuple[Path, ...] = ()  # A question's images, or the file that is the sample.
+    options: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        """Of its trial."""
+        return f"line {self.line}" if self.line else self.files[0].relative_to(self.file).as_posix()
+
+    @property
+    def summary(self) -> str:
+        files = [self.audio] if self.audio else self.files
+        return " ".join(
+            filter(None, [*(file.name for file in files), self.text, " | ".join(filter(None, self.options))])
+        )
 
     @property
     def place(self) -> str:
-        return f"{self.file}, line {self.line}"
+        return f"{self.file}, line {self.line}" if self.line else str(self.files[0])
 
 
 def read_samples(path: Path) -> list[Sample]:
@@ -73,11 +90,53 @@ def read_clips(path: Path) -> list[Sample]:
             raise KilnError(f"{path}: has the field '{alike[0]}', but no transcript. {nearest(alike[0], _TRANSCRIPTS)}")
         if not row["audio"].strip() or len(given) > 1 or not all(isinstance(each, str) for each in given):
             raise KilnError(f"{path}, line {line}: needs an `audio` file, and one text as `reference` or `text`.")
-        audio = path.parent / Path(row["audio"].strip().replace("\\", "/")).expanduser()
-        clips.append(Sample(path, line, "", given[0].strip() if given else None, audio))
+        clips.append(Sample(path, line, "", given[0].strip() if given else None, _beside(path, row["audio"])))
     if any(clip.reference for clip in clips) and (bare := [clip for clip in clips if clip.reference is None]):
         raise KilnError(f"{bare[0].place}: has no transcript, but other clips do. Add it, or remove the clip.")
     return clips
+
+
+def read_questions(path: Path) -> list[Sample]:
+    """A manifest of `images`, `text` and `options`. A `reference` is one of the options."""
+    if path.suffix.lower() == ".txt":
+        raise KilnError(
+            f"{path}: questions need a manifest. Use .jsonl, .csv or .tsv with `images`, `text`, `options`."
+        )
+    questions = []
+    for line, row in _rows(path, "text"):
+        images, options = _listed(row.get("images", row.get("image"))), _listed(row.get("options"))
+        if not images or len(options) < 2 or len(set(options)) < len(options) or not all([*images, *options]):
+            raise KilnError(
+                f"{path}, line {line}: needs `images` and two or more different `options`. "
+                "Write each as a list, or in a table with | between the items."
+            )
+        if strays := [name for name in row if name != "reference" and get_close_matches(name, ["reference"])]:
+            raise KilnError(f"{path}: has the field '{strays[0]}'. Did you mean 'reference'?")
+        reference = _optional(row.get("reference"))
+        if reference and reference not in options:
+            raise KilnError(f"{path}, line {line}: its `reference` is none of its options. Write that option in full.")
+        files = tuple(_beside(path, image) for image in images)
+        questions.append(Sample(path, line, row["text"].strip(), reference, files=files, options=options))
+    return questions
+
+
+def read_any(path: Path) -> list[Sample]:
+    """A folder's files, each with its subfolder's name as the reference; a manifest of `file`; or texts."""
+    if path.is_dir():
+        shown = {name: file for name, file in files_in(path).items() if not _HIDDEN.search(name)}
+        return [Sample(path, 0, "", name.rpartition("/")[0] or None, files=(shown[name],)) for name in sorted(shown)]
+    if not _has(path, "file"):
+        return read_samples(path)
+    return [
+        Sample(
+            path,
+            line,
+            str(row.get("text", "")).strip(),
+            _optional(row.get("reference")),
+            files=(_beside(path, row["file"]),),
+        )
+        for line, row in _rows(path, "file")
+    ]
 
 
 def calibration_samples(read: Callable[[Path], list[Sample]], path: Path) -> list[Sample]:
@@ -86,18 +145,22 @@ def calibration_samples(read: Callable[[Path], list[Sample]], path: Path) -> lis
     return samples
 
 
-def named_files(path: Path) -> list[Sample]:
-    """The samples that name a file. None if this is no manifest: its task will read it, or say what is wrong."""
-    with suppress(KilnError):
-        return read_clips(path)
-    return []
+def named_files(path: Path) -> dict[str, Path]:
+    """By their place. None if this is no manifest: its task will read it, or say what is wrong."""
+    for read in (read_clips, read_questions, read_any) if path.is_file() else ():
+        with suppress(KilnError):
+            listed = [(each.line, [each.audio] if each.audio else each.files) for each in read(path)]
+            return {f"{line}{'+' * index}": file for line, files in listed for index, file in enumerate(files)}
+    return {}
 
 
 def check_disjoint(evaluation: list[Sample], calibration: list[Sample]) -> None:
-    def essence(sample: Sample) -> str | bytes:
+    def essence(sample: Sample) -> object:
         if sample.values is not None:
             return sample.values.tobytes()
-        return file_md5(sample.audio) if sample.audio else " ".join(unicodedata.normalize("NFC", sample.text).split())
+        files = [sample.audio] if sample.audio else sample.files
+        words = " ".join(unicodedata.normalize("NFC", sample.text).split())
+        return words, sample.options, *(file_md5(file) if file.is_file() else file for file in files)
 
     seen = {essence(sample): sample for sample in calibration}
     for sample in evaluation:
@@ -106,6 +169,30 @@ def check_disjoint(evaluation: list[Sample], calibration: list[Sample]) -> None:
                 f"{sample.place}: is also a calibration sample ({twin.place}), so it would flatter the result. "
                 "Remove it from one of the two."
             )
+
+
+def _beside(manifest: Path, name: str) -> Path:
+    return manifest.parent / Path(name.strip().replace("\\", "/")).expanduser()
+
+
+def _optional(field: Any) -> str | None:
+    return None if field is None else str(field).strip() or None
+
+
+def _listed(field: Any) -> tuple[str, ...]:
+    """A table's cell may also hold a list as pandas or a script wrote it."""
+    if isinstance(field, str) and field.lstrip().startswith("["):
+        with suppress(ValueError, SyntaxError):
+            field = ast.literal_eval(field.strip())
+    items = field.split("|") if isinstance(field, str) else field if isinstance(field, list) else []
+    return tuple(str(item).strip() for item in items)
+
+
+def _has(path: Path, field: str) -> bool:
+    try:
+        return path.suffix.lower() != ".txt" and next(_rows(path, field), None) is not None
+    except KilnError:
+        return False
 
 
 def _check_size(path: Path) -> None:

@@ -1,7 +1,7 @@
 """Running a stock transformers decoder on a cache and positions that are inputs of the graph."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from transformers.cache_utils import Cache, DynamicLayer
 
 from edgekiln.errors import KilnError
+from edgekiln.graphs.modules import forwards_replaced
 
 # The modules that turn positions into numbers, by their attribute's name, and what we call their outputs.
 _POSITIONAL = {
@@ -67,22 +68,14 @@ def position_tables(decoder: Any, count: int, run: Callable[[Tensor], object]) -
     return tables
 
 
-@contextmanager
-def positions_given(decoder: nn.Module, rows: Mapping[str, Tensor]) -> Iterator[None]:
+def positions_given(decoder: nn.Module, rows: Mapping[str, Tensor]) -> AbstractContextManager[None]:
     """The modules are not run, as they would be asked for positions beyond the cache."""
 
     def replaced(names: tuple[str, ...], *_: Any, **__: Any) -> Any:
         given = [rows[name][0] if name == "bias" else rows[name] for name in names]
         return tuple(given) if len(given) > 1 else given[0]
 
-    modules = list(_positional(decoder))
-    for module, names in modules:
-        module.forward = partial(replaced, names)
-    try:
-        yield
-    finally:
-        for module, _ in modules:
-            del module.forward
+    return forwards_replaced({module: partial(replaced, names) for module, names in _positional(decoder)})
 
 
 @contextmanager

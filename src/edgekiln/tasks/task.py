@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from edgekiln.config.choice import Choice
 from edgekiln.config.generation import Generation
 from edgekiln.errors import KilnError
 from edgekiln.graphs.part import Part
@@ -47,14 +48,15 @@ class Trial:
 
 @dataclass(frozen=True)
 class Sizes:
-    """Of the decoder that a job is about."""
+    """Of the graph that a job is about."""
 
-    cache: int = 2048
+    cache: int = 2048  # A decoder's.
     source: int | None = None  # The longest input of its encoder.
+    longest: int | None = None  # The largest bucket, while a dynamic length is captured.
 
 
 class Task(ABC):
-    generation, sizes = Generation(), Sizes()
+    generation, choice, sizes = Generation(), Choice(), Sizes()
     pooled_metrics: frozenset[str] = frozenset()  # Judged over all trials, and not for each function.
     gives_labels = False  # Whether the outputs' last axis scores labels.
 
@@ -65,6 +67,11 @@ class Task(ABC):
     def checkpoint_config(self) -> dict[str, Any]:
         """The model config that the checkpoints carry; empty if they carry none."""
         return json.loads((self.source / "checkpoint_config.json").read_bytes())
+
+    @property
+    def length_unit(self) -> int:
+        """Every length is a multiple of this."""
+        return 1
 
     @abstractmethod
     def build(self) -> nn.Module:

@@ -16,6 +16,7 @@ _DESCRIPTION = (
     "*processor_config.json",
     "generation_config.json",
     "chat_template.jinja",
+    "chat_template.json",
     "tokens.txt",
     *_TOKENIZER,
 )

@@ -30,7 +30,7 @@ CASES = [
     *((op, X, {}) for op in UNARY),
     *((op, POSITIVE, {}) for op in ("log", "rsqrt", "sqrt", "inverse")),
     *((op, X, {"y": Y}) for op in ("add", "sub", "mul", "real_div", "maximum", "minimum", "greater_equal")),
-    *((f"reduce_{op}", X, {"axes": [0, -1], "keep_dims": True}) for op in ("max", "mean", "sum", "l2_norm")),
+    *((f"reduce_{op}", X, {"axes": [0, -1], "keep_dims": True}) for op in ("max", "min", "mean", "sum", "l2_norm")),
     ("reduce_sum", X, {"axes": [1]}),
     ("pow", POSITIVE, {"y": Y}),
     ("rsqrt", POSITIVE, {"epsilon": 0.5}),
@@ -38,6 +38,8 @@ CASES = [
     ("clip", X, {"alpha": -0.5, "beta": 1.0}),
     ("gelu", X, {"mode": "TANH_APPROXIMATION"}),
     ("gelu", X, {"mode": "SIGMOID_APPROXIMATION"}),
+    ("reduce_log_sum_exp", X, {"axes": [-1]}),
+    ("sigmoid_hard", X * 3, {"alpha": 0.3, "beta": 0.4}),
     ("leaky_relu", X, {"alpha": 0.2}),
     ("softmax", X, {"axis": 1}),
     ("linear", X, {"weight": Y, "bias": floats(4)}),
@@ -72,9 +74,31 @@ CASES = [
 ]
 T = torch.from_numpy
 STATISTICS = {"mean": floats(4), "variance": floats(4) ** 2, "gamma": floats(4), "beta": floats(4)}
+POOL = {"kernel_sizes": [3], "strides": [2], "pad_type": "custom", "pad": [1, 1]}
 # coremltools infers no values for these, or ignores `interleave` when it does.
 TORCH_CASES = [
     ("concat", lambda x: {"values": [x, X], "axis": -1, "interleave": True}, lambda x: x.repeat_interleave(2, -1)),
+    ("softplus", {}, lambda x: x.exp().log1p()),
+    ("relu6", lambda x: {"x": mb.mul(x=x, y=5.0)}, lambda x: functional.relu6(x * 5)),
+    ("elu", {"alpha": 0.5}, lambda x: torch.where(x > 0, x, 0.5 * x.expm1())),
+    ("max_pool", POOL | {"ceil_mode": True}, lambda x: functional.max_pool1d(x, 3, 2, 1, ceil_mode=True)),
+    ("avg_pool", POOL, lambda x: functional.avg_pool1d(x, 3, 2, 1)),
+    (
+        "avg_pool",
+        POOL | {"exclude_padding_from_average": True},
+        lambda x: functional.avg_pool1d(x, 3, 2, 1, count_include_pad=False),
+    ),
+    (
+        "conv_transpose",
+        {"weight": KERNEL[:4], "pad_type": "custom", "pad": [1, 1], "strides": [2]},
+        lambda x: functional.conv_transpose1d(x, T(KERNEL[:4]), stride=2, padding=1),
+    ),
+    (
+        "upsample_nearest_neighbor",
+        {"scale_factor_height": 2, "scale_factor_width": 3},
+        lambda x: x.repeat_interleave(2, -2).repeat_interleave(3, -1),
+    ),
+    ("prelu", {"alpha": np.full(4, 0.3, np.float32)}, lambda x: torch.where(x > 0, x, x * 0.3)),
     ("silu", {}, lambda x: x / (1 + (-x).exp())),
     ("batch_norm", STATISTICS, lambda x: functional.batch_norm(x, *map(T, STATISTICS.values()))),
     (

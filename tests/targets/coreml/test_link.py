@@ -118,7 +118,10 @@ CONVOLVED = "x = self.conv((x * mask[..., None]).mT)\n"
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        (CONVOLVED + "return self.batch_norm(x).mT", "folds the weights of op conv1d in module conv"),
+        (
+            CONVOLVED + "return (x * self.batch_norm.weight[:, None]).mT",
+            "folds the weights of op conv1d in module conv",
+        ),
         (
             "return self.fc(x).relu() * (x.shape[1] ** 0.5) / (x.shape[1] ** 0.5)",
             "differs in more than its dimensions",
@@ -169,6 +172,7 @@ def test_buckets_share_one_copy_of_the_weights(tmp_path):
 def test_a_weight_beyond_fp16_is_refused_by_name(tmp_path, chosen):
     model = tiny.model()
     model.layers[1].mlp.Wi.weight.data[0, 0] = 1e5
+    model.layers[1].mlp_norm.weight.data[0] = 0  # Or calibration would see it, and keep the layer in fp32.
     project = Project.tiny(tmp_path, model)
     project.set("graphs.encoder_static.coreml.route", chosen)
     with pytest.raises(KilnError, match=r"layers\.1\.mlp\.Wi\.weight reaches 100000, .* fp32 recipe"):

@@ -76,7 +76,7 @@ def test_int8_passes_where_the_plain_recipe_fails(project):
     project.set("graphs.encoder.quantization", "plain")
     report = project.ship("onnx", "encoder", "int8")
     assert (report["verdict"], contents(APP)) == ("fail", released)
-    assert "comes from quantization" in report["reasons"][0]
+    assert "diverges is quantization" in report["reasons"][0]
     model = onnx.load(FP32)
     folded = onnxruntime.SessionOptions()
     folded.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC

@@ -36,7 +36,7 @@ class TargetJobs(ABC):
     @property
     def limit(self) -> int | None:
         """Of a dynamic length, besides the model's own."""
-        return None if self.graph.is_decoder else max(self.graph.buckets, default=self.graph.max_length)
+        return None if self.graph.is_decoder else self.graph.longest
 
     @abstractmethod
     def artifact_offers(self, recipe: str) -> Offers: ...
@@ -56,6 +56,10 @@ class TargetJobs(ABC):
 
     def runner_options(self) -> dict[str, Any]:
         return {}
+
+    def measured_with(self, recipe: str) -> tuple[dict[str, Path], dict[str, Any]]:
+        """The target's own inputs and settings for a measurement."""
+        return {}, {}
 
     def offers(self) -> Offers:
         for recipe in TARGETS[self.name].recipes:
@@ -83,7 +87,7 @@ class TargetJobs(ABC):
         }
 
     def _runnable(self, recipe: str) -> dict[str, Path]:
-        pattern = paths.DYNAMIC_HOST if self.is_dynamic and not self.graph.is_decoder else paths.HOST
+        pattern = paths.DYNAMIC_HOST if self.is_dynamic and not self.graph.always_has_tables else paths.HOST
         # A table on the host is in fp16 for every recipe but fp32.
         return self.files(recipe) | {"host": self.path(pattern, "fp16" if recipe in QUANTIZED else recipe)}
 
@@ -125,12 +129,13 @@ class TargetJobs(ABC):
 
     def _measure(self, recipe: str, encoder_recipe: str | None, outputs: dict[str, Path]) -> Job:
         inputs, settings = self.model.reference()
-        inputs |= self._runnable(recipe) | self.values(recipe)
+        own_inputs, own_settings = self.measured_with(recipe)
+        inputs |= self._runnable(recipe) | self.values(recipe) | own_inputs
         inputs |= self.model.sample_inputs("samples", "evaluation") | self.model.sample_inputs("seen", "calibration")
         has_baseline = recipe in QUANTIZED and self.runs_baseline
         if has_baseline:
             inputs |= as_baseline(self._runnable("fp32"))
-        elif not self.is_dynamic:
+        if not self.is_dynamic:
             inputs |= self.owner.traces
         if (encoder := self._encoder) and encoder_recipe:
             files = encoder._runnable(encoder_recipe) | (as_baseline(encoder._runnable("fp32")) if has_baseline else {})
@@ -138,14 +143,19 @@ class TargetJobs(ABC):
             settings["encoder"] = {"truncate": encoder.graph.truncate, "runner_options": encoder.runner_options()}
         if self.model.model.task in TASKS and TASKS[self.model.model.task].served_on == self.name:
             inputs["server"] = Path(paths.RUNNER)
-        settings |= self._dynamic | {
-            "functions": list(self.owner.traces),
-            "precision": self.precision(recipe),
-            "truncate": self.graph.truncate,
-            "runner": TARGETS[self.name].runner,
-            "runner_options": self.runner_options(),
-            "platform": runner_platform(),
-        }
+        settings |= (
+            self._dynamic
+            | own_settings
+            | {
+                "target": self.name,
+                "functions": list(self.owner.traces),
+                "precision": self.precision(recipe),
+                "truncate": self.graph.truncate,
+                "runner": TARGETS[self.name].runner,
+                "runner_options": self.runner_options(),
+                "platform": runner_platform(),
+            }
+        )
         modules = [TARGETS[self.name].runner.partition(":")[0]]
         return self.owner.task_job(
             "measure",

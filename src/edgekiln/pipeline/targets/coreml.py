@@ -30,6 +30,15 @@ class CoreMLJobs(TargetJobs):
     def runner_options(self) -> dict[str, Any]:
         return self.graph.coreml.model_dump(include={"compute_units"})
 
+    def measured_with(self, recipe: str) -> tuple[dict[str, Path], dict[str, Any]]:
+        tries_fp16 = recipe == "fp32" and self.graph.part == "vision"
+        needs_ranges = (tries_fp16 or recipe != "fp32") and not self._scaled(recipe)
+        settings = {"fp32_modules": self._fp32_modules(recipe), "try_fp16": tries_fp16}
+        return {"ranges": self.model.calibration} if needs_ranges else {}, settings
+
+    def _fp32_modules(self, recipe: str) -> list[str]:
+        return [] if recipe == "fp32" else self.graph.coreml.fp32_modules
+
     def _program(self, recipe: str) -> Path:
         return self.path(paths.COREML_PROGRAM, self.precision(recipe))
 
@@ -56,5 +65,6 @@ class CoreMLJobs(TargetJobs):
             "functions": list(self.owner.traces),
             "lowering": self._lowering(recipe),
             "enumerated": is_enumerated,
+            "fp32_modules": self._fp32_modules(recipe),
         }
         return Job(step="coreml_link", outputs=outputs, inputs=inputs, settings=settings)

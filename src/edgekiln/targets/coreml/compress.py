@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from coremltools.proto import MIL_pb2
 
+from edgekiln.graphs.labels import labelled
 from edgekiln.quantization.arithmetic import Scaled, block_size, compress
 from edgekiln.quantization.decisions import Kind, Layer, layer_name
 from edgekiln.targets.coreml.package import Function, Pending
-from edgekiln.targets.coreml.program import block_of, drop_dead, shape_of
+from edgekiln.targets.coreml.program import block_of, drop_dead, dtype_of, shape_of
 from edgekiln.weights.tensor_file import Weights
 
 _USES: dict[str, tuple[str, Kind]] = {
@@ -36,7 +37,7 @@ def compressed(function: Function, layers: Mapping[str, Layer], weights: Weights
             name = (
                 layer_name(source.shared_as, kind) if source.shared_as else _recognised(source, kind, layers, weights)
             )
-            if name in layers and layers[name].treatment != "float":
+            if name in layers and layers[name].treatment != "float" and dtype_of(const.outputs[0].type) == np.float16:
                 argument.name = f"{operation.outputs[0].name}_{parameter}"
                 operations += _unpacking(argument.name, const, source, name, layers[name], pending)
         operations.append(operation)
@@ -48,7 +49,7 @@ def compressed(function: Function, layers: Mapping[str, Layer], weights: Weights
 
 
 def _recognised(source: Pending, kind: Kind, layers: Mapping[str, Layer], weights: Weights) -> str:
-    """The plain converter keeps no names, and may fold a batch norm in. That scales each row, but does not turn it."""
+    """The plain converter keeps no names, and batch norms are folded in. That scales a row, but does not turn it."""
     array = source.read()
     for name, layer in layers.items():
         if (layer.kind, layer.shape) == (kind, array.shape):
@@ -74,7 +75,7 @@ def _unpacking(
     def operation(op: str, result: str, arguments: Mapping[str, _Argument]) -> Any:
         made = MIL_pb2.Operation(type=op, outputs=[MIL_pb2.NamedValueType(name=result, type=const.outputs[0].type)])
         made.attributes["name"].type.tensorType.dataType = MIL_pb2.STRING
-        made.attributes["name"].immediateValue.tensor.strings.values.append(result)
+        made.attributes["name"].immediateValue.tensor.strings.values.append(labelled(name.rpartition(".")[0], result))
         for parameter, (data_type, sizes, get) in arguments.items():
             tensor = made.inputs[parameter].arguments.add().value.type.tensorType
             tensor.dataType, tensor.rank = data_type, len(sizes)

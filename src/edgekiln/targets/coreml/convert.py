@@ -1,7 +1,7 @@
 """One run of coremltools' converter."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import coremltools as ct
@@ -13,23 +13,28 @@ from edgekiln.errors import KilnError, first_line
 from edgekiln.graphs.graph import Graph
 from edgekiln.graphs.replay import GraphModule
 from edgekiln.targets.coreml.lowering import Lowering
+from edgekiln.targets.coreml.origins import label_operations, module_finder, name_traced
 from edgekiln.weights.precision import DTYPES
 
 
-def convert(graph: Graph, constants: Mapping[str, np.ndarray], lowering: Lowering) -> Any:
+def convert(
+    graph: Graph, constants: Mapping[str, np.ndarray], lowering: Lowering, in_fp32: Collection[str] = ()
+) -> Any:
     """An MLModel with the one function `main`. Its weights are in a folder that lives as long as it does."""
     floats = DTYPES[lowering.precision].type
     types = {name: graph.types[name] for name in graph.inputs}
     examples = tuple(torch.zeros(kind.shape, dtype=getattr(torch, kind.dtype)) for kind in types.values())
     with torch.no_grad():
-        traced = torch.jit.trace(GraphModule(graph, constants).eval(), examples, check_trace=False)
+        traced = torch.jit.trace(GraphModule(graph, constants, name_traced).eval(), examples, check_trace=False)
+    module_of = module_finder(graph)
+    narrow = ct.transform.FP16ComputePrecision(lambda operation: module_of(operation) not in in_fp32)
     try:
         with fewer_checks():
-            return ct.convert(
+            model = ct.convert(
                 traced,
                 inputs=[ct.TensorType(n, t.shape, dtype=floats if t.is_float else np.int32) for n, t in types.items()],
                 outputs=[ct.TensorType(name, dtype=floats) for name in graph.outputs],
-                compute_precision=ct.precision.FLOAT16 if floats is np.float16 else ct.precision.FLOAT32,
+                compute_precision=narrow if floats is np.float16 else ct.precision.FLOAT32,
                 minimum_deployment_target=getattr(ct.target, lowering.minimum_os),
                 skip_model_load=True,
             )
@@ -39,3 +44,5 @@ def convert(graph: Graph, constants: Mapping[str, np.ndarray], lowering: Lowerin
         raise KilnError(
             f"coremltools cannot convert {culprit} ({first_line(error)}). Rewrite that step with ops that Core ML has."
         ) from error
+    label_operations(model, module_of)
+    return model

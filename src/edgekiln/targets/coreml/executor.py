@@ -40,8 +40,8 @@ class _Step:
 
 
 class Executor:
-    def __init__(self, package: Path, *, flush_subnormals: bool = False) -> None:
-        self.package, self.flush_subnormals = package, flush_subnormals
+    def __init__(self, package: Path, *, flush_subnormals: bool = False, rounds: bool = True) -> None:
+        self.package, self.flush_subnormals, self.rounds = package, flush_subnormals, rounds
         self.spec = parse(package / SPEC)
         self._read = Values(package / BLOBS if (package / BLOBS).exists() else None)
         self._blobs: dict[object, torch.Tensor] = {}  # Shared by the functions, as in the file.
@@ -152,7 +152,7 @@ class Executor:
         return self._flushed(tensor.float()) if array.dtype == _FP16 else tensor
 
     def _rounded(self, result: torch.Tensor, dtype: np.dtype) -> torch.Tensor:
-        if dtype == _FP16:
+        if dtype == _FP16 and self.rounds:
             return self._flushed(result.half().float())
         if dtype.kind in "iu":  # Narrow integers wrap around.
             return torch.from_numpy(result.numpy().astype(dtype).astype(np.int64))

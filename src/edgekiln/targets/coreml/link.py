@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edgekiln.compat.coremltools import import_lightly
+from edgekiln.errors import KilnError, some
 from edgekiln.graphs.binding import Constants
 from edgekiln.graphs.graph import Graph
 from edgekiln.graphs.lengths import Underivable, length_map
@@ -35,6 +36,7 @@ class Contents:
     lowering: Lowering
     quantization: Quantization | None = None
     enumerated: bool = False  # One function serves all buckets.
+    in_fp32: Sequence[str] = ()  # Modules.
 
     def constants(self, function: str, lowered: Graph) -> Constants:
         return Constants(lowered, self.weights, norm_scalars(self.graphs[function], self.decisions))
@@ -78,6 +80,8 @@ def build_package(path: Path, contents: Contents, compiled: Compiled | None, pro
 
 def _linked(contents: Contents, compiled: Compiled) -> Iterator["Function"]:
     """The proof comes first and raises; the functions are made as the writer asks for them."""
+    if contents.in_fp32:
+        raise Underivable(f"some modules stay in fp32 ({some(contents.in_fp32)})")
     bindings = Bindings.load(compiled.folder / BINDINGS)
     if bindings.obstacle:
         raise Underivable(bindings.obstacle)
@@ -101,11 +105,17 @@ def _converted(contents: Contents) -> Iterator["Function"]:
     from edgekiln.targets.coreml.convert import convert
     from edgekiln.targets.coreml.flexible import convert_enumerated
 
+    if contents.enumerated and contents.in_fp32:
+        raise KilnError(
+            f"config.yaml: {some(contents.in_fp32)} must stay in fp32, which enumerated shapes cannot do. "
+            "Remove `coreml.shapes`, or use the fp32 recipe."
+        )
     bound = {}
     for name, graph in contents.graphs.items():
         lowered = contents.lowering.apply(graph, contents.decisions)
         values = contents.constants(name, lowered)
-        for constant in values:  # The converter would quietly keep such an op in fp32.
+        narrow = {value for node in lowered.body() if node.module not in contents.in_fp32 for value in node.inputs}
+        for constant in filter(narrow.__contains__, values):  # The converter would quietly keep such an op in fp32.
             narrowed(values[constant], contents.lowering.precision, partial(values.origin, constant))
         bound[name] = lowered, values
     for name in ["main"] if contents.enumerated else bound:
@@ -113,7 +123,7 @@ def _converted(contents: Contents) -> Iterator["Function"]:
         if contents.enumerated:
             model = convert_enumerated(list(bound.values()), contents.lowering)
         else:
-            model = convert(*bound[name], contents.lowering)
+            model = convert(*bound[name], contents.lowering, contents.in_fp32)
         yield _function_of(name, model)
 
 

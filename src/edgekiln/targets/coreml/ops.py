@@ -4,6 +4,7 @@ Tensor arguments are torch tensors, floats always float32. Other arguments are P
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -84,15 +85,59 @@ def conv(
     groups: int,
     bias: Tensor | None = None,
 ) -> Tensor:
-    if pad_type in ("same", "same_lower"):
-        pad = []
-        for size, kernel, stride, dilation in zip(x.shape[2:], weight.shape[2:], strides, dilations, strict=True):
-            total = max((-(-size // stride) - 1) * stride + (kernel - 1) * dilation + 1 - size, 0)
-            halves = [total // 2, total - total // 2]
-            pad += halves if pad_type == "same" else halves[::-1]
-    if pad_type != "valid":
-        x = pad_(x, pad)
+    x = pad_(x, _margins(x, weight.shape[2:], strides, dilations, pad_type, pad))
     return torch.convolution(x, weight, bias, strides, [0] * len(strides), dilations, False, [0] * len(strides), groups)
+
+
+def conv_transpose(
+    x: Tensor,
+    weight: Tensor,
+    strides: Ints,
+    pad_type: str,
+    pad: Ints,
+    dilations: Ints,
+    groups: int,
+    bias: Tensor | None = None,
+    output_shape: Ints = (),
+) -> Tensor:
+    if pad_type == "same":
+        raise NotImplementedError("same padding")
+    whole = torch.convolution(x, weight, bias, strides, [0] * len(strides), dilations, True, [0] * len(strides), groups)
+    return pad_(whole, [-side for side in pad]) if pad_type == "custom" else whole
+
+
+def _margins(x: Tensor, kernels: Ints, strides: Ints, dilations: Ints, pad_type: str, pad: Ints) -> list[int]:
+    if pad_type in ("valid", "custom"):
+        return list(pad) if pad_type == "custom" else [0, 0] * len(strides)
+    sides = []
+    for size, kernel, stride, dilation in zip(x.shape[2:], kernels, strides, dilations, strict=True):
+        total = max((-(-size // stride) - 1) * stride + (kernel - 1) * dilation + 1 - size, 0)
+        halves = [total // 2, total - total // 2]
+        sides += halves if pad_type == "same" else halves[::-1]
+    return sides
+
+
+def _pool(kind: str) -> Callable[..., Tensor]:
+    def pool(
+        x: Tensor,
+        kernel_sizes: Ints,
+        strides: Ints,
+        pad_type: str,
+        pad: Ints,
+        ceil_mode: bool = False,
+        exclude_padding_from_average: bool = False,
+    ) -> Tensor:
+        sides = _margins(x, kernel_sizes, strides, [1] * len(strides), pad_type, pad)
+        window = partial(
+            getattr(functional, f"{kind}_pool{len(strides)}d"),
+            kernel_size=kernel_sizes,
+            stride=strides,
+            ceil_mode=ceil_mode,
+        )
+        pooled = window(pad_(x, sides, constant_val=-torch.inf if kind == "max" else 0.0))
+        return pooled / window(pad_(torch.ones_like(x), sides)) if exclude_padding_from_average else pooled
+
+    return pool
 
 
 def expand_dims(x: Tensor, axes: Ints) -> Tensor:
@@ -128,6 +173,8 @@ def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = 
 
 def pad_(x: Tensor, pad: Ints, mode: str = "constant", constant_val: float = 0.0) -> Tensor:
     """MIL lists the padded axes first to last, and torch last to first."""
+    if not any(pad):
+        return x
     pairs = [list(pad[index : index + 2]) for index in range(0, len(pad), 2)]
     while mode != "constant" and pairs[0] == [0, 0]:  # In these modes torch pads trailing axes only.
         pairs.pop(0)
@@ -167,6 +214,12 @@ def split(x: Tensor, axis: int, num_splits: int | None = None, split_sizes: Ints
     return x.split(list(split_sizes), axis) if split_sizes else x.chunk(num_splits or 1, axis)
 
 
+def upsample_nearest_neighbor(x: Tensor, scale_factor_height: float, scale_factor_width: float) -> Tensor:
+    planes = x.reshape(1, -1, *x.shape[-2:])
+    planes = functional.interpolate(planes, scale_factor=(scale_factor_height, scale_factor_width))
+    return planes.reshape(*x.shape[:-2], *planes.shape[-2:])
+
+
 def _reduction(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda x, axes=None, keep_dims=False: reduce(x, dim=axes or list(range(x.ndim)), keepdim=keep_dims)
 
@@ -174,6 +227,7 @@ def _reduction(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
 OPS: dict[str, Callable[..., Any]] = {
     "abs": lambda x: x.abs(),
     "add": lambda x, y: x + y,
+    "avg_pool": _pool("avg"),
     "batch_norm": batch_norm,
     "cast": cast,
     "clip": lambda x, alpha, beta: x.clamp(alpha, beta),
@@ -181,7 +235,9 @@ OPS: dict[str, Callable[..., Any]] = {
     "constexpr_blockwise_shift_scale": constexpr_blockwise_shift_scale,
     "constexpr_lut_to_dense": constexpr_lut_to_dense,
     "conv": conv,
+    "conv_transpose": conv_transpose,
     "cos": lambda x: x.cos(),
+    "elu": lambda x, alpha: functional.elu(x, alpha),
     "erf": lambda x: x.erf(),
     "exp": lambda x: x.exp(),
     "expand_dims": expand_dims,
@@ -195,26 +251,33 @@ OPS: dict[str, Callable[..., Any]] = {
     "linear": lambda x, weight, bias=None: functional.linear(x, weight, bias),
     "log": lambda x, epsilon=1e-45: (x + epsilon).log(),
     "matmul": matmul,
+    "max_pool": _pool("max"),
     "maximum": lambda x, y: torch.maximum(x, y),
     "minimum": lambda x, y: torch.minimum(x, y),
     "mul": lambda x, y: x * y,
     "pad": pad_,
     "pow": lambda x, y: x**y,
+    "prelu": lambda x, alpha: functional.prelu(x, torch.tensor(alpha)),
     "real_div": lambda x, y: x / y,
     "reduce_l2_norm": _reduction(torch.linalg.vector_norm),
     "reduce_max": _reduction(torch.amax),
     "reduce_mean": _reduction(torch.mean),
+    "reduce_log_sum_exp": _reduction(torch.logsumexp),
+    "reduce_min": _reduction(torch.amin),
     "reduce_sum": _reduction(torch.sum),
     "relu": lambda x: x.relu(),
+    "relu6": lambda x: x.clamp(0, 6),
     "reshape": reshape,
     "rsqrt": lambda x, epsilon=1e-12: (x + epsilon).rsqrt(),
     "select": lambda cond, a, b: torch.where(cond, a, b),
     "shape": lambda x: torch.tensor(x.shape),
     "sigmoid": lambda x: x.sigmoid(),
+    "sigmoid_hard": lambda x, alpha=0.2, beta=0.5: (alpha * x + beta).clamp(0, 1),
     "silu": lambda x: functional.silu(x),
     "sin": lambda x: x.sin(),
     "slice_by_index": slice_by_index,
     "softmax": lambda x, axis=-1: x.softmax(axis),
+    "softplus": lambda x: functional.softplus(x),
     "split": split,
     "sqrt": lambda x: x.sqrt(),
     "square": lambda x: x * x,
@@ -224,4 +287,5 @@ OPS: dict[str, Callable[..., Any]] = {
     "tanh": lambda x: x.tanh(),
     "tile": lambda x, reps: x.repeat(reps),
     "transpose": lambda x, perm: x.permute(perm),
+    "upsample_nearest_neighbor": upsample_nearest_neighbor,
 }

@@ -8,6 +8,8 @@ from coremltools.converters.mil.backend.mil import helper
 from coremltools.libmilstoragepython import _BlobStorageReader
 from coremltools.proto import MIL_pb2, Model_pb2
 
+from edgekiln.graphs.labels import label_in
+
 DATA = Path("Data/com.apple.CoreML")
 SPEC = DATA / "model.mlmodel"
 BLOBS = DATA / "weights/weight.bin"
@@ -51,6 +53,11 @@ def dtype_of(value_type: Any) -> np.dtype:
 
 def shape_of(value_type: Any) -> tuple[int, ...]:
     return tuple(dimension.constant.size for dimension in value_type.tensorType.dimensions)
+
+
+def label_of(operation: Any) -> str | None:
+    """Of the module that it came from."""
+    return label_in("".join(operation.attributes["name"].immediateValue.tensor.strings.values))
 
 
 def is_blob(value: Any) -> bool:

@@ -1,17 +1,22 @@
 """Running a saved package: with Apple's runtime on a Mac, and emulated everywhere else."""
 
 import sys
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import coremltools as ct
+from coremltools.models import compute_plan
 from coremltools.proto import FeatureTypes_pb2
 from google.protobuf.message import DecodeError
 
 from edgekiln.errors import KilnError, first_line
-from edgekiln.host.runner import Arrays, Runner, Signature, TensorType
-from edgekiln.targets.coreml.program import SPEC, parse
+from edgekiln.host.runner import Arrays, Review, Runner, See, Signature, TensorType
+from edgekiln.targets.coreml.neural_engine import review
+from edgekiln.targets.coreml.program import SPEC, block_of, label_of, parse
+
+_EMULATED = "edgekiln executor (emulated Core ML)"
 
 
 def open_package(path: Path, compute_units: str = "all") -> Runner:
@@ -21,58 +26,85 @@ def open_package(path: Path, compute_units: str = "all") -> Runner:
         raise KilnError(f"{path}: is not a readable package ({first_line(error)}). Build it again.") from error
 
 
-class EmulatedRunner(Runner):
-    is_emulated = True
+class _PackageRunner(Runner):
+    """Apple's runtime shows nothing of what is inside, so on a Mac too that comes from the executor."""
 
-    def __init__(self, path: Path, *, flush_subnormals: bool = False) -> None:
-        from edgekiln.targets.coreml.executor import Executor  # It needs torch, which a Mac's host does not.
+    watched_by = _EMULATED
 
-        self.path, self._executor = path, Executor(path, flush_subnormals=flush_subnormals)
-        self.functions = _signatures(self._executor.spec)
-        self.executed_by = "edgekiln executor (emulated Core ML)"
-
-    def run(self, function: str, inputs: Arrays) -> Arrays:
-        return self._executor.run(_stored_name(self._executor.spec, function), inputs)
+    def __init__(self, path: Path, spec: Any) -> None:
+        self.path, self._spec, self.functions = path, spec, _signatures(spec)
 
     def needs(self) -> Mapping[str, Any]:
-        return _needs(self._executor.spec)
+        return {"function": "main", "enumerated_lengths": _enumerated(self._spec)} if _enumerated(self._spec) else {}
+
+    def watch(self, function: str, inputs: Arrays, see: See) -> None:
+        EmulatedRunner(self.path).watch(function, inputs, see)
+
+    def unrounded(self) -> Runner | None:
+        return EmulatedRunner(self.path, rounds=False) if self._is_narrow else None
+
+    def review(self, peaks: Mapping[str, float]) -> Mapping[str, Review]:
+        return review(self._spec, peaks)
+
+    @property
+    def _is_narrow(self) -> bool:
+        return any(kind.dtype == "float16" for each in self.functions.values() for kind in each.outputs.values())
+
+
+class EmulatedRunner(_PackageRunner):
+    is_emulated, executed_by = True, _EMULATED
+
+    def __init__(self, path: Path, *, flush_subnormals: bool = False, rounds: bool = True) -> None:
+        from edgekiln.targets.coreml.executor import Executor  # It needs torch, which a Mac's host does not.
+
+        self._executor = Executor(path, flush_subnormals=flush_subnormals, rounds=rounds)
+        super().__init__(path, self._executor.spec)
+
+    def run(self, function: str, inputs: Arrays) -> Arrays:
+        return self._executor.run(_stored_name(self._spec, function), inputs)
+
+    def watch(self, function: str, inputs: Arrays, see: See) -> None:
+        function = _stored_name(self._spec, function)
+        operations = block_of(self._spec.mlProgram.functions[function]).operations
+        labels = {output.name: label_of(operation) or "" for operation in operations for output in operation.outputs}
+        self._executor.run(function, inputs, lambda _, name, tensor: see(labels[name], tensor.numpy()))
 
     def variants(self) -> Mapping[str, Runner]:
-        outputs = [kind for signature in self.functions.values() for kind in signature.outputs.values()]
-        if all(kind.dtype != "float16" for kind in outputs):
-            return {}
-        return {"subnormals_flushed": EmulatedRunner(self.path, flush_subnormals=True)}
+        return {"subnormals_flushed": EmulatedRunner(self.path, flush_subnormals=True)} if self._is_narrow else {}
 
 
-class AppleRunner(Runner):
+class AppleRunner(_PackageRunner):
     """Untested on Apple hardware: the tests run it against a stand-in for MLModel."""
 
     def __init__(self, path: Path, compute_units: str) -> None:
-        self.path, self._units = path, ct.ComputeUnit[compute_units.upper()]
+        super().__init__(path, parse(path / SPEC))
+        self._units = ct.ComputeUnit[compute_units.upper()]
         self._models: dict[str, Any] = {}
-        self._spec = parse(path / SPEC)
-        self.functions = _signatures(self._spec)
         self.executed_by = f"Apple Core ML runtime (compute units: {compute_units})"
 
     def run(self, function: str, inputs: Arrays) -> Arrays:
+        return self._model(function).predict(dict(inputs))
+
+    def placement(self, function: str) -> dict[str, int]:
+        """How many operators the compute plan gives to each kind of device. It may cover only the default function."""
+        plan = compute_plan.MLComputePlan.load_from_path(self._model(function).get_compiled_model_path(), self._units)
+        planned = plan.model_structure.program.functions.get(_stored_name(self._spec, function))
+        usages = map(plan.get_compute_device_usage_for_mlprogram_operation, planned.block.operations if planned else ())
+        kinds = (type(usage.preferred_compute_device).__name__ for usage in usages if usage)
+        return dict(Counter(kind.removeprefix("ML").removesuffix("ComputeDevice") for kind in kinds))
+
+    def _model(self, function: str) -> Any:
         function = _stored_name(self._spec, function)
         if function not in self._models:
             self._models[function] = ct.models.MLModel(
                 str(self.path), function_name=function, compute_units=self._units
             )
-        return self._models[function].predict(dict(inputs))
-
-    def needs(self) -> Mapping[str, Any]:
-        return _needs(self._spec)
+        return self._models[function]
 
 
 def _stored_name(spec: Any, function: str) -> str:
     """To a host, enumerated shapes are buckets like any others."""
     return "main" if _enumerated(spec) else function
-
-
-def _needs(spec: Any) -> dict[str, Any]:
-    return {"function": "main", "enumerated_lengths": _enumerated(spec)} if _enumerated(spec) else {}
 
 
 def _enumerated(spec: Any) -> list[int]:

@@ -40,7 +40,7 @@ class Methods:
 
     def of_bucket(self, graph: Graph) -> Method:
         module = _as_fx(graph, Constants(graph, self._weights, {}))
-        respell(module)
+        respell(module, fixed_shapes=True)
         self._quantize(module, graph.weights)
         types = [graph.types[name] for name in graph.inputs]
         examples = tuple(torch.zeros(kind.shape, dtype=getattr(torch, kind.dtype)) for kind in types)
@@ -53,6 +53,7 @@ class Methods:
         for name, tensor in program.state_dict.items():
             tensor.data = torch.from_numpy(self._weights.checked(interface.weights[name], tensor.shape))
         module = program.module(check_guards=False)
+        respell(module, fixed_shapes=False)
         self._quantize(module, interface.weights)
         examples, shapes, inputs = [], [], {}
         for name, given in interface.inputs.items():

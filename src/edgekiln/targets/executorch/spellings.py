@@ -1,8 +1,9 @@
-"""Operators of fixed shape that XNNPACK would leave out, in terms of ones that it takes.
+"""Operators that XNNPACK would leave out or get wrong, in terms of ones that it takes.
 
 Each one left out cuts the delegate in two, which costs a copy at run time and seconds when lowering.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
@@ -13,11 +14,19 @@ from torch import Tensor, fx
 _ATEN = torch.ops.aten
 
 
-def respell(module: fx.GraphModule) -> None:
+def respell(module: fx.GraphModule, *, fixed_shapes: bool) -> None:
+    spellings = {_ATEN.gelu.default: _gelu} | (_SPELLINGS if fixed_shapes else {})
     for node in module.graph.nodes:
         if node.op == "call_function":
-            node.target = _SPELLINGS.get(node.target, node.target)
+            node.target = spellings.get(node.target, node.target)
     module.recompile()
+
+
+def _gelu(x: Tensor, approximate: str = "none") -> Tensor:
+    """XNNPACK takes the tanh form for the exact one, which is off by 1e-4."""
+    if approximate == "none":
+        return _ATEN.gelu(x)
+    return x * torch.sigmoid((x + 0.044715 * x * x * x) * math.sqrt(8 / math.pi))
 
 
 def _matmul(a: Tensor, b: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """From the dynamic graph to an ONNX model whose weights are still inputs. A new checkpoint does not reach this."""
 
+import ast
 from pathlib import Path
 
 import onnx_ir as ir
@@ -7,6 +8,7 @@ import torch
 
 from edgekiln.errors import KilnError, first_line
 from edgekiln.graphs import dynamic
+from edgekiln.graphs.labels import labelled
 from edgekiln.targets.onnx.opsets import EXPORTED, lowered
 from edgekiln.targets.onnx.template import MAX_LENGTH, WEIGHT
 
@@ -30,6 +32,7 @@ def convert(graph: Path, opset: int, output: Path) -> None:
     # Before the optimizer runs, or it would fold the weights' meaningless values into constants.
     _lift_weights(exported.model.graph, interface)
     exported.optimize()
+    _label_nodes(exported.model.graph)
     model = lowered(exported.model, opset)
     _name_axes(model.graph, interface)
     _strip(model)
@@ -48,6 +51,15 @@ def _lift_weights(graph: ir.Graph, interface: dynamic.Interface) -> None:
                 lifted[name] = ir.Value(name=f"{WEIGHT}{name}", type=value.type, shape=value.shape)
             value.replace_all_uses_with(lifted[name])
     graph.inputs.extend(lifted.values())
+
+
+def _label_nodes(graph: ir.Graph) -> None:
+    for node in graph:
+        # From the wrapper down to the innermost module, and then the node itself.
+        scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
+        if scopes:
+            module = scopes[-2] if len(scopes) > 1 else ""
+            node.name = labelled(module.partition(".")[2], node.name)
 
 
 def _name_axes(graph: ir.Graph, interface: dynamic.Interface) -> None:

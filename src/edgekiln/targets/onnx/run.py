@@ -10,21 +10,18 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read when the library loads.
 import onnxruntime
 
 from edgekiln.errors import KilnError, first_line
-from edgekiln.host.runner import DYNAMIC, Arrays, Runner, Signature, TensorType, threads
+from edgekiln.host.runner import DYNAMIC, Arrays, Runner, See, Signature, TensorType, threads
 from edgekiln.targets.onnx.template import MAX_LENGTH
 
 
 class OnnxRunner(Runner):
     def __init__(self, path: Path) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads()
-        # Idle threads would spin, and slow whatever runs between two calls.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
         try:
-            self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            self._session = onnxruntime.InferenceSession(path, _options(), ["CPUExecutionProvider"])
         except Exception as error:  # Its errors share no base class.
             raise KilnError(f"{path}: onnxruntime cannot load it ({first_line(error)}). Build it again.") from error
         self.path, self.executed_by = path, f"onnxruntime {onnxruntime.__version__}"
+        self.watched_by = self.executed_by
         self.metadata = self._session.get_modelmeta().custom_metadata_map
         inputs, outputs = _types(self._session.get_inputs()), _types(self._session.get_outputs())
         limit = int(self.metadata[MAX_LENGTH]) if MAX_LENGTH in self.metadata else None
@@ -35,6 +32,19 @@ class OnnxRunner(Runner):
 
     def needs(self) -> Mapping[str, Any]:
         return {name: int(self.metadata[f"edgekiln.{name}"]) for name in ("opset", "ir_version")}
+
+    def watch(self, function: str, inputs: Arrays, see: See) -> None:
+        from edgekiln.targets.onnx.watch import watch  # It needs onnx, which an app does not.
+
+        watch(self.path, inputs, _options(), see)
+
+
+def _options() -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads()
+    # Idle threads would spin, and slow whatever runs between two calls.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
 
 
 def _types(values: list[Any]) -> dict[str, TensorType]:

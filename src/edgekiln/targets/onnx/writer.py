@@ -18,7 +18,9 @@ class Writer:
 
     def ops(self, op: str, count: int, *inputs: ir.Value | None, **attributes: Any) -> Sequence[ir.Value]:
         outputs = [ir.Value(name=self._name(op)) for _ in range(count)]
-        self._anchor.prepend(ir.node(op, inputs, attributes, outputs=outputs, name=outputs[0].name))
+        self._anchor.prepend(
+            ir.node(op, inputs, attributes, outputs=outputs, name=f"{self._anchor.name}/{op}{self._count}")
+        )
         return outputs
 
     def constant(self, values: np.ndarray, name: str | None = None) -> ir.Value:

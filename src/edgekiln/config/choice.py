@@ -1,0 +1,46 @@
+"""How an image-choice model is asked, and how its answer is read."""
+
+from string import Formatter, ascii_uppercase
+from typing import Annotated, Any
+
+from pydantic import Field, field_validator
+
+from edgekiln.config.section import Section
+
+
+class Choice(Section):
+    template: str = "{question}\nChoices:\n{options}\nAnswer with the letter."
+    """The user's message. {options} becomes one line for each, behind its label."""
+    answer_prefix: str = ""
+    """The beginning of the model's answer, which the label follows."""
+    labels: Annotated[list[str], Field(min_length=2)] = list(ascii_uppercase)
+    """What the options are called, in order. Each must be one token, unless `readout` is set."""
+    readout: str | None = None
+    """A .npy matrix, or a .safetensors file of `weight` and perhaps `bias`, with a row for each option."""
+    temperature: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0
+    """The scores are divided by this before the softmax."""
+    processor: dict[str, Any] = {}
+    """Settings for the model's image processor, such as do_image_splitting or size."""
+
+    @field_validator("labels", mode="before")
+    @classmethod
+    def _split(cls, value: Any) -> Any:
+        return (
+            (value.replace(",", " ").split() if {",", " "} & set(value) else list(value))
+            if isinstance(value, str)
+            else value
+        )
+
+    @field_validator("labels")
+    @classmethod
+    def _distinct(cls, value: list[str]) -> list[str]:
+        if len(set(value)) < len(value):
+            raise ValueError("a label comes twice. Give each option its own.")
+        return value
+
+    @field_validator("template")
+    @classmethod
+    def _has_both(cls, value: str) -> str:
+        if {name for _, name, _, _ in Formatter().parse(value) if name is not None} != {"question", "options"}:
+            raise ValueError("it needs {question} and {options}, and no other field. Double any other brace.")
+        return value

@@ -1,0 +1,30 @@
+"""The optional dependencies, and what to say when one is missing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from edgekiln.errors import KilnError
+
+# By import name. The first of a target's is all that running its artifact takes.
+EXTRAS = {
+    "coreml": ("coremltools",),
+    "onnx": ("onnxruntime", "onnx", "onnx_ir", "onnxscript"),
+    "executorch": ("executorch",),
+    "speech": ("sherpa_onnx", "soundfile", "soxr", "kaldi_native_fbank", "jiwer"),
+}
+
+
+def missing(package: str) -> str:
+    extra = next(extra for extra, packages in EXTRAS.items() if package in packages)
+    return f"{package} is not installed, and {extra} needs it. Install it: pip install 'edgekiln[{extra}]'"
+
+
+@contextmanager
+def naming_extras() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        package = (error.name or "").partition(".")[0]
+        if not any(package in packages for packages in EXTRAS.values()):
+            raise
+        raise KilnError(missing(package)) from error

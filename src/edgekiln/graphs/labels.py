@@ -1,0 +1,17 @@
+"""Operator names that say which module an operator came from. Profilers show them too."""
+
+import re
+
+
+def label(module: str) -> str:
+    """An identifier, as Core ML needs."""
+    return re.sub(r"[\W_]+", "_", f"in.{module}", flags=re.ASCII).rstrip("_")
+
+
+def labelled(module: str, name: str) -> str:
+    return f"{label(module)}__{name}"
+
+
+def label_in(name: str) -> str | None:
+    found, separator, _ = name.partition("__")
+    return found if separator and found.startswith("in") else None

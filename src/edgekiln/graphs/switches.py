@@ -1,0 +1,30 @@
+"""Booleans that a model derives from its mask of ones and zeros, as float arithmetic."""
+
+import torch
+
+from edgekiln.graphs.builder import Builder
+from edgekiln.graphs.graph import Graph, Ref, Type
+from edgekiln.graphs.replay import evaluate
+
+_MOVES = frozenset({"expand", "permute", "reshape", "select", "slice", "squeeze", "transpose", "unsqueeze"})
+_TESTS = frozenset({"bitwise_not", "eq", "ge", "gt", "le", "logical_not", "lt", "ne", "to"})
+
+
+def float_switches(graph: Graph, mask: str) -> Graph:
+    new, replaced, binary = Builder(graph), dict[str, Ref](), {mask}
+    for node in graph.nodes:
+        op, result, new.module = node.op.partition(".")[0], node.outputs[0], node.module
+        if len(node.inputs) != 1 or node.inputs[0] not in binary or op not in _MOVES | _TESTS:
+            new.keep(node, replaced)
+            continue
+        binary.add(result)
+        given = node.inputs[0]
+        if op in _MOVES:
+            new.keep(node, replaced)
+            new.graph.types[result] = Type("float32", graph.types[result].shape)
+            continue
+        both = torch.tensor([0, 1]).to(getattr(torch, graph.types[given].dtype))
+        off, on = evaluate([node], {given: both}, [result])[result].float().tolist()
+        x = replaced.get(given, Ref(given))
+        replaced[result] = x if (off, on) == (0, 1) else new.op("add.Tensor", new.op("mul.Tensor", x, on - off), off)
+    return new.finish(replaced)

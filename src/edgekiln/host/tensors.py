@@ -1,0 +1,116 @@
+"""The host of a model of your own: check the arrays, pad them to a bucket, run, and cut the padding off."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgekiln.errors import KilnError, first_line, some
+from edgekiln.host.encoder import TruncatedInput
+from edgekiln.host.files import HOST_FILE, TensorFile
+from edgekiln.host.functions import Functions, padded
+from edgekiln.host.runner import Arrays, Runner
+
+BATCH, LENGTH = "batch", "length"
+Shapes = Mapping[str, Sequence[int | str]]
+
+
+def read_arrays(path: str | Path) -> np.ndarray | dict[str, np.ndarray]:
+    try:
+        loaded = np.load(path)
+        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (OSError, ValueError, EOFError) as error:
+        cause = getattr(error, "strerror", None) or first_line(error).partition(".")[0]
+        raise KilnError(
+            f"{path}: cannot be read ({cause}). Use a .npy file, or a .npz with each input's name."
+        ) from error
+
+
+def conformed(given: Any, shapes: Shapes) -> tuple[dict[str, np.ndarray], dict[str, int]]:
+    """The arrays, with a batch axis where they lack theirs, and the size of each named axis."""
+    arrays = dict(given) if isinstance(given, Mapping) else {next(iter(shapes)): given}
+    if arrays.keys() != shapes.keys():
+        raise KilnError(f"The input has {some(arrays)}, and the model takes {some(shapes, 9)}.")
+    sizes: dict[str, int] = {}
+    for name, shape in shapes.items():
+        array = np.asarray(arrays[name])
+        array = arrays[name] = array[None] if shape[0] in (BATCH, 1) and array.ndim == len(shape) - 1 else array
+        pairs = zip(shape, array.shape, strict=False)
+        wanted = tuple(sizes.setdefault(axis, size) if isinstance(axis, str) else axis for axis, size in pairs)
+        if array.ndim != len(shape) or wanted != array.shape or not array.size or array.dtype.kind not in "fiub":
+            raise KilnError(
+                f"The input {name} is {array.dtype} {list(array.shape)}, and the model takes {list(shape)}."
+            )
+    return arrays, sizes
+
+
+def cut(arrays: Arrays, shapes: Shapes, axis: str, part: slice) -> dict[str, np.ndarray]:
+    return {
+        name: x[tuple(part if each == axis else slice(None) for each in shapes[name])] for name, x in arrays.items()
+    }
+
+
+class TensorHost:
+    """For a host of your own, override `prepare` and `finish`."""
+
+    def __init__(self, folder: Path, runner: Runner, *, truncate: bool = False) -> None:
+        self.folder, self.runner, self.truncate, self.executed_by = folder, runner, truncate, runner.executed_by
+        self.settings, self.functions = TensorFile.load(folder / HOST_FILE), Functions(runner)
+        self._shapes = {name: shape for name, shape in self.settings.inputs.items() if name != self.settings.mask}
+
+    def prepare(self, given: str) -> Any:
+        """From a file's path or a text, to the input array, or to several by name."""
+        return read_arrays(given)
+
+    def finish(self, outputs: Arrays) -> dict[str, Any]:
+        """From the outputs to an answer that JSON can hold."""
+        return {name: values.tolist() for name, values in outputs.items()}
+
+    def answer(self, given: str) -> dict[str, Any]:
+        """What `edgekiln run` prints."""
+        return self.finish(self.run(self.prepare(given)))
+
+    def warm(self) -> None:
+        self.functions.warm()
+
+    def run(self, inputs: Any, length: int | None = None, *, junk: bool = False) -> dict[str, np.ndarray]:
+        """The outputs by name, with their batch axis. `length` picks a bucket other than the smallest that fits."""
+        arrays, sizes = conformed(inputs, self._shapes)
+        count, longest, rows = sizes.get(LENGTH, 1), self.functions.longest, sizes.get(BATCH, 1)
+        if count > longest and not self.truncate:
+            raise KilnError(
+                f"The input's length is {count}, and this release takes {longest} at most. "
+                "Split it, add a bucket, or set `truncate: true` on the graph."
+            )
+        if count > longest:
+            warnings.warn(f"A length of {count} was cut to {longest}.", TruncatedInput, stacklevel=2)
+            arrays, count = cut(arrays, self._shapes, LENGTH, slice(longest)), longest
+        length = length or self.functions.length_for(count) or count
+        if rows == 1 or self._takes_batches:
+            return self._call(arrays, rows, count, length, junk)
+        each = [
+            self._call(cut(arrays, self._shapes, BATCH, slice(i, i + 1)), 1, count, length, junk) for i in range(rows)
+        ]
+        return {name: np.concatenate([outputs[name] for outputs in each]) for name in each[0]}
+
+    @property
+    def _takes_batches(self) -> bool:
+        types = next(iter(self.runner.functions.values())).inputs
+        return all(types[name].shape[0] < 0 for name, shape in self._shapes.items() if shape[0] == BATCH)
+
+    def _call(self, arrays: Arrays, rows: int, count: int, length: int, junk: bool) -> dict[str, np.ndarray]:
+        inputs = dict(arrays)
+        for name, shape in self._shapes.items():
+            for axis in (axis for axis, each in enumerate(shape) if each == LENGTH):
+                inputs[name] = padded(inputs[name], length, axis, junk=junk)
+        if self.settings.mask:
+            inputs[self.settings.mask] = np.tile(np.arange(length) < count, (rows, 1))
+        outputs, kept = self.functions.call(length, inputs), {}
+        for name, axes in self.settings.outputs.items():
+            # In proportion, which also suits an axis that a stride has shortened.
+            ends = [-(-size * count // length) if i in axes else size for i, size in enumerate(outputs[name].shape)]
+            values = outputs[name][tuple(map(slice, ends))]
+            kept[name] = values.astype(np.float32) if values.dtype.kind == "f" else values
+        return kept

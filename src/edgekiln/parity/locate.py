@@ -1,0 +1,191 @@
+"""Where an artifact's error arises: the first stage that diverges on the worst trial, and in it the first module."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import nn
+
+from edgekiln.errors import KilnError
+from edgekiln.graphs.part import Part
+from edgekiln.host.runner import DYNAMIC, See
+from edgekiln.parity.boundaries import Boundaries, as_run
+from edgekiln.parity.candidate import Candidate, Output, Subject
+from edgekiln.parity.compare import compare_outputs
+from edgekiln.parity.report import Culprit, Diagnosis, Stage
+from edgekiln.parity.rewritten import PartRunner
+from edgekiln.quantization.decisions import Layer
+from edgekiln.quantization.simulate import Simulation
+from edgekiln.tasks.task import Trial
+
+log = logging.getLogger(__name__)
+
+Watch = Callable[[See], object]
+
+# What each stage adds to a module's output when nothing is wrong.
+_NOISE: dict[Stage, float] = {
+    "merge": 1e-6,
+    "rewrite": 1e-6,
+    "conversion": 1e-6,
+    "precision": 2e-3,
+    "quantization": 0.02,
+}
+_EXACT_LIMIT = 0.01  # A stage that should change nothing has diverged at this, whatever later ones add.
+_JUMP = 4
+_UNRELATED = 0.5  # Where a sound stage is this far off, the module's values are scaled or fused away on purpose.
+
+
+@dataclass(frozen=True)
+class _Step:
+    error: float
+    watch: Watch | None
+    seen_by: str
+
+
+@dataclass(frozen=True)
+class Locator:
+    reference: nn.Module  # The user's own.
+    merged: nn.Module  # The same object unless there is an adapter.
+    part: Callable[[str], Part]  # Of a function, on the merged model.
+    rewritten: Subject | None  # None for a dynamic length, where the part stands in.
+    layers: Mapping[str, Layer] = field(default_factory=dict)  # Empty unless it is quantized.
+    truncate: bool = False
+
+    def __call__(self, trial: Trial, candidates: Mapping[str, Candidate]) -> Diagnosis:
+        try:
+            return self._diagnose(trial, candidates)
+        except Exception as error:  # The verdict stands without this.
+            log.warning("The error could not be traced to a module (%s: %s).", type(error).__name__, error)
+            return Diagnosis(trial=trial.name, function=trial.function)
+
+    def _diagnose(self, trial: Trial, candidates: Mapping[str, Candidate]) -> Diagnosis:
+        artifact, model_run = candidates["artifact"], trial.quick or trial.reference
+        with torch.inference_mode():
+            expected = model_run(self.reference)
+        actual = _output(artifact, trial)
+        function = trial.function if trial.function in artifact.calls else DYNAMIC
+        part, (inputs, _) = self.part(function), artifact.calls[function]
+        # A graph of padded tokens has other inputs than its part, so the model runs on the trial's own.
+        by_trial = part.tokens is not None
+        on_trial = partial(model_run, self.merged)
+        on_call = on_trial if by_trial else partial(PartRunner(part, artifact).run, function, inputs)
+
+        def step(candidate: Candidate, against: Output, output: Output | None = None) -> _Step:
+            output = _output(candidate, trial) if output is None else output
+            assert candidate.runner
+            watch = partial(candidate.runner.watch, function, candidate.calls[function][0] if by_trial else inputs)
+            return _Step(_error(output, against), watch, candidate.runner.watched_by)
+
+        steps: dict[Stage, _Step] = {}
+        if self.merged is not self.reference:
+            with torch.inference_mode():
+                steps["merge"] = _Step(_error(on_trial(), expected), as_run(self.merged, on_trial), "torch")
+        sound = candidates.get("baseline", artifact)
+        subject = self.rewritten or replace(sound.subject, open=partial(PartRunner, part, artifact))
+        rewritten = candidates.get("rewritten") or Candidate("the graph", subject, truncate=self.truncate)
+        steps["rewrite"] = step(rewritten, expected)
+        if self.rewritten is None:
+            steps["rewrite"] = replace(steps["rewrite"], watch=as_run(self.merged, on_call), seen_by="torch")
+        assert artifact.runner
+        whole = step(artifact, expected, actual)
+        if unrounded := artifact.runner.unrounded():
+            wide = Candidate(
+                "the unrounded run", replace(artifact.subject, open=lambda: unrounded), truncate=self.truncate
+            )
+            output = _output(wide, trial)
+            with torch.inference_mode(), Simulation(self.merged).under(self.layers, others="half"):
+                steps["conversion"] = step(wide, on_trial(), output)
+            steps["precision"] = replace(whole, error=_error(actual, output)) if self.layers else whole
+        else:
+            steps["conversion"] = step(sound, expected) if sound is not artifact else whole
+        if self.layers:
+            steps["quantization"] = whole if whole.seen_by else self._simulated(whole.error, on_call)
+
+        stage = _first_diverging(steps, whole.error)
+        errors = {name: _rounded(each.error) for name, each in steps.items()}
+        found = Diagnosis(
+            trial=trial.name, function=trial.function, error=_rounded(whole.error), stages=errors, stage=stage
+        )
+        if not steps[stage].seen_by:
+            return found
+        if stage in ("merge", "rewrite"):
+            model = self.reference if stage == "merge" else self.merged
+            boundaries = Boundaries(model, partial(model_run, model), padded=True)
+        else:
+            boundaries = Boundaries(self.merged, on_call, padded=by_trial)
+        return _with_modules(found, boundaries, steps, stage)
+
+    def _simulated(self, error: float, run: Callable[[], object]) -> _Step:
+        def simulated() -> object:
+            with Simulation(self.merged).under(self.layers):
+                return run()
+
+        return _Step(error, as_run(self.merged, simulated), "a simulation in torch")
+
+
+def _first_diverging(steps: Mapping[Stage, _Step], whole: float) -> Stage:
+    *earlier, last = steps
+    for stage in earlier if whole > 10 * _NOISE["conversion"] else ():
+        limit = whole / 2 if stage == "precision" else min(whole / 2, max(_EXACT_LIMIT, _NOISE[last] * 5))
+        if steps[stage].error >= limit:
+            return stage
+    return last
+
+
+def _with_modules(found: Diagnosis, boundaries: Boundaries, steps: Mapping[Stage, _Step], stage: Stage) -> Diagnosis:
+    def errors_of(step: _Step) -> dict[int, float]:
+        return boundaries.errors(step.watch) if step.watch and step.seen_by else {}
+
+    errors, order = errors_of(steps[stage]), list(steps)
+    for earlier in order[order.index("rewrite") : order.index(stage)]:
+        # A package's conversion is run with the quantized weights, so it is no witness against them.
+        if earlier == "rewrite" or stage == "precision" or "precision" not in steps:
+            sound = errors_of(steps[earlier])
+            errors = {index: error for index, error in errors.items() if sound.get(index, 0) < _UNRELATED}
+    if not errors:
+        return found
+    is_narrow = "precision" in steps and stage == "conversion"  # Its weights are rounded all the same.
+    index, sudden = _first_jump(errors, steps[stage].error, _NOISE[order[-1] if is_narrow else stage])
+    boundary = boundaries.found[index]
+    culprit = Culprit(
+        module=boundary.module,
+        error=_rounded(errors[index]),
+        sudden=sudden,
+        input_peak=float(f"{boundary.input_peak:.3g}"),
+        output_peak=float(f"{np.abs(boundary.values).max():.3g}"),
+    )
+    modules: dict[str, float | None] = {}
+    for each, error in errors.items():
+        modules.pop(boundaries.found[each].module, None)  # A container goes where it ends.
+        modules[boundaries.found[each].module] = _rounded(error)
+    return found.model_copy(update={"seen_by": steps[stage].seen_by, "culprit": culprit, "modules": modules})
+
+
+def _first_jump(errors: Mapping[int, float], whole: float, noise: float) -> tuple[int, bool]:
+    """The first error far above all before it that is large enough to matter; failing that, the largest rise."""
+    highest, rises = noise, {}
+    for index, error in errors.items():
+        if error >= _JUMP * highest and error >= min(whole, 1) / 20:
+            return index, True
+        rises[index], highest = error - highest, max(highest, error)
+    return max(rises, key=rises.__getitem__), False
+
+
+def _output(candidate: Candidate, trial: Trial) -> Output:
+    output = candidate.attempt(trial, keep_calls=True)
+    if output is None:
+        raise KilnError(candidate.problem)
+    return output
+
+
+def _error(actual: Output, expected: Output) -> float:
+    error = compare_outputs(actual, expected, None, labels=False).rel_l2
+    return math.inf if math.isnan(error) else error
+
+
+def _rounded(error: float) -> float | None:
+    return float(f"{error:.2g}") if math.isfinite(error) else None

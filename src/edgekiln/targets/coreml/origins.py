@@ -1,0 +1,41 @@
+"""Following the model's modules through the converter, and into the names of a package's operators."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from coremltools.converters.mil.mil.scope import ScopeSource
+
+from edgekiln.graphs.graph import Graph, Node
+from edgekiln.graphs.labels import labelled
+from edgekiln.targets.coreml.program import block_of
+
+_WHOLE = "_all"  # After the name of a split's first piece, for the split itself.
+
+
+def name_traced(node: Node, name: str, tensor: torch.Tensor) -> torch.Tensor:
+    """While torch.jit traces. The converter notes a traced value's name on each operator that it makes of it."""
+    value = torch._C._get_value_trace(tensor)  # type: ignore[attr-defined]
+    value.setDebugName(name)
+    if value.node().kind() == "prim::ListUnpack":
+        value.node().input().setDebugName(node.outputs[0] + _WHOLE)
+    return tensor
+
+
+def module_finder(graph: Graph) -> Callable[[Any], str | None]:
+    modules = {name: node.module for node in graph.body() for name in node.outputs}
+
+    def module_of(operation: Any) -> str | None:
+        scope = operation.scopes.get(ScopeSource.TORCHSCRIPT_MODULE_NAME) or [""]
+        return modules.get(scope[-1].removesuffix(_WHOLE))
+
+    return module_of
+
+
+def label_operations(model: Any, module_of: Callable[[Any], str | None]) -> None:
+    converted = model._mil_program.functions["main"].operations
+    modules = {op.outputs[0].name: module_of(op) for op in converted if op.op_type != "const"}
+    for operation in block_of(model._spec.mlProgram.functions["main"]).operations:
+        if (module := modules.get(operation.outputs[0].name)) is not None:
+            names = operation.attributes["name"].immediateValue.tensor.strings.values
+            names[0] = labelled(module, names[0])

@@ -1,0 +1,95 @@
+"""A planted fault in each stage: the report must name the stage, the module and a fix that works."""
+
+import owned
+import pytest
+
+from edgekiln.targets.executorch import methods
+from edgekiln.weights.tensor_file import Weights
+
+
+def fault_of(report):
+    fault = report["graphs"]["net"]["fault"]
+    assert report["verdict"] == "fail"
+    assert f"diverges is {fault['stage']}" in report["reasons"][0]
+    return fault["stage"], (fault["culprit"] or {}).get("module"), fault["fix"]
+
+
+def test_a_pass_names_no_fault(tmp_path):
+    project = owned.project(tmp_path)
+    assert project.ship("coreml", "net", "fp16")["graphs"]["net"]["fault"] is None
+    modules = project.json("results/measurements/coreml/net_fp16.json")["diagnosis"]["modules"]
+    assert list(modules) == ["first", "act", "up", "down", "norm", "head"]
+    assert all(1e-5 < error < 5e-3 for error in modules.values())
+
+
+@pytest.mark.parametrize("target", ["coreml", "executorch"])
+def test_padding_that_leaks(tmp_path, target):
+    body = "return self.head(self.mix(self.first(frames)))"
+    report = owned.project(tmp_path, body, modules="self.mix = nn.Softmax(1)").ship(target, "net", "fp32")
+    assert fault_of(report)[:2] == ("rewrite", "mix")
+
+
+@pytest.mark.parametrize(("target", "recipe"), [("coreml", "fp16"), ("coreml", "int8"), ("onnx", "fp32")])
+def test_a_weight_that_conversion_gets_wrong(tmp_path, monkeypatch, target, recipe):
+    project = owned.project(tmp_path)
+    checked = Weights.checked
+    with monkeypatch.context() as planted:
+        planted.setattr(
+            Weights, "checked", lambda self, name, shape: checked(self, name, shape) + 0.3 * (name == "up.bias")
+        )
+        project.build(f"results/{target}/net_{recipe}.{'mlpackage' if target == 'coreml' else 'onnx'}")
+    assert fault_of(project.ship(target, "net", recipe))[:2] == ("conversion", "up")
+
+
+def test_executorch_shows_nothing_inside_so_only_the_stage_is_named(tmp_path, monkeypatch):
+    project, as_fx = owned.project(tmp_path), methods._as_fx
+    monkeypatch.setattr(methods, "_as_fx", lambda graph, given: as_fx(graph, {k: given[k] * 1.1 for k in given}))
+    stage, module, fix = fault_of(project.ship("executorch", "net", "fp32"))
+    assert (stage, module) == ("conversion", None)
+    assert "executorch.backend: portable" in fix
+
+
+def test_a_norm_that_overflows_with_its_range(tmp_path):
+    project = owned.project(tmp_path, adjust=lambda net: net.down.weight.mul_(2000))
+    project.set("graphs.net.norm_scaling", False)
+    report = project.ship("coreml", "net", "fp16")
+    assert fault_of(report) == ("precision", "norm", "Set `norm_scaling: true` on the graph.")
+    assert 256 < report["graphs"]["net"]["fault"]["culprit"]["input_peak"] < 10_000
+    assert report["graphs"]["net"]["neural_engine"]["L16"]["warnings"] == ["values beyond fp16 in norm"]
+
+
+def test_precision_that_is_lost_in_one_module_is_mended_by_the_fix_that_is_named(tmp_path):
+    modules = "self.shift = nn.Identity(); self.shift.forward = lambda x: (x + 2000).abs() - 2000"
+    project = owned.project(tmp_path, "return self.head(self.shift(self.first(frames)))", modules=modules)
+    fix = "Set `coreml.fp32_modules: [shift]` on the graph."
+    assert fault_of(project.ship("coreml", "net", "fp16")) == ("precision", "shift", fix)
+    project.set("graphs.net.coreml.fp32_modules", ["shift"])
+    graph = project.ship("coreml", "net", "fp16")["graphs"]["net"]
+    assert (graph["fault"], graph["in_fp32"]) == (None, ["shift", "head"])
+    assert graph["neural_engine"]["L16"]["blockers"] == ["fp32 compute in shift, head"]
+
+
+def test_values_beyond_fp16_outside_a_norm_stay_in_fp32_and_the_report_says_so(tmp_path):
+    def adjust(net):
+        net.up.weight *= 3e5
+        net.down.weight /= 3e3
+
+    project = owned.project(tmp_path, adjust=adjust)
+    report = project.ship("coreml", "net", "fp16")
+    graph = report["graphs"]["net"]
+    assert (report["verdict"], graph["in_fp32"]) == ("pass", ["up", "down"])
+    assert graph["headroom"]["up"] < 1 < graph["headroom"]["down"]
+
+
+@pytest.mark.parametrize("target", ["onnx", "executorch", "coreml"])
+def test_a_layer_that_the_plain_recipe_ruins(tmp_path, target):
+    def adjust(net):
+        net.up.weight[0] /= 3000  # One channel is tiny, and the weights that read it dwarf the rest.
+        net.up.bias[0] /= 3000
+        net.down.weight[:, 0] *= 3000
+
+    project = owned.project(tmp_path, adjust=adjust)
+    project.set("graphs.net.quantization", "plain")
+    stage, module, fix = fault_of(project.ship(target, "net", "int8"))
+    assert (stage, module) == ("quantization", "down")
+    assert "quantization: search" in fix
