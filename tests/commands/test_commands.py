@@ -1,11 +1,17 @@
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from projects import PACKAGE, RELEASE, Project
 
 import edgekiln.host
 from edgekiln.commands.main import main
+from edgekiln.compat.imports import hidden
+from edgekiln.config.load import load_config
+from edgekiln.errors import KilnError
+from edgekiln.pipeline.plan import Plan
 
 
 def test_init_makes_a_project_that_plans_the_main_job_and_sends_no_telemetry(tmp_path):
@@ -50,3 +56,29 @@ def test_verify_why_and_doctor(built, capsys):
     said = capsys.readouterr()
     assert "Did you mean 'data/evaluations.txt'" in said.out
     assert "Did you mean 'apple'" in said.err
+
+
+def test_the_template_builds_as_it_is_and_an_existing_model_is_kept(tmp_path, capsys):
+    assert main(["init", "mine", "--own-model"]) == 0
+    project = Project(tmp_path / "mine")
+    project.build()
+    assert project.json("results/parity/apple.json")["samples"] == 12
+    project.write("model.py", "# Mine now.")
+    (project / "checkpoints/step_0.pt").write_text("trained")
+    assert main(["init", "mine", "--own-model"]) == 0
+    assert [(project / name).read_text() for name in ("model.py", "checkpoints/step_0.pt")] == [
+        "# Mine now.",
+        "trained",
+    ]
+    assert main(["init", "other", "--example", "own_model"]) == 1
+    assert "Did you mean 'own-model'" in capsys.readouterr().err
+
+
+def test_a_missing_extra_is_named_with_its_install_command(built, monkeypatch):
+    plan = Plan(load_config(), lambda package: "absent" if package == "onnxscript" else "1")
+    assert plan.job(PACKAGE).step == "coreml_link"
+    with pytest.raises(KilnError, match=r"onnxscript is not installed.*pip install 'edgekiln\[onnx\]'"):
+        plan.job("results/onnx/encoder_static_fp32.onnx")
+    monkeypatch.delitem(sys.modules, "edgekiln.targets.coreml.run", raising=False)
+    with hidden(["coremltools"]), pytest.raises(KilnError, match=r"pip install 'edgekiln\[coreml\]'"):
+        edgekiln.host.load(RELEASE)

@@ -4,9 +4,11 @@ import os
 import subprocess
 import sys
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
+import choosers
 import coremltools as ct
 import numpy as np
 import pytest
@@ -14,8 +16,10 @@ import yaml
 from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.mil import Block, Program
 from projects import ROOT
+from transformers import AutoProcessor
 
 from edgekiln.compat import coremltools, executorch, snakemake
+from edgekiln.compat.transformers import image_text_processor
 from edgekiln.pipeline.environment import pins
 
 
@@ -70,3 +74,11 @@ def test_the_conda_environment_has_the_same_pins():
 def test_transformers_imports_torchao_if_it_finds_it(how, loaded):
     script = f"from edgekiln.compat.transformers import *; {how}; print('torchao' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == loaded
+
+
+@pytest.mark.skipif(find_spec("torchvision") is not None, reason="It shows what happens without torchvision.")
+def test_qwens_processor_cannot_be_loaded_without_torchvision(tmp_path):
+    source = choosers.project(tmp_path, "qwen3_5") / "source"
+    with pytest.raises((ImportError, AttributeError, TypeError, ValueError)):
+        AutoProcessor.from_pretrained(source)
+    assert image_text_processor(source, {}).image_token == "<|image_pad|>"

@@ -5,6 +5,7 @@ import socket
 import stat
 import struct
 import subprocess
+import sys
 import tempfile
 from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
@@ -42,15 +43,17 @@ def place():
         yield Path(folder, "s")
 
 
-def start(binary, release, place):
+def start(binary, release, place, **variables):
     pipe = subprocess.PIPE
-    return subprocess.Popen([binary, release, place], stdout=pipe, stderr=pipe, text=True, env=environment())
+    return subprocess.Popen(
+        [binary, release, place], stdout=pipe, stderr=pipe, text=True, env=environment() | variables
+    )
 
 
 @contextmanager
-def serving(binary, release, place):
+def serving(binary, release, place, **variables):
     """The server must end cleanly: the sanitizers would make its status non-zero."""
-    with start(binary, release, place) as server:
+    with start(binary, release, place, **variables) as server:
         try:
             assert server.stdout.readline() == "READY\n", server.stderr.read()
             yield server
@@ -84,7 +87,13 @@ def ask(client, frame):
 
 def test_the_release(predictor, place):
     """One test, so that one worker alone builds and compiles."""
-    for check in (_parity_ran_through_the_binary, _bad_clients, _bad_files, _other_things_at_the_sockets_path):
+    for check in (
+        _parity_ran_through_the_binary,
+        _no_allocation,
+        _bad_clients,
+        _bad_files,
+        _other_things_at_the_sockets_path,
+    ):
         check(*predictor, place)
 
 
@@ -96,6 +105,25 @@ def _parity_ran_through_the_binary(folder, oracle, report, place):
     assert list(host.runner.functions["L1"].inputs) == ["x", "mask", "keys", "values", "cos", "sin"]
     with pytest.raises(KilnError, match="two vectors of 40 finite numbers"):
         host.predict(np.zeros(32), np.zeros(32))
+
+
+def _no_allocation(folder, oracle, report, place):
+    """In the whole process, so in ExecuTorch and XNNPACK too."""
+    if sys.platform != "linux":  # The counter needs glibc.
+        return
+    counter = folder / "counter.so"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-o", counter, Path(__file__).with_name("count_allocations.c")], check=True
+    )
+    counts, binary = [], folder / "results/runner/edgekiln-runner"
+    for frames in (FRAMES[:1], FRAMES):
+        with (
+            serving(binary, folder / APP, place, LD_PRELOAD=str(counter), COUNT_FILE=f"{counter}.txt"),
+            connect(place) as client,
+        ):
+            assert [ask(client, frame) for frame in frames] == list(map(oracle, frames))
+        counts.append(int(Path(f"{counter}.txt").read_text()))
+    assert counts[0] == counts[1] > 0
 
 
 def _bad_clients(folder, oracle, report, place):

@@ -17,7 +17,7 @@ from edgekiln.errors import KilnError
 
 CONVOLUTIONAL = {
     "modules": """
-        self.conv = nn.Sequential(nn.Conv1d(32, 32, 3, 2, 1), nn.BatchNorm1d(32), nn.ReLU(inplace=True), nn.BatchNorm1d(32))
+        self.conv = nn.Sequential(nn.Conv1d(32, 32, 3, 2, 1), nn.BatchNorm1d(32), nn.ReLU(True), nn.BatchNorm1d(32))
         self.layer = nn.TransformerEncoderLayer(32, 2, 40, batch_first=True)
     """,
     "body": """

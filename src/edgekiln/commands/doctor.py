@@ -10,6 +10,7 @@ from rich.text import Text
 
 from edgekiln.config.load import CONFIG_FILE, load_config
 from edgekiln.errors import KilnError
+from edgekiln.extras import EXTRAS, missing
 from edgekiln.pipeline.environment import pins
 from edgekiln.pipeline.plan import Plan
 from edgekiln.store.cache import dvc_root
@@ -35,6 +36,8 @@ def _packages() -> Iterator[Finding]:
         found, pinned = installed_version(package), pins()[package]
         if found == pinned:
             yield "ok", f"{package} {found}"
+        elif found == "absent" and any(package in packages for packages in EXTRAS.values()):
+            yield "note", missing(package)
         else:
             level = "fault" if found == "absent" or package == "snakemake" else "note"
             yield (

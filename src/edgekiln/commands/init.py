@@ -3,40 +3,56 @@
 import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from edgekiln.config.load import json_schema
+from edgekiln.errors import KilnError, nearest
 from edgekiln.pipeline.job import WORKFLOW
 from edgekiln.store.hashes import IGNORED
 
-_COPIED = (
-    "Snakefile",
-    "config.yaml",
-    "data/calibration.txt",
-    "data/evaluation.txt",
-    "profiles/default/config.yaml",
-    "profiles/slurm/config.yaml",
-)
+_COMMON = ("Snakefile", "profiles/default/config.yaml", "profiles/slurm/config.yaml")
+_DEFAULT = ("config.yaml", "data/calibration.txt", "data/evaluation.txt")
+_EXAMPLE = ("config.yaml", "*.py", "data/*.txt", "data/*.tsv")
 _PRIVATE = [".edgekiln/", ".snakemake/", "logs/", "__pycache__/"]
+_SAMPLES = "samples.py"  # An example's script that is quick enough to run at once.
 
 
-def init(folder: Path) -> Iterator[str]:
-    files = {name: (WORKFLOW / name).read_bytes() for name in _COPIED}
+def init(folder: Path, example: str | None = None) -> Iterator[str]:
+    own = _example_files(example) if example else {name: (WORKFLOW / name).read_bytes() for name in _DEFAULT}
+    files = {name: (WORKFLOW / name).read_bytes() for name in _COMMON} | own
+    kept = []
     for name, content in (files | {"config.schema.json": json_schema().encode()}).items():
         path = folder / name
         if path.exists():
+            kept.append(name)
             yield f"Kept your {path}."
             continue
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
+    scripts = [name for name in (_SAMPLES, "train.py", "seed.py") if name in own and name not in kept]
+    is_new = own.keys().isdisjoint(kept) and not any((folder / name).exists() for name in ("data", "checkpoints"))
+    if scripts == [_SAMPLES] and is_new:
+        subprocess.run([sys.executable, scripts.pop()], cwd=folder, check=True)
     _add_lines(folder / ".gitignore", _PRIVATE)
     # Keys are hashes of bytes, which line-ending conversion would change.
     _add_lines(folder / ".gitattributes", ["data/** -text", "results/** -text"])
     _set_up_dvc(folder.resolve(), _git_root(folder))
     _add_lines(folder / ".dvcignore", sorted(IGNORED))
-    yield f"The project is ready. Name your model in {folder / 'config.yaml'}, then build:"
-    yield f"  cd {shlex.quote(str(folder))} && snakemake -j4"
+    yield f"The project is ready. Name your model in {folder / 'config.yaml'}, or build it as it is:"
+    yield "  " + " && ".join(
+        [f"cd {shlex.quote(str(folder))}", *(f"python {name}" for name in scripts), "snakemake -j4"]
+    )
+
+
+def _example_files(name: str) -> dict[str, bytes]:
+    offered = {path.parent.name: path.parent for path in (WORKFLOW / "examples").glob("*/config.yaml")}
+    if name not in offered:
+        raise KilnError(f"{name}: is no example. {nearest(name, offered)} They are {', '.join(sorted(offered))}.")
+    paths = (path for pattern in _EXAMPLE for path in offered[name].glob(pattern))
+    files = {path.relative_to(offered[name]).as_posix(): path.read_bytes() for path in paths}
+    return files | {"config.yaml": files["config.yaml"].replace(b"../../config.schema.json", b"config.schema.json")}
 
 
 def _add_lines(path: Path, lines: list[str]) -> None:

@@ -30,11 +30,20 @@ def _parser() -> argparse.ArgumentParser:
 
     init = commands.add_parser("init", help="make a project, with git and DVC set up")
     init.add_argument("folder", type=Path, metavar="DIR")
+    kinds = init.add_mutually_exclusive_group()
+    kinds.add_argument("--example", metavar="NAME", help="start from an example, such as own-model")
+    kinds.add_argument(
+        "--own-model",
+        dest="example",
+        action="store_const",
+        const="starter",
+        help="start from a template for your module",
+    )
     init.set_defaults(command=_init)
 
     run = commands.add_parser("run", help="run a release on one input and print the result as JSON")
     run.add_argument("release", metavar="RELEASE", help="a release's name or folder")
-    run.add_argument("input", metavar="INPUT", help="the text or audio file; - reads the text from standard input")
+    run.add_argument("input", metavar="INPUT", help="a text, a file, or a question as JSON; - reads standard input")
     run.add_argument("--graph", help="which graph, if the release has several")
     run.add_argument("--max-new-tokens", type=int, metavar="N", help="where a model that writes text stops")
     run.add_argument("--trust-code", action="store_true", help="allow a release to run its own host code")
@@ -42,6 +51,7 @@ def _parser() -> argparse.ArgumentParser:
 
     verify = commands.add_parser("verify", help="check a release's files and replay its golden data")
     verify.add_argument("release", metavar="RELEASE", help="a release's name or folder")
+    verify.add_argument("--out", type=Path, metavar="FILE", help="on a Mac; default: verification/RELEASE.json")
     verify.set_defaults(command=_verify)
 
     why = commands.add_parser("why", help="say what would be rebuilt for a result, and why")
@@ -63,13 +73,16 @@ def _parser() -> argparse.ArgumentParser:
 def _init(options: argparse.Namespace) -> None:
     from edgekiln.commands.init import init
 
-    print(*init(options.folder), sep="\n")
+    print(*init(options.folder, options.example), sep="\n")
 
 
 def _run(options: argparse.Namespace) -> None:
+    from edgekiln.commands.releases import prepare_runtime, release_folder
     from edgekiln.host import load
 
-    host = load(_release_folder(options.release), options.graph, trust_code=options.trust_code)
+    folder = release_folder(options.release)
+    prepare_runtime(folder)
+    host = load(folder, options.graph, trust_code=options.trust_code)
     limit = {} if options.max_new_tokens is None else {"max_new_tokens": options.max_new_tokens}
     if limit and not hasattr(host, "generate"):
         raise KilnError(f"{options.release}: writes no text. Leave out --max-new-tokens.")
@@ -78,10 +91,10 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def _verify(options: argparse.Namespace) -> None:
-    from edgekiln.release.verify import verify
+    from edgekiln.commands.verify import verify_release
 
-    for line in verify(_release_folder(options.release)):
-        print(f"ok: {line}")
+    for line in verify_release(options.release, options.out):
+        print(line)
 
 
 def _why(options: argparse.Namespace) -> None:
@@ -106,22 +119,3 @@ def _schema(options: argparse.Namespace) -> None:
     from edgekiln.config.load import json_schema
 
     print(json_schema(), end="")
-
-
-def _release_folder(name: str) -> Path:
-    """Also quietens coremltools, which warns at import about other frameworks and about not being on a Mac."""
-    import logging
-
-    from edgekiln.config.paths import RELEASE
-    from edgekiln.errors import nearest
-    from edgekiln.pipeline.process import import_runtime
-
-    logging.getLogger("coremltools").setLevel(logging.ERROR)
-    built = Path(RELEASE.format(release=name))
-    for folder in (built, Path(name)):
-        if folder.is_dir():
-            import_runtime(["coremltools"] if any(folder.glob("*.mlpackage")) else [])
-            return folder
-    names = [path.name for path in Path(RELEASE).parent.glob("*")]
-    hint = nearest(Path(name).name, names) if names else "Build one with snakemake."
-    raise KilnError(f"{name}: is neither a folder nor a built release. {hint}")

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
+from edgekiln.compat.imports import hidden
+
 VERSION = "9.0"
 
 # It imports every framework it finds. These cost seconds, and TensorFlow can deadlock beside tokenizers.
@@ -27,17 +29,10 @@ _TRAINING = "coremltools.optimize.torch"
 
 def import_lightly(*, torch: bool) -> None:
     """For job processes only: coremltools then cannot convert from the hidden frameworks."""
-    hidden = _UNUSED if torch else (*_UNUSED, "torch")
     # Its training-time compression, which pulls in most of torch.
     sys.modules.setdefault(_TRAINING, ModuleType(_TRAINING))
-    saved = {name: sys.modules[name] for name in hidden if name in sys.modules}
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None makes an import fail.
-    try:
+    with hidden(_UNUSED if torch else (*_UNUSED, "torch")):
         import coremltools  # noqa: F401
-    finally:
-        for name in hidden:
-            del sys.modules[name]
-        sys.modules.update(saved)
 
 
 @contextmanager

@@ -185,6 +185,8 @@ class Release(Section):
     """The recipe of each graph to ship. In a plain list each is fp32, or on Core ML fp16 but for a vision part."""
     gates: Gates = Gates()
     """Limits that replace the recipe's defaults, one by one."""
+    require_verification: bool = False
+    """Release only the bytes that `edgekiln verify` has passed on a Mac."""
     copy_to: str | None = None
     """Folder that receives the release after it has passed."""
     copy_as: Names | None = None
@@ -198,6 +200,8 @@ class Release(Section):
         for recipe in self.graphs.values():
             if recipe not in recipes:
                 raise ValueError(f"{self.target} has no recipe '{recipe}'. {nearest(recipe, recipes)}")
+        if self.require_verification and self.target != "coreml":
+            raise ValueError("`require_verification` is for Core ML, whose parity may be emulated. Remove it.")
         if self.copy_as and (not self.copy_to or len(self.graphs) > 1):
             raise ValueError("`copy_as` names the files of one graph in `copy_to`. Set that, and ship one graph.")
         return self

@@ -31,8 +31,12 @@ PARITY = "results/parity/{release}.json"
 SAMPLES = "results/samples/{release}.jsonl"
 RUNNER = "results/runner/edgekiln-runner"
 RELEASE = "results/release/{release}"
+REPORT = "results/report.html"
+
+VERIFICATION = "verification/{release}.json"  # Written on a Mac, and an input here.
 
 LATENCY = "logs/latency/{release}.json"  # Outside results/, as no two runs give the same.
 DECODING_LATENCY = "logs/latency/{target}/{graph}_{recipe}.json"
+CALL_TIMES = ".calls.json"  # The suffix of a file beside that one.
 
 ARTIFACTS = {"coreml": COREML, "onnx": ONNX, "executorch": EXECUTORCH}

@@ -7,8 +7,10 @@ from pydantic import Field, field_validator, model_validator
 
 from edgekiln.config.section import Section
 
+USUAL_LENGTH = 512  # Of a dynamic length, unless a setting or a sample asks for more.
 # The first IR version that has each opset.
 _IR_VERSIONS = {13: 7, 14: 7, 15: 8, 16: 8, 17: 8, 18: 8, 19: 9, 20: 9, 21: 10, 22: 10, 23: 11}
+ComputeUnits = Literal["all", "cpu_only", "cpu_and_gpu", "cpu_and_ne"]
 
 
 class CoreML(Section):
@@ -20,7 +22,7 @@ class CoreML(Section):
     """Modules that an fp16 package computes in fp32, besides those that calibration has seen outgrow fp16."""
     minimum_os: Literal["iOS18", "macOS15", "iOS26", "macOS26"] = "iOS18"
     """Oldest system that must load the package."""
-    compute_units: Literal["all", "cpu_only", "cpu_and_gpu", "cpu_and_ne"] = "all"
+    compute_units: ComputeUnits = "all"
     """Where Apple's runtime may run the package, on a Mac."""
 
     @field_validator("minimum_os", mode="before")

@@ -33,7 +33,7 @@ def fold_batch_norms(graph: Graph) -> Graph:
             continue
         scale, shift = _affine(new, node)
         if convolution := foldable.get(node.inputs[0]):
-            x, weight, bias = (*convolution.args, None)[:3]
+            x, weight, bias = *convolution.args[:2], next(iter(convolution.args[2:]), None)
             shift = shift if bias is None else new.op("add.Tensor", new.op("mul.Tensor", bias, scale), shift)
             weight = new.op("mul.Tensor", weight, _leading(new, scale, len(new.shape(weight))))
             arguments = [x, weight, shift, *convolution.args[3:]]

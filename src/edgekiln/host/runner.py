@@ -55,6 +55,7 @@ class Runner(Protocol):
 
     def watch(self, function: str, inputs: Arrays, see: See) -> None:
         """Run it, and show the values inside."""
+        return None
 
     def unrounded(self) -> "Runner | None":
         """The same artifact with its values kept in fp32, if it computes in less."""

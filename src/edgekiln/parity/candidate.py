@@ -1,5 +1,6 @@
 """Something that is held against the model: a runner behind the host that ships."""
 
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +31,7 @@ class Candidate(Runner):
         self.name, self.subject, self.problem, self.executed_by = name, subject, "", "nothing"
         self.functions: Mapping[str, Signature] = {}
         self.calls: dict[str, tuple[Arrays, Arrays]] = {}  # Each function's last, in the present trial.
+        self.seconds: dict[str, list[float]] = {}  # Of every call.
         self._keeps_calls = False
         self.runner: Runner | None = None
         try:
@@ -46,7 +48,9 @@ class Candidate(Runner):
 
     def run(self, function: str, inputs: Arrays) -> Arrays:
         assert self.runner
+        started = time.perf_counter()
         outputs = self.runner.run(function, inputs)
+        self.seconds.setdefault(function, []).append(time.perf_counter() - started)
         # Copied, as a host goes on to write into its cache.
         self.calls[function] = ({name: x.copy() for name, x in inputs.items()} if self._keeps_calls else {}), outputs
         return outputs

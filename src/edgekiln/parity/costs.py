@@ -14,7 +14,7 @@ from edgekiln.host.runner import Arrays, Runner, open_runner
 from edgekiln.machine import cpu
 from edgekiln.parity.report import Costs, DecodingLatency, Latencies, Latency, Size
 from edgekiln.release.golden import load_golden
-from edgekiln.store.hashes import files_in
+from edgekiln.store.hashes import size_of
 from edgekiln.tasks.answers import Timing
 
 _ROUNDS = 7
@@ -57,8 +57,7 @@ def assess(pairs: Mapping[str, Pair], limits: Mapping[str, float], again: str) -
 
 
 def _megabytes(paths: list[Path]) -> float:
-    files = [file for path in paths for file in (files_in(path).values() if path.is_dir() else [path])]
-    return sum(file.stat().st_size for file in files) / 1e6
+    return sum(map(size_of, paths)) / 1e6
 
 
 def _latencies(pair: Pair) -> tuple[dict[str, Latency], str | None]:

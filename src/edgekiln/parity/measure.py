@@ -41,7 +41,9 @@ class Bench:
     text_metrics: TextMetrics | None = None
     pooled_metrics: Collection[str] = ()
     samples: Mapping[str, str] = field(default_factory=dict)  # What to show of a trial's input, by its name.
-    timings: list[Timing] = field(default_factory=list)  # Of the artifact, once it is measured.
+    # These two are the artifact's, once it is measured.
+    timings: list[Timing] = field(default_factory=list)
+    call_ms: dict[str, float] = field(default_factory=dict)
 
     def measure(self, path: Path, subjects: Mapping[str, Subject], golden: Path, diagnose: Diagnose) -> Measurement:
         """`subjects` has the artifact, and any of the others in _NAMES."""
@@ -63,6 +65,7 @@ class Bench:
                     self.timings.extend([actual.timing] if isinstance(actual, Answer) and actual.timing else [])
             if trial.golden and not artifact.problem:
                 goldens |= artifact.calls
+        self.call_ms.update({name: round(1000 * float(np.median(each)), 3) for name, each in artifact.seconds.items()})
         golden.mkdir()
         for function, call in goldens.items():
             save_golden(golden, function, *call)

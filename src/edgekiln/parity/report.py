@@ -135,6 +135,13 @@ class Latencies(Document):
         ]
 
 
+class CallTimes(Document):
+    """Of the artifact's calls during parity, perhaps beside other jobs."""
+
+    sha256: str
+    median_ms: dict[str, float]
+
+
 class DecodingLatency(Document):
     """Over the evaluation samples, on as many threads as the measurement had."""
 

@@ -10,6 +10,7 @@ from typing import Any
 from torch import nn
 
 from edgekiln.calibration.decisions import FP16_MAX, Calibration
+from edgekiln.config.paths import CALL_TIMES
 from edgekiln.graphs.graph import Graph
 from edgekiln.graphs.overflow import kept_in_fp32, peaks
 from edgekiln.graphs.part import Part
@@ -21,7 +22,7 @@ from edgekiln.parity.costs import decoding_latency
 from edgekiln.parity.fixes import fix_for
 from edgekiln.parity.locate import Locator
 from edgekiln.parity.measure import Bench
-from edgekiln.parity.report import Measurement
+from edgekiln.parity.report import CallTimes, Measurement
 from edgekiln.parity.rewritten import RewrittenRunner
 from edgekiln.parity.trials import Span
 from edgekiln.quantization.decisions import Decisions
@@ -81,8 +82,10 @@ class _Setup:
         layers = self.decisions.layers if self.decisions else {}
         locator = Locator(self._reference, self._merged, self._part, rewritten, layers, settings.truncate)
         measured = bench.measure(inputs["artifact"], self._subjects(rewritten), golden, locator)
-        if latency and bench.timings:
+        if latency:
             latency.parent.mkdir(parents=True, exist_ok=True)
+            CallTimes(sha256=measured.sha256, median_ms=bench.call_ms).save(latency.with_suffix(CALL_TIMES))
+        if latency and bench.timings:
             decoding_latency(bench.timings, measured.executed_by).save(latency)
         self._add_facts(measured)
         return measured
@@ -103,7 +106,7 @@ class _Setup:
         if self.decisions:
             measured.treatments = self.decisions.shares()
         if found := measured.diagnosis:
-            method = self.decisions and self.decisions.method
+            method = self.decisions.method if self.decisions else None
             found.fix = found.stage and fix_for(found, settings.target, ranges, scaled=self.is_scaled, method=method)
         sizes: dict[str, float] = {}
         if ranges and self.graphs and settings.precision == "fp16":

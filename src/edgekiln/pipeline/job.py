@@ -14,7 +14,7 @@ from edgekiln.store.code import check_covered, closure, installed_version
 from edgekiln.store.records import Content, Record, record_with_key
 
 _PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel carries rules/, scripts/ and envs/ inside the package; a checkout has them at its top.
+# A wheel carries rules/, scripts/, envs/ and the examples inside the package; a checkout has them at its top.
 WORKFLOW = _PACKAGE / "workflow" if (_PACKAGE / "workflow").is_dir() else _PACKAGE.parents[1]
 
 

@@ -1,6 +1,7 @@
 """The jobs that belong to one release: its size and speed, the gate, and the bundle."""
 
 from pathlib import Path
+from typing import Any
 
 from edgekiln.config import paths
 from edgekiln.config.gates import COSTS, DEFAULTS, SPEEDS
@@ -42,9 +43,11 @@ class ReleaseJobs:
         yield {"parity": self.parity}, self._gate
         yield {"release": self.folder}, self._bundle
 
+    def results_of(self, graph: GraphJobs) -> dict[str, Path]:
+        return graph.shipped(self.release.target, self.release.graphs[graph.name], self._encoder_recipe(graph))
+
     def _shipped(self, *roles: str) -> dict[str, Path]:
-        target = self.release.target
-        shipped = ((g.name, g.shipped(target, recipe, self._encoder_recipe(g))) for g, recipe in self.graphs)
+        shipped = ((graph.name, self.results_of(graph)) for graph, _ in self.graphs)
         return {f"{name}/{role}": results[role] for name, results in shipped for role in roles if role in results}
 
     def decoding_latencies(self) -> dict[str, Path]:
@@ -98,7 +101,8 @@ class ReleaseJobs:
             unsettled=lambda: None if Parity.load(self.parity).verdict == "pass" else "the gate has failed",
         )
 
-    def _bundle(self, outputs: dict[str, Path]) -> Job:
+    def bundled(self) -> tuple[dict[str, Path], dict[str, Any]]:
+        """The inputs and settings of the bundle, without any verification."""
         target = self.release.target
         inputs = {"parity": self.parity} | self._shipped("artifact", "data", "host", "golden", "measurement")
         inputs |= {f"{graph.name}/provenance": graph.model.provenance for graph, _ in self.graphs}
@@ -113,11 +117,21 @@ class ReleaseJobs:
             }
             for graph, recipe in self.graphs
         }
+        return inputs, {"release": self.name, "target": target, "graphs": graphs}
+
+    def _bundle(self, outputs: dict[str, Path]) -> Job:
+        inputs, settings = self.bundled()
+        if self.release.require_verification:
+            found = Path(paths.VERIFICATION.format(release=self.name))
+            inputs, settings = (
+                inputs | ({"verification": found} if found.exists() else {}),
+                settings | {"verified": True},
+            )
         return Job(
             step="release",
             outputs=outputs,
             inputs=inputs,
-            settings={"release": self.name, "target": target, "graphs": graphs},
+            settings=settings,
             unkeyed={"copy_to": self.release.copy_to, "copy_as": self._names},
             unsettled=self._undelivered,
         )

@@ -9,13 +9,15 @@ from edgekiln.pipeline.job import Job
 from edgekiln.pipeline.plan import Plan
 
 
+def failures(planned: list[Job], started: float) -> list[str]:
+    """A gate's own is left out: its verdict says more."""
+    files = (FAILURES / job.name for job in planned if job.step != "gate")
+    return [file.read_text() for file in files if _is_new(file, started)]
+
+
 def summarise(plan: Plan, planned: list[Job], started: float) -> None:
-    gates = [job for job in planned if job.step == "gate"]
-    for job in planned:
-        failure = FAILURES / job.name
-        if job not in gates and _is_new(failure, started):
-            print(f"Error: {failure.read_text()}", file=sys.stderr)
-    for job in gates:
+    sys.stderr.writelines(f"Error: {failure}\n" for failure in failures(planned, started))
+    for job in (job for job in planned if job.step == "gate"):
         # A report left by an earlier run says nothing about this one.
         if plan.is_built(job):
             release = plan.releases[job.settings["release"]]

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+from edgekiln.config.paths import REPORT
 from edgekiln.errors import KilnError
 from edgekiln.pipeline.execute import SCRATCH
 from edgekiln.pipeline.plan import Plan
@@ -20,7 +21,7 @@ _METRICS = frozenset({"parity"})
 def track(plan: Plan) -> None:
     """A stage changes only when a job's record matches the bytes that are there now."""
     everything = (item for outputs in plan.outputs.values() for item in outputs.items())
-    dvc_files.ignore_in_git([SCRATCH, *(path for role, path in everything if role not in _IN_GIT)])
+    dvc_files.ignore_in_git([SCRATCH, Path(REPORT), *(path for role, path in everything if role not in _IN_GIT)])
     if dvc_root() is None:
         return
     with locked("dvc-files"):

@@ -11,14 +11,16 @@ from contextlib import contextmanager
 from typing import Any
 
 from edgekiln.compat import snakemake as compat
+from edgekiln.config import paths
 from edgekiln.config.load import CONFIG_FILE, load_config
 from edgekiln.errors import KilnError
 from edgekiln.pipeline import warm
 from edgekiln.pipeline.environment import JOB_VARIABLES, library_path, pinned_version
-from edgekiln.pipeline.execute import CACHE, FORCED
+from edgekiln.pipeline.execute import CACHE, FORCED, JOB_LOG
 from edgekiln.pipeline.job import WORKFLOW, Job
 from edgekiln.pipeline.plan import Plan
-from edgekiln.pipeline.summary import summarise
+from edgekiln.pipeline.report import write_report
+from edgekiln.pipeline.summary import failures, summarise
 from edgekiln.pipeline.tracking import track
 from edgekiln.registry import TARGETS
 from edgekiln.store.atomic import write_atomically
@@ -34,6 +36,7 @@ class Kiln:
         self._workflow = workflow
         self._conda = compat.uses_conda(workflow)
         self._started = time.time()
+        self._logged_before = JOB_LOG.stat().st_size if JOB_LOG.exists() else 0
         self._planned: dict[str, Job] = {}
         self._asked_for: set[str] | None = None
         with _plain_errors():
@@ -50,6 +53,10 @@ class Kiln:
     @property
     def releases(self) -> list[str]:
         return [str(release.folder) for release in self._plan.releases.values()]
+
+    @property
+    def verdicts(self) -> list[str]:
+        return [str(release.parity) for release in self._plan.releases.values()]
 
     @property
     def recipes(self) -> str:
@@ -147,16 +154,19 @@ class Kiln:
         """Snakemake's own message for a wrong path offers no right one."""
         with _plain_errors():
             for target in targets:
-                if not compat.is_foreign(self._workflow, target, RULES.parent):
+                if os.path.relpath(target) != paths.REPORT and not compat.is_foreign(
+                    self._workflow, target, RULES.parent
+                ):
                     self._plan.job(target)
 
     def _finish(self) -> None:
         # Not onsuccess or onerror: neither fires when there is nothing to do, and users may want them.
         if self._planned and compat.executed(self._workflow):
             try:
-                plan = self._new_plan()
+                plan, planned = self._new_plan(), list(self._planned.values())
                 track(plan)
-                summarise(plan, list(self._planned.values()), self._started)
+                summarise(plan, planned, self._started)
+                write_report(plan, failures(planned, self._started), self._logged_before)
             except (KilnError, OSError) as error:
                 print(f"Error: {error}", file=sys.stderr)
 

@@ -9,12 +9,18 @@ from edgekiln.errors import KilnError
 from edgekiln.parity.report import Measurement, Parity
 from edgekiln.release.checksums import sha256
 from edgekiln.release.manifest import MANIFEST, PARITY, Manifest, ShippedGraph
+from edgekiln.release.verification import VERIFICATION, check_verified
 from edgekiln.store.hashes import IGNORED, files_in
 from edgekiln.weights.provenance import Provenance
 
 
 def bundle(
-    folder: Path, inputs: Mapping[str, Path], release: str, target: str, graphs: Mapping[str, dict[str, Any]]
+    folder: Path,
+    inputs: Mapping[str, Path],
+    release: str,
+    target: str,
+    graphs: Mapping[str, dict[str, Any]],
+    verified: bool = False,
 ) -> None:
     """`inputs` has `parity`, and {graph}/{role} for each graph's results."""
     parity = Parity.load(inputs["parity"])
@@ -41,6 +47,9 @@ def bundle(
         }
         weights = Provenance.load(inputs[f"{graph}/provenance"])
         shipped[graph] = ShippedGraph(**settings, **places, **facts, weights=weights)
+    if verified:
+        check_verified(inputs.get("verification"), release, folder, shipped)
+        shutil.copyfile(inputs["verification"], folder / VERIFICATION)
     files = {name: sha256(path) for name, path in files_in(folder).items()}
     manifest = Manifest(release=release, target=target, executed_by=parity.executed_by, graphs=shipped, files=files)
     manifest.save(folder / MANIFEST)

@@ -6,7 +6,7 @@ from pathlib import Path
 from edgekiln.errors import KilnError, some
 from edgekiln.host.runner import open_runner
 from edgekiln.parity.compare import compare
-from edgekiln.parity.report import Parity
+from edgekiln.parity.report import GraphParity, Parity
 from edgekiln.registry import TARGETS
 from edgekiln.release.checksums import sha256
 from edgekiln.release.golden import load_golden
@@ -17,15 +17,12 @@ from edgekiln.store.hashes import files_in
 def verify(folder: Path) -> Iterator[str]:
     """Gives a line for each check that holds, and raises at the first that does not."""
     manifest = Manifest.of(folder)
-    _check_files(folder, manifest)
-    yield f"{len(manifest.files)} files match the manifest"
+    yield check_files(folder, manifest)
     parity = Parity.load(folder / PARITY)
     if parity.verdict != "pass":
         raise KilnError(f"{folder / PARITY}: the verdict is {parity.verdict}. Build the release again.")
     for name, graph in manifest.graphs.items():
-        gates = parity.graphs[name].gates
-        # The golden run and this one may each be as far from the model as the gate allows.
-        tolerance = 2 * max(gates.get("rel_l2_max", 0), gates.get("rel_l2_mean", 0))
+        limit = tolerance(parity.graphs[name])
         runner = open_runner(TARGETS[manifest.target].runner, folder / graph.artifact, graph.runner_options)
         for function, signature in graph.functions.items():
             actual = runner.run(function, load_golden(folder / graph.golden, function, "inputs"))
@@ -34,12 +31,17 @@ def verify(folder: Path) -> Iterator[str]:
                 error = compare(actual[output], expected[output]).rel_l2
                 found = f"{name} {function} {output}: rel_l2 {error:.2g} from its golden output"
                 found += f", run by {runner.executed_by}"
-                if not error <= tolerance:
-                    raise KilnError(f"{folder}: {found}. The limit is {tolerance:g}: do not ship it on this runtime.")
+                if not error <= limit:
+                    raise KilnError(f"{folder}: {found}. The limit is {limit:g}: do not ship it on this runtime.")
                 yield found
 
 
-def _check_files(folder: Path, manifest: Manifest) -> None:
+def tolerance(graph: GraphParity) -> float:
+    """The golden run and another may each be as far from the model as the gate allows."""
+    return 2 * max(graph.gates.get("rel_l2_max", 0), graph.gates.get("rel_l2_mean", 0))
+
+
+def check_files(folder: Path, manifest: Manifest) -> str:
     # An app's own files may lie beside the release, but not inside an artifact.
     artifacts = [graph.artifact for graph in manifest.graphs.values()]
     inside = [f"{artifact}/{name}" for artifact in artifacts for name in files_in(folder / artifact)]
@@ -51,3 +53,4 @@ def _check_files(folder: Path, manifest: Manifest) -> None:
     }
     if found := [f"{kind}: {some(names)}" for kind, names in faults.items() if names]:
         raise KilnError(f"{folder}: {'; '.join(found)}. Copy or build the release again.")
+    return f"{len(manifest.files)} files match the manifest"

@@ -47,8 +47,7 @@ def listing_md5(content: bytes) -> str:
 def digest(path: Path) -> Digest | None:
     """None if nothing is there."""
     if path.is_dir():
-        files = files_in(path).values()
-        return Digest(listing_md5(listing(path)), sum(file.stat().st_size for file in files), len(files))
+        return Digest(listing_md5(listing(path)), size_of(path), len(files_in(path)))
     return Digest(file_md5(path), path.stat().st_size) if path.is_file() else None
 
 
@@ -115,3 +114,8 @@ def _recall(name: str) -> str | None:
 def _note(name: str, md5: str) -> None:
     with suppress(OSError):  # A read-only or full disk only costs the shortcut.
         write_atomically(STATE / "hashes" / name, md5.encode())
+
+
+def size_of(path: Path) -> int:
+    """Of a file, or of a folder's files."""
+    return sum(file.stat().st_size for file in (files_in(path).values() if path.is_dir() else [path]))

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from edgekiln.config.targets import USUAL_LENGTH
 from edgekiln.errors import KilnError, first_line, some
 from edgekiln.graphs.part import Part
 from edgekiln.host.files import HOST_FILE, OWN_HOST, TensorFile
@@ -18,7 +19,7 @@ from edgekiln.host.runner import DYNAMIC, Arrays
 from edgekiln.host.tensors import BATCH, LENGTH, TensorHost, conformed, cut, read_arrays
 from edgekiln.tasks.answers import Answer
 from edgekiln.tasks.samples import Sample, read_any
-from edgekiln.tasks.task import USUAL_LENGTH, Batch, Task, Trial
+from edgekiln.tasks.task import Batch, Task, Trial
 from edgekiln.weights.tensor_file import Weights
 
 __all__ = ["Input", "Mask", "OwnModel", "Sample"]
@@ -124,21 +125,21 @@ class OwnModel(Task):
 
     @property
     def _mask(self) -> str | None:
-        return next((name for name in self.inputs if name not in self._shapes), None)
+        given = self._shapes
+        return next((name for name in self.inputs if name not in given), None)
 
     @property
     def _has_length(self) -> bool:
         return any(LENGTH in shape for shape in self._shapes.values())
 
     def _part(self, model: nn.Module, rows: int, length: int) -> Part:
-        sizes: dict[int | str, int] = {BATCH: rows, LENGTH: length}
-        mask, examples, axes = self._shapes and self._mask, {}, {}
+        sizes, examples, axes = {BATCH: rows, LENGTH: length}, {}, {}
+        mask = self._mask
         for name, given in self.inputs.items():
-            examples[name] = torch.ones(
-                [sizes.get(axis, axis) for axis in given.shape], dtype=getattr(torch, given.dtype)
-            )  # type: ignore[arg-type]
+            shape = [sizes[axis] if isinstance(axis, str) else axis for axis in given.shape]
+            examples[name] = torch.ones(shape, dtype=getattr(torch, given.dtype))
             axes[name] = tuple(axis if isinstance(axis, str) else "" for axis in given.shape)
-        return Part(partial(self._named, model), examples, axes=axes, mask=mask or None)
+        return Part(partial(self._named, model), examples, axes=axes, mask=mask)
 
     def _named(self, model: nn.Module, **inputs: Tensor) -> dict[str, Tensor]:
         given, names = self.forward(model, **inputs), [self.outputs] if isinstance(self.outputs, str) else self.outputs

@@ -10,6 +10,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from edgekiln.config.targets import USUAL_LENGTH
 from edgekiln.errors import KilnError
 from edgekiln.graphs.part import Part
 from edgekiln.host.decoding import Advance
@@ -141,7 +142,7 @@ class Seq2Seq(TextGeneration):
 
     def _prompt(self, text: str) -> list[int]:
         """Cut as the host would cut it. Without `truncate`, the encoder's measurement has refused it by then."""
-        cut = {"truncation": True, "max_length": self.sizes.source or 512}
+        cut = {"truncation": True, "max_length": self.sizes.source or USUAL_LENGTH}
         return self.tokenizer(self.generation.prefix + text, **cut)["input_ids"]
 
 

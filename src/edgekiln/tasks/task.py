@@ -13,6 +13,7 @@ from torch import nn
 
 from edgekiln.config.choice import Choice
 from edgekiln.config.generation import Generation
+from edgekiln.config.targets import USUAL_LENGTH
 from edgekiln.errors import KilnError
 from edgekiln.graphs.part import Part
 from edgekiln.tasks.answers import Answer, Texts
@@ -20,8 +21,6 @@ from edgekiln.tasks.samples import Sample, read_samples
 from edgekiln.weights.layout import Layout
 from edgekiln.weights.modules import variant_of
 from edgekiln.weights.tensor_file import Weights
-
-USUAL_LENGTH = 512  # A dynamic length is tried up to this, unless a setting or a sample asks for more.
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,13 @@ import torch
 import transformers
 from torch import nn
 
+from edgekiln.config.targets import USUAL_LENGTH
 from edgekiln.errors import KilnError
 from edgekiln.graphs.part import Part, Tokens
 from edgekiln.host.files import DYNAMIC_NAMES, EMBEDDINGS, HOST_FILE, TOKENIZER, HostFile
 from edgekiln.tasks import stock
 from edgekiln.tasks.samples import Sample
-from edgekiln.tasks.task import USUAL_LENGTH, Batch, Task, Trial
+from edgekiln.tasks.task import Batch, Task, Trial
 from edgekiln.weights.layout import Layout
 from edgekiln.weights.precision import narrowed
 from edgekiln.weights.tensor_file import Weights

@@ -1,11 +1,19 @@
 """The Mac path, against a stand-in for MLModel. It shows how Apple's runtime is called, not that it works."""
 
 import types
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import coremltools as ct
-from projects import PARITY
+import numpy as np
+import pytest
+from coremltools.models import compute_plan
+from projects import PACKAGE, PARITY, RELEASE
 
+from edgekiln.commands import verify
+from edgekiln.commands.main import main
+from edgekiln.errors import KilnError
 from edgekiln.targets.coreml import run
 from edgekiln.targets.coreml.executor import Executor
 
@@ -24,3 +32,65 @@ def test_a_mac_uses_predict_with_the_configured_units_and_the_report_says_so(bui
     built.build()
     assert opened == [("L8", ct.ComputeUnit.CPU_AND_NE), ("L16", ct.ComputeUnit.CPU_AND_NE)]
     assert built.json(PARITY)["executed_by"] == "Apple Core ML runtime (compute units: cpu_and_ne)"
+
+
+class MLNeuralEngineComputeDevice:
+    pass
+
+
+@pytest.fixture
+def mac(monkeypatch):
+    """Its Neural Engine gives NaN once `broken` is set."""
+    state = types.SimpleNamespace(broken=False)
+
+    def model(path, function_name, compute_units):
+        factor = np.nan if state.broken and compute_units in (ct.ComputeUnit.ALL, ct.ComputeUnit.CPU_AND_NE) else 1
+        run = partial(Executor(Path(path)).run, function_name)
+        return types.SimpleNamespace(
+            predict=lambda inputs: {name: y * factor for name, y in run(inputs).items()},
+            get_compiled_model_path=lambda: path,
+        )
+
+    plan = mock.create_autospec(compute_plan.MLComputePlan, instance=True)
+    plan.model_structure.program.functions = {
+        "L8": types.SimpleNamespace(block=types.SimpleNamespace(operations=[0, 1, 2]))
+    }
+    usage = compute_plan.MLComputePlanDeviceUsage(MLNeuralEngineComputeDevice(), [])
+    plan.get_compute_device_usage_for_mlprogram_operation = lambda operation: usage if operation else None
+    monkeypatch.setattr(compute_plan.MLComputePlan, "load_from_path", lambda path, units: plan)
+    monkeypatch.setattr(verify, "sys", types.SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(ct.models, "MLModel", model)
+    return state
+
+
+def test_a_release_can_require_a_verification_of_its_very_bytes(built, mac, capsys):
+    built.set("releases.apple.require_verification", True)
+    with pytest.raises(
+        KilnError, match=r"requires a verification, and has none\. On a Mac, run `edgekiln verify apple`"
+    ):
+        built.build()
+    assert main(["verify", "apple"]) == 0
+    assert "L8 on cpu_and_ne: rel_l2 0 (limit 0.02)" in capsys.readouterr().out
+    built.build()
+    found = built.json(f"{RELEASE}/verification.json")
+    assert found["artifacts"] == {"encoder_static": built.json(PARITY)["artifacts"][PACKAGE]}
+    assert (len(found["replays"]), found["replays"][0]["placement"]) == (8, {"NeuralEngine": 2})
+
+    built.train(300)
+    with pytest.raises(KilnError, match="is for another build of encoder_static"):
+        built.build()
+    mac.broken = True
+    assert main(["verify", "apple"]) == 1
+    assert "bad: encoder_static L16 on all: rel_l2 NaN" in capsys.readouterr().out
+    with pytest.raises(KilnError, match="L8, L16 did not pass on all"):
+        built.build()
+    built.set("graphs.encoder_static.coreml.compute_units", "cpu_and_gpu")
+    assert RELEASE in built.build()
+
+
+def test_off_a_mac_no_verification_is_written(built, capsys):
+    built.set("releases.apple.require_verification", True)
+    with mock.patch.object(verify, "sys", types.SimpleNamespace(platform="linux")):
+        assert main(["verify", "apple"]) == 0
+    assert "no verification was written" in capsys.readouterr().out
+    assert not Path("verification").exists()

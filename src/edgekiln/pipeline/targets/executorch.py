@@ -3,13 +3,12 @@
 from functools import partial
 from pathlib import Path
 
+from edgekiln.config.targets import USUAL_LENGTH
 from edgekiln.errors import KilnError
 from edgekiln.pipeline.job import Job
 from edgekiln.pipeline.model_jobs import Offers
 from edgekiln.pipeline.targets.base import TargetJobs
 from edgekiln.targets.executorch.ladders import LADDERS, PLAIN
-
-_PLANNED_LENGTH = 512  # The runtime sets memory aside for the longest input.
 
 
 class ExecuTorchJobs(TargetJobs):
@@ -17,7 +16,7 @@ class ExecuTorchJobs(TargetJobs):
 
     @property
     def limit(self) -> int:
-        return super().limit or _PLANNED_LENGTH
+        return super().limit or USUAL_LENGTH  # The runtime sets memory aside for the longest input.
 
     def artifact_offers(self, recipe: str) -> Offers:
         yield self.files(recipe), partial(self._lower, recipe)

@@ -14,7 +14,7 @@ from edgekiln.errors import KilnError, first_line
 
 def label_ids(tokenizer: Any, prompt: str, labels: Sequence[str]) -> list[int]:
     """The token of each label where it follows the prompt: behind a space, unless the prompt ends in white space."""
-    lead, found = "" if prompt[-1:].isspace() else " ", []
+    lead, found = "" if prompt[-1:].isspace() else " ", list[int]()
     for label in labels:
         ids = tokenizer.encode(lead + label, add_special_tokens=False)
         if len(ids) != 1 or ids[0] in (*found, tokenizer.unk_token_id):

@@ -69,8 +69,8 @@ class ImageChoice(VisionLanguage):
             shortest = samples[counts.index(min(counts))]
             for count in sorted({1, max(length - 1, 1), length}):
                 made = self._made_up(self.processed(shortest), count)
-                reference, run = partial(self._hidden, made, shortest.files), partial(_hidden, made, length)
-                yield Trial(f"{count} tokens", f"L{length}", reference, run, True, count == max(length - 1, 1))
+                model, host = partial(self._hidden, made, shortest.files), partial(_hidden, made, length)
+                yield Trial(f"{count} tokens", f"L{length}", model, host, True, count == max(length - 1, 1))
 
     def write_host_files(self, folder: Path, tables: Weights | None, dtype: str, labels: list[str] | None) -> None:
         assert tables

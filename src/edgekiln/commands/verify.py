@@ -1,0 +1,60 @@
+"""edgekiln verify: a release's files and golden data on this machine, and on a Mac on each compute unit."""
+
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from edgekiln.commands.releases import prepare_runtime, release_folder
+from edgekiln.config import paths
+from edgekiln.config.load import CONFIG_FILE
+from edgekiln.errors import KilnError
+from edgekiln.release.manifest import Manifest
+from edgekiln.release.verify import check_files, verify
+
+
+def verify_release(name: str, out: Path | None) -> Iterator[str]:
+    with _candidate(name) as folder:
+        manifest = Manifest.of(folder)
+        prepare_runtime(folder)
+        if manifest.target != "coreml" or sys.platform != "darwin":
+            yield from (f"ok: {line}" for line in verify(folder))
+            if manifest.target == "coreml":
+                yield "note: Apple's runtime needs a Mac, so no verification was written"
+            return
+        from edgekiln.release.on_device import replay_on_device
+
+        yield f"ok: {check_files(folder, manifest)}"
+        found = replay_on_device(folder)
+    yield from (f"{'ok' if replay.passed else 'bad'}: {replay.line()}" for replay in found.replays)
+    out = out or Path(paths.VERIFICATION.format(release=Path(manifest.release).name))
+    out.parent.mkdir(parents=True, exist_ok=True)
+    found.save(out)
+    yield f"Wrote {out}."
+    if found.verdict != "pass":
+        raise KilnError(f"{out}: it fails on its `coreml.compute_units`. Choose one that passed, or a finer recipe.")
+
+
+@contextmanager
+def _candidate(name: str) -> Iterator[Path]:
+    """A release that waits for its verification has no folder yet, or only an older one."""
+    if not CONFIG_FILE.exists() or Path(name, "manifest.json").exists():
+        yield release_folder(name)
+        return
+    from edgekiln.config.load import load_config
+    from edgekiln.pipeline.plan import Plan
+    from edgekiln.release.bundle import bundle
+
+    config = load_config()
+    if name not in config.releases or not config.releases[name].require_verification:
+        yield release_folder(name)
+        return
+    plan = Plan(config)
+    jobs = plan.releases[name]
+    inputs, settings = jobs.bundled()
+    if absent := [path for path in inputs.values() if not path.exists()]:
+        raise KilnError(f"{absent[0]}: is missing. Get it with `dvc pull`, or build {jobs.parity}.")
+    with tempfile.TemporaryDirectory() as scratch:
+        bundle(Path(scratch, name), inputs, **settings)
+        yield Path(scratch, name)

@@ -1,0 +1,1 @@
+"""results/report.html: one page for people, with nothing to fetch and no script."""

@@ -1,0 +1,94 @@
+"""What the page shows, and writing it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jinja2
+
+from edgekiln.calibration.decisions import FP16_MAX
+from edgekiln.config.gates import LOWER_BOUNDS
+from edgekiln.parity.report import GraphParity, Measurement, Parity
+from edgekiln.report import plots
+from edgekiln.weights.provenance import Provenance
+
+
+@dataclass(frozen=True)
+class Artifact:
+    graph: str
+    path: str
+    size_mb: float | None  # None if it is not on this machine.
+    latency: str
+    parity: GraphParity
+    measurement: Measurement
+    calibrated: dict[str, float]  # The model's own peaks, where the artifact has no headroom of its own.
+
+    @property
+    def errors(self) -> plots.Plot | None:
+        found, gates = self.measurement.diagnosis, self.parity.gates
+        culprit = self.parity.fault and self.parity.fault.culprit
+        limit = gates.get("rel_l2_mean", gates.get("rel_l2_max"))
+        return plots.plot(found.modules, limit, {culprit.module} if culprit else set()) if found else None
+
+    @property
+    def ranges(self) -> plots.Plot | None:
+        peaks = {module: FP16_MAX / factor for module, factor in self.parity.headroom.items()} or self.calibrated
+        return plots.plot(peaks, FP16_MAX, {module for module, peak in peaks.items() if peak > FP16_MAX})
+
+    @property
+    def tightest(self) -> list[tuple[str, float]]:
+        return sorted(self.parity.headroom.items(), key=lambda item: item[1])[:5]
+
+
+@dataclass(frozen=True)
+class Change:
+    graph: str
+    metric: str
+    before: float | None
+    now: float | None
+
+    @property
+    def is_worse(self) -> bool:
+        if self.before is None or self.now is None:
+            return self.now is None
+        return self.now < self.before if self.metric in LOWER_BOUNDS else self.now > self.before
+
+
+@dataclass(frozen=True)
+class Release:
+    name: str
+    target: str
+    parity: Parity | None = None  # None unless it is of the project as it stands.
+    earlier: Parity | None = None  # The one on disk, if it is not.
+    committed: Parity | None = None
+    artifacts: list[Artifact] = field(default_factory=list)
+
+    @property
+    def changes(self) -> list[Change]:
+        if not (self.parity and self.committed):
+            return []
+        pairs = ((name, self.committed.graphs.get(name), now) for name, now in self.parity.graphs.items())
+        return [
+            Change(name, metric, before.metrics[metric], value)
+            for name, before, now in pairs
+            for metric, value in now.metrics.items()
+            if before and before.metrics.get(metric, value) != value
+        ]
+
+
+@dataclass(frozen=True)
+class Page:
+    releases: list[Release]
+    errors: list[str]  # Of the jobs that failed in this run.
+    weights: dict[str, Provenance]
+    jobs: list[dict[str, Any]]  # Lines of the job log, each with whether it is `recent`.
+
+    def html(self) -> str:
+        templates = jinja2.Environment(
+            loader=jinja2.PackageLoader(__package__, "."),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        templates.filters["figure"] = lambda value: "NaN" if value is None else f"{value:.4g}"
+        return templates.get_template("page.html.j2").render(vars(self), frame=plots)

@@ -1,0 +1,46 @@
+"""The geometry of a plot with one point for each module, on a logarithmic axis."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+LEFT, RIGHT, TOP, BOTTOM = 48, 520, 14, 170
+_TICKS = 6
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float
+    y: float
+    module: str
+    value: float | None
+    marked: bool
+
+
+@dataclass(frozen=True)
+class Plot:
+    points: list[Point]
+    ticks: list[tuple[float, str]]
+    limit: float | None  # Its height.
+
+
+def plot(values: Mapping[str, float | None], limit: float | None, marked: set[str]) -> Plot | None:
+    """None stands for NaN, and is drawn at the top. Zeros are left out."""
+    shown = {module: value for module, value in values.items() if value != 0}
+    if not shown:
+        return None
+    known = [math.log10(value) for value in (*shown.values(), limit) if value] or [0.0]
+    low, high = math.floor(min(known)), math.floor(max(known)) + 1
+
+    def height(value: float | None) -> float:
+        return TOP if value is None else round(BOTTOM - (math.log10(value) - low) / (high - low) * (BOTTOM - TOP), 1)
+
+    step = (RIGHT - LEFT) / len(shown)
+    points = [
+        Point(round(LEFT + (index + 0.5) * step, 1), height(value), module, value, module in marked)
+        for index, (module, value) in enumerate(shown.items())
+    ]
+    powers = range(low, high + 1, math.ceil((high - low + 1) / _TICKS))
+    return Plot(
+        points, [(height(10.0**power), f"{10.0**power:g}") for power in powers], height(limit) if limit else None
+    )
