@@ -14,7 +14,8 @@ def build(job: Job) -> None:
     model = task.build().eval()
     part_at = partial(task.part, model, job.settings["task"]["part"])
     length = job.settings["length"]
-    at_length = partial(trace, length=length) if length else partial(trace_marker, unit=task.length_unit)
+    marker = partial(trace_marker, unit=task.length_unit, example=task.example_length)
+    at_length = partial(trace, length=length) if length else marker
     at_length(model, part_at, host_lookup=job.settings["embedding"] == "host").save(job.outputs["graph"])
 
 

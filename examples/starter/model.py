@@ -28,6 +28,6 @@ class Mine(OwnModel):
         return Net()
 
     # Optional:
-    # def forward(self, model, frames, mask): if the module is not simply called with the inputs in order.
+    # def forward(self, model, frames, mask): if the module is not simply called with the inputs.
     # def read(self, sample): if a sample is not a .npy or .npz file. It has `files`, `text` and `reference`.
     # def score(self, outputs, sample): a metric of your own, for `gates: {score: ...}`.

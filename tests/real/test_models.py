@@ -6,8 +6,13 @@ import shutil
 
 import jiwer
 import pytest
+import torch
+import transformers
 import yaml
+from PIL import Image
 from projects import PACKAGE, PARITY, RELEASE, ROOT, Project, contents
+
+import edgekiln.host
 
 pytestmark = pytest.mark.real
 
@@ -53,10 +58,44 @@ def test_modernbert(tmp_path):
     project.edgekiln("reproduce", first, PACKAGE, "--rebuild", "--out", tmp_path / "again")
     assert contents(tmp_path / "again") == package
 
+
+def failed(project, release):
+    print(*project.snakemake(fails=True).stdout.splitlines()[-10:], sep="\n")
+    report = project.json(f"results/parity/{release}.json")
+    assert report["metrics"]["rel_l2_mean"] > 0.3
+    return next(iter(report["graphs"].values()))["fault"]
+
+
+def input_peaks(project, trial):
+    """Of the norms and linear layers, in order, as stock transformers shows them on that text."""
+    source, peaks = "answerdotai/ModernBERT-base", {}
+    model = transformers.AutoModel.from_pretrained(source, use_kernels=False)
+    for name, module in model.named_modules():
+        if isinstance(module, torch.nn.LayerNorm | torch.nn.Linear):
+            module.register_forward_pre_hook(lambda _, x, name=name: peaks.update({name: x[0].abs().max().item()}))
+    text = (project / "data/evaluation.txt").read_text().splitlines()[int(trial.removeprefix("line ")) - 1]
+    model(**transformers.AutoTokenizer.from_pretrained(source)(text, return_tensors="pt"))
+    return peaks
+
+
+def test_unscaled_fp16_fails_at_the_first_norm_whose_squares_overflow(tmp_path):
+    project = new_project(tmp_path / "project")
     project.set("graphs.encoder_static.norm_scaling", False)
-    project.write("data/evaluation.txt", "\n".join((ROOT / "data/evaluation.txt").read_text().splitlines()[::8]))
-    print(project.snakemake(fails=True).stdout.splitlines()[-1])
-    assert project.json(PARITY)["metrics"]["rel_l2_mean"] > 0.5
+    fault = failed(project, "apple")
+    peaks = input_peaks(project, fault["trial"])
+    first = next(name for name, peak in peaks.items() if "norm" in name and peak**2 > 65504)
+    assert (fault["stage"], fault["culprit"]["module"]) == ("precision", first)
+    assert "norm_scaling" in fault["fix"]
+
+
+def test_plain_int8_fails_at_a_layer_with_outliers(tmp_path):
+    project = new_project(tmp_path / "project", ("android",))
+    project.set("graphs.encoder.quantization", "plain")
+    fault = failed(project, "android")
+    peaks = {name: peak for name, peak in input_peaks(project, fault["trial"]).items() if "norm" not in name}
+    assert fault["stage"] == "quantization"
+    assert fault["culprit"]["module"] in sorted(peaks, key=peaks.get)[-4:]
+    assert "quantization: search" in fault["fix"]
 
 
 @pytest.mark.parametrize("source", ["google-bert/bert-base-uncased", "sentence-transformers/all-MiniLM-L6-v2"])
@@ -94,10 +133,6 @@ def test_modernbert_in_int8(tmp_path):
     commit = project.push(tmp_path / "remote")
     project.edgekiln("reproduce", commit, "results/onnx/encoder_int8.onnx", "--rebuild")
 
-    project.set("graphs.encoder.quantization", "plain")
-    project.snakemake("results/release/android", fails=True)
-    assert project.json("results/parity/android.json")["metrics"]["rel_l2_mean"] > 0.3
-
 
 def test_the_speech_example(tmp_path):
     project = Project(shutil.copytree(ROOT / "examples/speech", tmp_path / "speech"))
@@ -121,3 +156,31 @@ def test_an_example_that_generates(tmp_path, example, script):
     verdicts = [line for line in project.snakemake().stdout.splitlines() if "Report: " in line]
     print(*verdicts, sep="\n")
     assert len(verdicts) == len(yaml.safe_load((project / "config.yaml").read_text())["releases"])
+
+
+def test_smolvlm_against_stock_transformers(tmp_path):
+    Project(tmp_path).edgekiln("init", "vlm", "--example", "image-choice")
+    project = Project(tmp_path / "vlm")
+    print(*project.snakemake().stdout.splitlines()[-5:], sep="\n")
+    metrics = project.json(PARITY)["graphs"]["text"]["metrics"]
+    assert metrics["choice_agreement"] >= 0.95
+    assert metrics["probability_diff"] <= 0.03
+
+    # Once more without any of edgekiln's reference code, on a question about one image and one about two.
+    source = "HuggingFaceTB/SmolVLM-256M-Instruct"
+    model = transformers.AutoModelForImageTextToText.from_pretrained(source, dtype=torch.float32, use_kernels=False)
+    host = edgekiln.host.load(project / RELEASE)
+    rows = [json.loads(line) for line in (project / "data/evaluation.jsonl").read_text().splitlines()]
+    for row in rows[5:7]:
+        files, options = [project / "data" / name for name in row["images"]], row["options"]
+        lines = "\n".join(f"{letter}. {option}" for letter, option in zip("ABCD", options, strict=False))
+        question = f"{row['text']}\nChoices:\n{lines}\nAnswer with the letter."
+        prompt = f"<|im_start|>User:{'<image>' * len(files)}{question}<end_of_utterance>\nAssistant: Answer:"
+        inputs = host.processor(text=[prompt], images=[[Image.open(file) for file in files]], return_tensors="pt")
+        letters = [host.processor.tokenizer.encode(f" {letter}")[-1] for letter in "ABCD"[: len(options)]]
+        expected = model(**inputs).logits[0, -1, letters].softmax(-1).tolist()
+        assert host.choose(files, row["text"], options) == pytest.approx(expected, abs=0.03)
+
+    layers = sum(weight.numel() for weight in model.model.text_model.layers.parameters())
+    print("two functions over one copy:", size(project / "results/coreml/text_fp16.mlpackage") / (2 * layers))
+    assert size(project / "results/coreml/text_fp16.mlpackage") <= 1.02 * 2 * layers

@@ -53,6 +53,8 @@ class Model(Section):
     """How an image-choice model is asked."""
     options: dict[str, Any] = {}
     """Keyword arguments for your own task class."""
+    files: list[str] = []
+    """Files or folders that your own task opens itself, so that a change to one rebuilds."""
     tokens: str | None = None
     """A CTC model's tokens.txt. Default: made from the source's vocabulary."""
     calibration: str = "data/calibration.txt"
@@ -66,8 +68,8 @@ class Model(Section):
             raise ValueError(f"unknown task '{self.task}'. {nearest(self.task, TASKS)} Yours is file.py:Class.")
         if self.source is None and (self.task in TASKS or self.checkpoints is None):
             raise ValueError("`source` is missing. Give a hub id or a folder.")
-        if self.options and self.task in TASKS:
-            raise ValueError("`options` is for a task of your own. Remove it.")
+        if (self.options or self.files) and self.task in TASKS:
+            raise ValueError(f"`{'options' if self.options else 'files'}` is for a task of your own. Remove it.")
         for key in ("head", "tokens", "generation", "choice") if self.task in TASKS else ():
             if key not in TASKS[self.task].keys and getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(f"task {self.task} has no `{key}`. Remove it.")
@@ -105,6 +107,10 @@ class Graph(Section):
     @property
     def is_decoder(self) -> bool:
         return self.part == "decoder"
+
+    @property
+    def is_fp32_by_default(self) -> bool:
+        return self.part == "vision"
 
     @property
     def always_has_tables(self) -> bool:

@@ -48,7 +48,7 @@ class _Recorder(TorchDispatchMode):
         self._traced: set[str] = set()  # Depend on an input or a weight.
         self._numeric: set[str] = set()  # Depend on more than the mask.
         for name, tensor in part.inputs.items():
-            self._trace(tensor, name, numeric=name != MASK)
+            self._trace(tensor, name, numeric=name not in (MASK, part.mask))
         for name, tensor in model.state_dict(keep_vars=True).items():
             if tensor not in self._known:
                 self._trace(tensor, f"weight:{name}", numeric=True)

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from torch import nn
 from torch.export import Dim, ExportedProgram
 
+from edgekiln.compat.torch import recurrent_layers_of_any_length
 from edgekiln.documents import Document
 from edgekiln.errors import KilnError, first_line
 from edgekiln.graphs.part import Part
@@ -49,7 +50,8 @@ def export(model: nn.Module, part: Part, max_length: int | None, path: Path) -> 
 
     shapes = tuple({i: Dim.DYNAMIC for i, axis in enumerate(part.axes.get(name, ())) if axis} for name in part.inputs)
     try:
-        program = torch.export.export(Whole(), tuple(part.inputs.values()), dynamic_shapes=(shapes,))
+        with recurrent_layers_of_any_length():
+            program = torch.export.export(Whole(), tuple(part.inputs.values()), dynamic_shapes=(shapes,))
     except Exception as error:  # torch.export has a dozen error classes, and the model may raise its own.
         raise KilnError(
             f"{type(model).__name__} cannot become a graph of dynamic length ({_cause(error)}). Its forward pass must "

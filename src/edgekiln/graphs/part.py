@@ -25,3 +25,4 @@ class Part:
     axes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     metadata: Mapping[str, str] = field(default_factory=dict)  # What the app's engine reads from the artifact.
     mask: str | None = None  # An input that holds only ones and zeros.
+    float_only: bool = True  # Refuse comparisons, gathers and integer arithmetic, which suit no Neural Engine.

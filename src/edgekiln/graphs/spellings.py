@@ -5,9 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.nn import functional
 
 from edgekiln.graphs.graph import DType, Ref, Type
 from edgekiln.graphs.masks import MASKED
+from edgekiln.graphs.recurrent import RECURRENT
 
 PLACEMENT = frozenset({"device", "layout", "memory_format", "pin_memory", "non_blocking"})
 SHAPE_ONLY = frozenset(
@@ -37,6 +39,8 @@ def canonical(
     if name == "cat" and any(0 in types[part.name].shape for part in args[0]):  # As a new cache starts out.
         parts = [part for part in args[0] if 0 not in types[part.name].shape]
         return parts[0] if len(parts) == 1 else ("cat.default", [parts, *args[1:]], kwargs)
+    if name in ("unsafe_chunk", "unsafe_split"):  # Unsafe only for gradients.
+        return f"{name.removeprefix('unsafe_')}.{overload}", args, kwargs
     if name == "mT":
         return "transpose.int", [args[0], -2, -1], {}
     if name == "expand_as":
@@ -87,6 +91,28 @@ def _attention(
     return scores.softmax(-1) @ value
 
 
+def _group_norm(
+    x: torch.Tensor,
+    groups: int,
+    weight: torch.Tensor | None = None,
+    bias: torch.Tensor | None = None,
+    eps: float = 1e-5,
+    cudnn_enabled: bool = True,
+) -> torch.Tensor:
+    """As a layer norm, which is kept within fp16."""
+    grouped = x.reshape(len(x), groups, -1)
+    x, along = functional.layer_norm(grouped, grouped.shape[-1:], eps=eps).reshape(x.shape), (-1, *[1] * (x.ndim - 2))
+    x = x if weight is None else x * weight.reshape(along)
+    return x if bias is None else x + bias.reshape(along)
+
+
+def _instance_norm(x: torch.Tensor, weight: Any, bias: Any, mean: Any, variance: Any, *settings: Any) -> torch.Tensor:
+    uses_input, _, eps = settings[:3]
+    if uses_input:
+        return _group_norm(x, x.shape[1], weight, bias, eps)
+    return functional.batch_norm(x, mean, variance, weight, bias, eps=eps)
+
+
 # Each gives NotImplemented to have the operator recorded as it is.
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "masked_fill.Scalar": _masked_fill,
@@ -95,4 +121,7 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "where.self": _where,
     "where.ScalarOther": _where,
     "scaled_dot_product_attention.default": _attention,
+    "group_norm.default": _group_norm,
+    "instance_norm.default": _instance_norm,
+    **RECURRENT,
 }

@@ -3,19 +3,27 @@
 import torch
 
 from edgekiln.graphs.builder import Builder
-from edgekiln.graphs.graph import Graph, Ref, Type
+from edgekiln.graphs.graph import DType, Graph, Ref, Type
 from edgekiln.graphs.replay import evaluate
 
 _MOVES = frozenset({"expand", "permute", "reshape", "select", "slice", "squeeze", "transpose", "unsqueeze"})
+_ARITHMETIC = frozenset({"add", "div", "mul", "rsub", "sub"})
 _TESTS = frozenset({"bitwise_not", "eq", "ge", "gt", "le", "logical_not", "lt", "ne", "to"})
 
 
 def float_switches(graph: Graph, mask: str) -> Graph:
     new, replaced, binary = Builder(graph), dict[str, Ref](), {mask}
+
+    def cast_back(name: str) -> Ref:
+        dtype = graph.types[name].dtype
+        return new.op("to.dtype", replaced.get(name, Ref(name)), DType(dtype), dtype=dtype)
+
     for node in graph.nodes:
         op, result, new.module = node.op.partition(".")[0], node.outputs[0], node.module
         if len(node.inputs) != 1 or node.inputs[0] not in binary or op not in _MOVES | _TESTS:
-            new.keep(node, replaced)
+            is_arithmetic = op in _ARITHMETIC and graph.types[result].is_float
+            needed = [name for name in node.inputs if name in binary and not graph.types[name].is_float]
+            new.keep(node, replaced if is_arithmetic else replaced | {name: cast_back(name) for name in needed})
             continue
         binary.add(result)
         given = node.inputs[0]

@@ -32,22 +32,24 @@ def trace(model: nn.Module, part_at: PartAt, length: int, *, host_lookup: bool) 
         if part.mask:
             graph = float_switches(graph, part.mask)
         graph = _with_linears(graph)
-        _check_float_only(graph)
+        _check_outputs(graph)
+        if part.float_only:
+            _check_float_only(graph)
     except Unsupported as error:
         raise KilnError(f"{name} cannot become a static graph: {error}. Rewrite that step with float ops.") from error
-    except (RuntimeError, IndexError) as error:
+    except (RuntimeError, IndexError, TypeError) as error:
         raise KilnError(
             f"config.yaml: {name} does not run at length {length} ({first_line(error)}). "
-            "Keep `buckets` within the lengths that the model takes."
+            "Keep `buckets` within the lengths that the model takes, and check its inputs' types."
         ) from error
     return graph
 
 
-def trace_marker(model: nn.Module, part_at: PartAt, *, host_lookup: bool, unit: int = 1) -> Graph:
+def trace_marker(model: nn.Module, part_at: PartAt, *, host_lookup: bool, unit: int = 1, example: int = 37) -> Graph:
     """The graph at a length whose every use can be told from the model's fixed dimensions."""
     graphs: list[Graph] = []
     failure = None
-    for length in _MARKERS:
+    for length in dict.fromkeys((*_MARKERS, example)):  # The last is for a model that takes none of the others.
         try:
             graphs.append(trace(model, part_at, length * unit, host_lookup=host_lookup))
         except KilnError as error:
@@ -86,6 +88,9 @@ def _check_float_only(graph: Graph) -> None:
         touched = [name for name in (*node.inputs, *node.outputs) if not (entry and name in graph.inputs)]
         if not all(graph.types[name].is_float for name in touched):
             raise Unsupported(f"{node.place} is a gather, a comparison or integer arithmetic")
+
+
+def _check_outputs(graph: Graph) -> None:
     live = graph.depending_on(graph.inputs)
     for public, name in graph.outputs.items():
         if name not in live:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from edgekiln.config.choice import Choice
 from edgekiln.config.generation import Ban
@@ -65,7 +65,21 @@ class ChoiceFile(AnyHostFile):
     rotary_scale: float
 
 
+class Growth(BaseModel):
+    """An output's axis is `size` long from the input length `since` on, and `step` more for every `stride`."""
+
+    axis: int
+    size: int
+    since: int
+    stride: int
+    step: int
+
+    def at(self, length: int) -> int:
+        return self.size + self.step * ((length - self.since) // self.stride)
+
+
 class TensorFile(AnyHostFile):
     inputs: dict[str, list[int | Literal["batch", "length"]]]
     mask: str | None  # The input that the host fills.
-    outputs: dict[str, list[int]]  # The axes of each that grow with the length.
+    outputs: dict[str, list[Growth]]
+    length_unit: int = 1

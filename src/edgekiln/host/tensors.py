@@ -59,6 +59,7 @@ class TensorHost:
         self.folder, self.runner, self.truncate, self.executed_by = folder, runner, truncate, runner.executed_by
         self.settings, self.functions = TensorFile.load(folder / HOST_FILE), Functions(runner)
         self._shapes = {name: shape for name, shape in self.settings.inputs.items() if name != self.settings.mask}
+        self._types = next(iter(runner.functions.values())).inputs
 
     def prepare(self, given: str) -> Any:
         """From a file's path or a text, to the input array, or to several by name."""
@@ -87,6 +88,7 @@ class TensorHost:
         if count > longest:
             warnings.warn(f"A length of {count} was cut to {longest}.", TruncatedInput, stacklevel=2)
             arrays, count = cut(arrays, self._shapes, LENGTH, slice(longest)), longest
+        self._check(arrays, count)
         length = length or self.functions.length_for(count) or count
         if rows == 1 or self._takes_batches:
             return self._call(arrays, rows, count, length, junk)
@@ -95,10 +97,16 @@ class TensorHost:
         ]
         return {name: np.concatenate([outputs[name] for outputs in each]) for name in each[0]}
 
+    def _check(self, arrays: Arrays, count: int) -> None:
+        if count % (unit := self.settings.length_unit):
+            raise KilnError(f"The input's length is {count}, and the model takes multiples of {unit}. Cut or pad it.")
+        for name, values in arrays.items():
+            if "float" not in self._types[name].dtype and (values != values.astype(self._types[name].dtype)).any():
+                raise KilnError(f"The input {name} has values that are no {self._types[name].dtype}. Convert it.")
+
     @property
     def _takes_batches(self) -> bool:
-        types = next(iter(self.runner.functions.values())).inputs
-        return all(types[name].shape[0] < 0 for name, shape in self._shapes.items() if shape[0] == BATCH)
+        return all(self._types[name].shape[0] < 0 for name, shape in self._shapes.items() if shape[0] == BATCH)
 
     def _call(self, arrays: Arrays, rows: int, count: int, length: int, junk: bool) -> dict[str, np.ndarray]:
         inputs = dict(arrays)
@@ -108,9 +116,11 @@ class TensorHost:
         if self.settings.mask:
             inputs[self.settings.mask] = np.tile(np.arange(length) < count, (rows, 1))
         outputs, kept = self.functions.call(length, inputs), {}
-        for name, axes in self.settings.outputs.items():
-            # In proportion, which also suits an axis that a stride has shortened.
-            ends = [-(-size * count // length) if i in axes else size for i, size in enumerate(outputs[name].shape)]
-            values = outputs[name][tuple(map(slice, ends))]
+        for name, growths in self.settings.outputs.items():
+            values = outputs[name]
+            for growth in growths if count < length else ():
+                if growth.at(count) < 1:
+                    raise KilnError(f"A length of {count} is too short to give any {name}. Use a longer input.")
+                values = values.take(range(growth.at(count)), growth.axis)
             kept[name] = values.astype(np.float32) if values.dtype.kind == "f" else values
         return kept

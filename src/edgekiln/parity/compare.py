@@ -35,7 +35,8 @@ def compare_outputs(
     if not (isinstance(actual, Answer) and isinstance(expected, Answer)):
         return compare(values_of(actual), values_of(expected), labels=labels)
     found = compare(actual.values, expected.values, labels=labels)
-    for other in map(compare, actual.others, expected.others):
+    # A further output may rightly be all zeros, since the first is not.
+    for other in (compare(a, b) for a, b in zip(actual.others, expected.others, strict=True) if not _both_zero(a, b)):
         found = replace(
             found,
             rel_l2=float(np.maximum(found.rel_l2, other.rel_l2)),
@@ -60,6 +61,10 @@ def compare(actual: np.ndarray, expected: np.ndarray, *, labels: bool = False) -
     rel_l2 = float(np.linalg.norm(a - b) / size) if size else math.nan  # An all-zero reference proves nothing.
     equal = int((a.argmax(1) == b.argmax(1)).sum()) if labels else 0
     return Comparison(rel_l2, _worst_cosine(a.reshape(1, -1), b.reshape(1, -1)), _worst_cosine(a, b), count, equal)
+
+
+def _both_zero(a: np.ndarray, b: np.ndarray) -> bool:
+    return a.shape == b.shape and not (a.any() or b.any())
 
 
 def _worst_cosine(a: np.ndarray, b: np.ndarray) -> float:

@@ -66,6 +66,8 @@ class Locator:
         artifact, model_run = candidates["artifact"], trial.quick or trial.reference
         with torch.inference_mode():
             expected = model_run(self.reference)
+        if _error(expected, expected):  # The model itself gives NaN or zeros, which no stage is to blame for.
+            return Diagnosis(trial=trial.name, function=trial.function)
         actual = _output(artifact, trial)
         function = trial.function if trial.function in artifact.calls else DYNAMIC
         part, (inputs, _) = self.part(function), artifact.calls[function]

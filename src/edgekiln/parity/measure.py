@@ -45,15 +45,25 @@ class Bench:
     timings: list[Timing] = field(default_factory=list)
     call_ms: dict[str, float] = field(default_factory=dict)
 
-    def measure(self, path: Path, subjects: Mapping[str, Subject], golden: Path, diagnose: Diagnose) -> Measurement:
-        """`subjects` has the artifact, and any of the others in _NAMES."""
-        named = {role: Candidate(_NAMES[role], each, truncate=self.truncate) for role, each in subjects.items()}
+    def measure(
+        self,
+        artifact_path: Path,
+        saved: Subject,
+        rewritten: Subject | None,
+        golden: Path,
+        *,
+        baseline: Subject | None = None,
+        in_fp16: Subject | None = None,
+        diagnose: Diagnose | None = None,
+    ) -> Measurement:
+        subjects = {"artifact": saved, "rewritten": rewritten, "baseline": baseline, "in_fp16": in_fp16}
+        named = {role: Candidate(_NAMES[role], each, truncate=self.truncate) for role, each in subjects.items() if each}
         artifact = named["artifact"]
         variants = self._variants(artifact)
         scores: dict[Candidate, list[tuple[Trial, Comparison]]] = {c: [] for c in (*named.values(), *variants.values())}
         goldens: dict[str, tuple[Arrays, Arrays]] = {}
         excerpts = []
-        for trial in progress(self.trials, f"Measuring {path.name}"):
+        for trial in progress(self.trials, f"Measuring {artifact_path.name}"):
             with torch.inference_mode():
                 expected = trial.reference(self.model)
             for candidate, own in scores.items():
@@ -78,18 +88,14 @@ class Bench:
             return result_of(scores[candidate], functions, self.text_metrics, self.pooled_metrics)
 
         results = {role: result(candidate) for role, candidate in named.items()}
-        problems = [each.problem for each in scores if each.problem and each is not named.get("in_fp16")]
-        # A variant, or a made-up input, is looked into only where it is far worse than a sample as it is.
-        tried = [
-            (_badness(score.rel_l2) / 2 ** (trial.edge + (candidate is not artifact)), candidate, trial)
-            for candidate in (artifact, *variants.values())
-            for trial, score in scores[candidate]
-        ]
-        _, suspect, worst = max(tried, key=lambda each: each[0], default=(0, None, None))
+        spared = [named.get("in_fp16"), *(variants.values() if artifact.problem else ())]  # Those would repeat it.
+        problems = [each.problem for each in scores if each.problem and each not in spared]
+        suspects = {candidate: scores[candidate] for candidate in (artifact, *variants.values())}
+        worst = None if problems else _worst_trial(suspects, artifact)
         return Measurement(
             executed_by=artifact.executed_by,
             cpu=cpu(),
-            sha256=sha256(path),
+            sha256=sha256(artifact_path),
             samples=sum(not trial.edge for trial in self.trials),
             truncated=sum(trial.truncated for trial in self.trials),
             problems=problems,
@@ -100,7 +106,7 @@ class Bench:
             rewritten=results.get("rewritten"),
             baseline=results.get("baseline"),
             in_fp16=results.get("in_fp16"),
-            diagnosis=diagnose(worst, named | {"artifact": suspect}) if worst and suspect and not problems else None,
+            diagnosis=diagnose(worst[1], named | {"artifact": worst[0]}) if diagnose and worst else None,
             worst=sorted(excerpts, key=lambda each: (each.artifact == each.model, -_badness(each.rel_l2)))[:_WORST],
             trials=[
                 TrialScore(name=trial.name, function=trial.function, rel_l2=stored(score.rel_l2), texts=score.texts)
@@ -135,6 +141,18 @@ class Bench:
             artifact=shown(actual, ours),
             model=shown(expected, theirs),
         )
+
+
+def _worst_trial(
+    scores: Mapping[Candidate, Sequence[tuple[Trial, Comparison]]], artifact: Candidate
+) -> tuple[Candidate, Trial] | None:
+    """A variant, or a made-up input, is looked into only where it is far worse than a sample as it is."""
+    tried = [
+        (_badness(score.rel_l2) / 2 ** (trial.edge + (candidate is not artifact)), candidate, trial)
+        for candidate, own in scores.items()
+        for trial, score in own
+    ]
+    return max(tried, key=lambda each: each[0])[1:] if tried else None
 
 
 def _badness(error: float | None) -> float:

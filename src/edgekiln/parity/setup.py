@@ -81,7 +81,17 @@ class _Setup:
         rewritten = self._rewritten(settings.precision, scaled=self.is_scaled) if self.graphs else None
         layers = self.decisions.layers if self.decisions else {}
         locator = Locator(self._reference, self._merged, self._part, rewritten, layers, settings.truncate)
-        measured = bench.measure(inputs["artifact"], self._subjects(rewritten), golden, locator)
+        # What else runs on every trial shows where an error arises: the fp32 artifact, or the rewritten graphs.
+        baseline = self._saved("baseline") if "baseline" in inputs else None
+        measured = bench.measure(
+            inputs["artifact"],
+            self._saved("artifact"),
+            None if baseline or settings.encoder else rewritten,
+            golden,
+            baseline=baseline,
+            in_fp16=self._rewritten("fp16", scaled=True, rounds=True) if settings.try_fp16 else None,
+            diagnose=locator,
+        )
         if latency:
             latency.parent.mkdir(parents=True, exist_ok=True)
             CallTimes(sha256=measured.sha256, median_ms=bench.call_ms).save(latency.with_suffix(CALL_TIMES))
@@ -89,15 +99,6 @@ class _Setup:
             decoding_latency(bench.timings, measured.executed_by).save(latency)
         self._add_facts(measured)
         return measured
-
-    def _subjects(self, rewritten: Subject | None) -> dict[str, Subject]:
-        """What else runs on every trial shows where an error arises: the fp32 artifact, or the rewritten graphs."""
-        subjects = {role: self._saved(role) for role in ("artifact", "baseline") if role in self.inputs}
-        if rewritten and "baseline" not in subjects and not self.settings.encoder:
-            subjects["rewritten"] = rewritten
-        if self.settings.try_fp16:
-            subjects["in_fp16"] = self._rewritten("fp16", scaled=True, rounds=True)
-        return subjects
 
     def _add_facts(self, measured: Measurement) -> None:
         inputs, settings, ranges = self.inputs, self.settings, self.ranges

@@ -9,8 +9,9 @@ from edgekiln.config import paths
 from edgekiln.config.model import Graph
 from edgekiln.pipeline.job import Job
 from edgekiln.pipeline.model_jobs import ModelJobs, Offers
-from edgekiln.pipeline.targets.base import TargetJobs, runner_platform
-from edgekiln.registry import TARGETS
+from edgekiln.pipeline.targets.base import TargetJobs
+from edgekiln.pipeline.targets.measure import runner_platform
+from edgekiln.registry import TARGETS, TASKS
 
 __all__ = ["GraphJobs", "runner_platform"]
 
@@ -50,6 +51,8 @@ class GraphJobs:
             told["sizes"] = {"cache": self.graph.cache_length, "source": self.encoder and self.encoder.graph.longest}
         elif step == "export" and self.encoder:
             told["sizes"] = {"longest": self.graph.longest}
+        elif step in ("host", "measure") and self.graph.buckets and self.model.model.task not in TASKS:
+            told["sizes"] = {"padded_to": self.graph.longest}
         return self.model.task_job(step, outputs, graph=told, **fields)
 
     def shipped(self, target: str, recipe: str, encoder_recipe: str | None = None) -> dict[str, Path]:

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel, Field, field_validator
 
 from edgekiln.errors import KilnError
+from edgekiln.pipeline.unlisted import warning_of_unlisted
 from edgekiln.store.code import check_covered, closure, installed_version
 from edgekiln.store.records import Content, Record, record_with_key
 
@@ -58,11 +59,12 @@ class Job(BaseModel):
 
     def run(self, build: Callable[["Job"], None]) -> None:
         """Call the script's `build` in this process."""
-        is_users = any(module.endswith(".py") for module in self.modules)
-        code, before = closure(self.script, self.modules) if is_users else None, set(sys.modules)
-        build(self)
-        if code:
-            check_covered(code, sys.modules.keys() - before)
+        if not any(module.endswith(".py") for module in self.modules):
+            return build(self)
+        code, before = closure(self.script, self.modules), set(sys.modules)
+        with warning_of_unlisted(self.inputs.values()):
+            build(self)
+        return check_covered(code, sys.modules.keys() - before)
 
     def record(
         self,

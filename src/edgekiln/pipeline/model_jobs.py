@@ -66,10 +66,11 @@ class ModelJobs:
         task = {"reference": reference, "options": options} | (graph or {})
         if step not in _PROMPTLESS:
             task |= self.model.model_dump(include={"generation", "choice"}, exclude_defaults=True)
+        opened = {f"files/{index}": required(Path(name), "files") for index, name in enumerate(self.model.files)}
         return Job(
             step=step,
             outputs=outputs,
-            inputs={"source": self.source} | fields.pop("inputs", {}),
+            inputs={"source": self.source} | opened | fields.pop("inputs", {}),
             settings={"task": task} | fields.pop("settings", {}),
             modules=[reference.rpartition(":")[0], *fields.pop("modules", [])],
             **fields,

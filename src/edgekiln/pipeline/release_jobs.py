@@ -11,7 +11,7 @@ from edgekiln.parity.report import Parity
 from edgekiln.pipeline.graph_jobs import GraphJobs
 from edgekiln.pipeline.job import Job
 from edgekiln.pipeline.model_jobs import Offers
-from edgekiln.pipeline.targets.base import as_baseline, runner_platform
+from edgekiln.pipeline.targets.measure import as_baseline, runner_platform
 from edgekiln.registry import QUANTIZED, TARGETS
 from edgekiln.release.deliver import is_delivered
 
@@ -123,10 +123,8 @@ class ReleaseJobs:
         inputs, settings = self.bundled()
         if self.release.require_verification:
             found = Path(paths.VERIFICATION.format(release=self.name))
-            inputs, settings = (
-                inputs | ({"verification": found} if found.exists() else {}),
-                settings | {"verified": True},
-            )
+            inputs |= {"verification": found} if found.exists() else {}
+            settings["verified"] = True
         return Job(
             step="release",
             outputs=outputs,

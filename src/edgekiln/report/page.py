@@ -90,5 +90,5 @@ class Page:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        templates.filters["figure"] = lambda value: "NaN" if value is None else f"{value:.4g}"
+        templates.filters["figure"] = lambda v: "NaN" if v is None else f"{v:,.0f}" if 1e4 <= v < 1e9 else f"{v:.4g}"
         return templates.get_template("page.html.j2").render(vars(self), frame=plots)

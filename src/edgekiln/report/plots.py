@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 LEFT, RIGHT, TOP, BOTTOM = 48, 520, 14, 170
-_TICKS = 6
+_TICKS, _DECADES = 6, 8
 
 
 @dataclass(frozen=True)
@@ -25,15 +25,17 @@ class Plot:
 
 
 def plot(values: Mapping[str, float | None], limit: float | None, marked: set[str]) -> Plot | None:
-    """None stands for NaN, and is drawn at the top. Zeros are left out."""
+    """None stands for NaN, and is drawn at the top. Zeros are left out, and what is next to nothing is at the foot."""
     shown = {module: value for module, value in values.items() if value != 0}
     if not shown:
         return None
     known = [math.log10(value) for value in (*shown.values(), limit) if value] or [0.0]
-    low, high = math.floor(min(known)), math.floor(max(known)) + 1
+    high = math.floor(max(known)) + 1
+    low = math.floor(max(min(known), min(high - _DECADES, math.log10(limit) if limit else high)))
 
     def height(value: float | None) -> float:
-        return TOP if value is None else round(BOTTOM - (math.log10(value) - low) / (high - low) * (BOTTOM - TOP), 1)
+        share = 1 if value is None else max(math.log10(value) - low, 0) / (high - low)
+        return round(BOTTOM - share * (BOTTOM - TOP), 1)
 
     step = (RIGHT - LEFT) / len(shown)
     points = [

@@ -78,6 +78,12 @@ def closure(script: Path, modules: Iterable[str] = ()) -> Closure:
     return Closure(dict(sorted(files.items())), frozenset(packages))
 
 
+def users_imports(file: Path) -> list[str]:
+    """The files of the user's own that this one imports."""
+    names = (name for name in _scan(_Module(file.stem, file, file.parent))[1] if name.partition(".")[0] != "edgekiln")
+    return sorted({module.label for name in names for module in _of_user(name, [file.parent, Path()])})
+
+
 def check_covered(code: Closure, loaded: Iterable[str]) -> None:
     """Reading imports misses a changed sys.path or a computed name, and edits there would go unnoticed."""
     for name in loaded:

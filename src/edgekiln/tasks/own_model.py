@@ -1,9 +1,10 @@
 """A task for any module: say what it takes and how a sample is read. docs/own-model.md has the whole interface."""
 
-import inspect
-import shutil
+import json
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,49 +13,19 @@ import torch
 from torch import Tensor, nn
 
 from edgekiln.config.targets import USUAL_LENGTH
-from edgekiln.errors import KilnError, first_line, some
-from edgekiln.graphs.part import Part
-from edgekiln.host.files import HOST_FILE, OWN_HOST, TensorFile
+from edgekiln.errors import KilnError, first_line
 from edgekiln.host.runner import DYNAMIC, Arrays
 from edgekiln.host.tensors import BATCH, LENGTH, TensorHost, conformed, cut, read_arrays
 from edgekiln.tasks.answers import Answer
+from edgekiln.tasks.inputs import Input, Mask
+from edgekiln.tasks.own_module import OwnModule
 from edgekiln.tasks.samples import Sample, read_any
-from edgekiln.tasks.task import Batch, Task, Trial
-from edgekiln.weights.tensor_file import Weights
+from edgekiln.tasks.task import Batch, Trial
 
 __all__ = ["Input", "Mask", "OwnModel", "Sample"]
 
 
-class Input:
-    """Each axis is a number, "batch" (the first only) or "length", which is bucketed or dynamic."""
-
-    def __init__(self, *shape: int | str, dtype: str = "float32") -> None:
-        if (
-            not shape
-            or BATCH in shape[1:]
-            or not all(axis in (BATCH, LENGTH) or isinstance(axis, int) for axis in shape)
-        ):
-            raise KilnError(f'Input{shape}: each axis must be a number or "length", and the first may be "batch".')
-        self.shape, self.dtype = shape, dtype
-
-
-class Mask(Input):
-    """An input that the host fills: [batch, length], with 1 on real positions and 0 on padding."""
-
-    def __init__(self) -> None:
-        super().__init__(BATCH, LENGTH)
-
-
-class OwnModel(Task):
-    inputs: Mapping[str, Input]
-    outputs: Sequence[str] = ("output",)
-    host: type[TensorHost] = TensorHost
-    example_length = 37  # One that the model takes, for capturing a dynamic length.
-
-    def forward(self, model: nn.Module, **inputs: Tensor) -> Any:
-        """A tensor for each name in `outputs`, in order or by name."""
-        return model(*inputs.values())
-
+class OwnModel(OwnModule):
     def read(self, sample: Sample) -> Any:
         """The sample's array, or several by name. The batch axis may be left out."""
         if not sample.files:
@@ -67,12 +38,6 @@ class OwnModel(Task):
 
     def samples(self, path: Path) -> list[Sample]:
         return read_any(path)
-
-    def part(self, model: nn.Module, name: str, length: int) -> Part:
-        return self._part(model, 1, length)
-
-    def dynamic_part(self, model: nn.Module, name: str) -> Part:
-        return self._part(model, 2, self.example_length * self.length_unit)
 
     def batches(self, samples: Sequence[Sample]) -> Iterator[Batch]:
         def run(arrays: Arrays, model: nn.Module) -> Tensor:
@@ -97,61 +62,6 @@ class OwnModel(Task):
             rows = [self._resized(self._arrays(samples[index % len(samples)]), count) for index in range(3)]
             batch = {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
             yield self._trial("a batch of 3", next(iter(functions)), batch)
-
-    def write_host_files(self, folder: Path, tables: Weights | None, dtype: str, labels: list[str] | None) -> None:
-        folder.mkdir()
-        model, unit = self.build().eval(), self.length_unit
-        with torch.no_grad():
-            parts = [self.part(model, "", count * unit) for count in (self.example_length, self.example_length // 2)]
-            long, short = ({name: x.shape for name, x in part.forward(**part.inputs).items()} for part in parts)
-        growing = {name: [i for i, size in enumerate(long[name]) if size != short[name][i]] for name in long}
-        shapes: dict[str, Any] = {name: list(given.shape) for name, given in self.inputs.items()}
-        own_class = None if self.host is TensorHost else self.host.__name__
-        if own_class:
-            source = inspect.getfile(self.host)
-            if source == inspect.getfile(type(self)):
-                raise KilnError(f"{source}: its host's file is shipped. Move {own_class} into a file of its own.")
-            shutil.copyfile(source, folder / OWN_HOST)
-        settings = TensorFile(host="tensors", own_class=own_class, inputs=shapes, mask=self._mask, outputs=growing)
-        settings.save(folder / HOST_FILE)
-
-    @cached_property
-    def _shapes(self) -> dict[str, tuple[int | str, ...]]:
-        """Of the inputs that a sample gives."""
-        inputs = getattr(self, "inputs", None)
-        if not isinstance(inputs, Mapping) or not inputs or not all(isinstance(x, Input) for x in inputs.values()):
-            raise KilnError(f'{type(self).__name__}: has no usable `inputs`. Write them as {{"x": Input("batch", 3)}}.')
-        return {name: given.shape for name, given in inputs.items() if not isinstance(given, Mask)}
-
-    @property
-    def _mask(self) -> str | None:
-        given = self._shapes
-        return next((name for name in self.inputs if name not in given), None)
-
-    @property
-    def _has_length(self) -> bool:
-        return any(LENGTH in shape for shape in self._shapes.values())
-
-    def _part(self, model: nn.Module, rows: int, length: int) -> Part:
-        sizes, examples, axes = {BATCH: rows, LENGTH: length}, {}, {}
-        mask = self._mask
-        for name, given in self.inputs.items():
-            shape = [sizes[axis] if isinstance(axis, str) else axis for axis in given.shape]
-            examples[name] = torch.ones(shape, dtype=getattr(torch, given.dtype))
-            axes[name] = tuple(axis if isinstance(axis, str) else "" for axis in given.shape)
-        return Part(partial(self._named, model), examples, axes=axes, mask=mask)
-
-    def _named(self, model: nn.Module, **inputs: Tensor) -> dict[str, Tensor]:
-        given, names = self.forward(model, **inputs), [self.outputs] if isinstance(self.outputs, str) else self.outputs
-        if isinstance(given, Mapping):
-            given = [given[name] for name in names if name in given]
-        found = list(given) if isinstance(given, list | tuple) else [given]
-        if len(found) != len(names) or not all(isinstance(each, Tensor) for each in found):
-            raise KilnError(
-                f"{type(self).__name__}: forward() must give a tensor for each of `outputs` ({some(names)}). "
-                "Name what it gives there, or override forward()."
-            )
-        return dict(zip(names, found, strict=True))
 
     def _arrays(self, sample: Sample) -> dict[str, np.ndarray]:
         try:
@@ -178,8 +88,9 @@ class OwnModel(Task):
     def _run(self, model: nn.Module, arrays: Arrays) -> dict[str, Tensor]:
         sizes = conformed(arrays, self._shapes)[1]
         ones = np.ones((sizes.get(BATCH, 1), sizes.get(LENGTH, 1)))
-        typed = {name: torch.tensor(arrays.get(name, ones).astype(given.dtype)) for name, given in self.inputs.items()}
-        return self._named(model, **typed)
+        typed = {name: torch.tensor(arrays.get(name, ones)).to(given.dtype) for name, given in self.inputs.items()}
+        with self._blamed("forward", f"at length {sizes.get(LENGTH, 1)}", "Check `inputs`, and their order."):
+            return self._named(model, **typed)
 
     def _trials(
         self, samples: Sequence[Sample], functions: Mapping[str, int], truncate: bool, *, padded: bool
@@ -197,20 +108,44 @@ class OwnModel(Task):
             reference = partial(self._reference, cut(arrays, self._shapes, LENGTH, slice(largest)), sample)
             yield Trial(sample.name, function, reference, partial(self._from_sample, sample), truncated=count > largest)
             shortest = min(shortest or count, count)
-        for function, length in functions.items() if shortest else ():
-            # The model may not take less than any sample has.
-            counts = {min(shortest or 1, length), max(length - self.length_unit, 1), length}
-            for count in sorted(counts):
-                made = self._resized(self._arrays(samples[0]), count)
-                golden = count == length and (padded or length == largest)
+        if not shortest:
+            return
+        first, unit = self._arrays(samples[0]), self.length_unit
+        lowest = least = self._least_length(first, shortest)
+        for function, length in functions.items():
+            for count in sorted({min(max(each, least), length) for each in (lowest, length - unit, length)}):
+                made, golden = self._resized(first, count), count == length and (padded or length == largest)
                 yield self._trial(f"length {count}", function, made, length if padded else None, golden=golden)
+                # Without a mask, a model may count on its padding being zeros.
+                if padded and count < length and self._mask:
+                    yield self._trial(f"length {count} and junk", function, made, length, junk=True)
+            lowest = length + unit
+
+    def _least_length(self, arrays: Arrays, known: int) -> int:
+        """That the model takes. A window may not fit into less, or a variance be undefined."""
+
+        def runs(count: int) -> bool:
+            with torch.no_grad(), suppress(KilnError):
+                return all(x.isfinite().all() for x in self._run(model, self._resized(arrays, count)).values())
+            return False
+
+        if not (counts := range(self.length_unit, known, self.length_unit)):
+            return known
+        model = self.build().eval()
+        return counts[0] if runs(counts[0]) else [*counts, known][bisect_left(counts, True, key=runs)]
 
     def _trial(
-        self, name: str, function: str, arrays: Arrays, length: int | None = None, *, golden: bool = False
+        self,
+        name: str,
+        function: str,
+        arrays: Arrays,
+        length: int | None = None,
+        *,
+        golden: bool = False,
+        junk: bool = False,
     ) -> Trial:
         def run(host: TensorHost) -> Answer:
-            # Without a mask, a model may count on its padding being zeros.
-            return self._answer(host.run(arrays, length, junk=self._mask is not None), None)
+            return self._answer(host.run(arrays, length, junk=junk), None)
 
         return Trial(name, function, partial(self._reference, arrays, None), run, True, golden)
 
@@ -218,11 +153,15 @@ class OwnModel(Task):
         return self._answer({name: x.numpy() for name, x in self._run(model, arrays).items()}, sample)
 
     def _from_sample(self, sample: Sample, host: TensorHost) -> Answer:
-        """A host's own preparation ships, so it is judged too."""
+        """A host's own code ships, so it is run too."""
         is_own = type(host).prepare is not TensorHost.prepare
         given = host.prepare(str(sample.files[0]) if sample.files else sample.text) if is_own else self._arrays(sample)
-        return self._answer(host.run(given), sample)
+        outputs = host.run(given)
+        if type(host).finish is not TensorHost.finish:
+            json.dumps(host.finish(outputs))
+        return self._answer(outputs, sample)
 
     def _answer(self, outputs: Arrays, sample: Sample | None) -> Answer:
         first, *others = outputs.values()
-        return Answer(first, score=self.score(outputs, sample) if sample else None, others=tuple(others))
+        with self._blamed("score", f"on {sample.place if sample else ''}", "Mend it, or the sample."):
+            return Answer(first, score=self.score(outputs, sample) if sample else None, others=tuple(others))

@@ -52,12 +52,14 @@ class Sizes:
     cache: int = 2048  # A decoder's.
     source: int | None = None  # The longest input of its encoder.
     longest: int | None = None  # The largest bucket, while a dynamic length is captured.
+    padded_to: int | None = None  # The largest bucket, while a user's task writes its host's files.
 
 
 class Task(ABC):
     generation, choice, sizes = Generation(), Choice(), Sizes()
     pooled_metrics: frozenset[str] = frozenset()  # Judged over all trials, and not for each function.
     gives_labels = False  # Whether the outputs' last axis scores labels.
+    example_length = 37  # In units, one that the model takes.
 
     def __init__(self, source: Path) -> None:
         self.source = source  # A folder with the source's config and tokenizer files.

@@ -26,10 +26,20 @@ def floats(*shape):
 X, Y, KERNEL, BIAS = floats(2, 4, 6), floats(4, 6), floats(6, 2, 3), floats(6)
 POSITIVE = np.abs(X) + 0.1
 UNARY = ["abs", "cos", "erf", "exp", "gelu", "identity", "relu", "sigmoid", "sin", "square", "tanh"]
+UNARY += ["ceil", "floor", "sign"]
+COMPARISONS = ["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]
 CASES = [
     *((op, X, {}) for op in UNARY),
     *((op, POSITIVE, {}) for op in ("log", "rsqrt", "sqrt", "inverse")),
-    *((op, X, {"y": Y}) for op in ("add", "sub", "mul", "real_div", "maximum", "minimum", "greater_equal")),
+    *((op, X, {"y": Y}) for op in ("add", "sub", "mul", "real_div", "maximum", "minimum", "floor_div")),
+    *((op, X.round(), {"y": Y.round()}) for op in COMPARISONS),
+    *((op, X, lambda x: {"x": mb.greater(x=x, y=0.0), "y": X[0] < X}) for op in ("logical_and", "logical_or")),
+    ("logical_not", X, lambda x: {"x": mb.greater(x=x, y=0.0)}),
+    *((op, X, {"axis": 1, "keep_dims": True}) for op in ("reduce_argmax", "reduce_argmin")),
+    ("topk", X, {"k": 2, "axis": 1}),
+    ("cumsum", X, {"axis": 1, "reverse": True}),
+    ("reverse", X, {"axes": [1]}),
+    ("gather_along_axis", X, {"indices": X.argsort(1).astype(np.int32), "axis": 1}),
     *((f"reduce_{op}", X, {"axes": [0, -1], "keep_dims": True}) for op in ("max", "min", "mean", "sum", "l2_norm")),
     ("reduce_sum", X, {"axes": [1]}),
     ("pow", POSITIVE, {"y": Y}),
@@ -40,6 +50,7 @@ CASES = [
     ("gelu", X, {"mode": "SIGMOID_APPROXIMATION"}),
     ("reduce_log_sum_exp", X, {"axes": [-1]}),
     ("sigmoid_hard", X * 3, {"alpha": 0.3, "beta": 0.4}),
+    ("thresholded_relu", X, {"alpha": 0.5}),
     ("leaky_relu", X, {"alpha": 0.2}),
     ("softmax", X, {"axis": 1}),
     ("linear", X, {"weight": Y, "bias": floats(4)}),
@@ -98,6 +109,22 @@ TORCH_CASES = [
         {"scale_factor_height": 2, "scale_factor_width": 3},
         lambda x: x.repeat_interleave(2, -2).repeat_interleave(3, -1),
     ),
+    (
+        "upsample_bilinear",
+        {"scale_factor_height": 1.6, "scale_factor_width": 2.0, "align_corners": False},
+        lambda x: functional.interpolate(x[None], (6, 12), mode="bilinear")[0],
+    ),
+    (
+        "pixel_shuffle",
+        lambda x: {"x": mb.reshape(x=x, shape=[1, 4, 2, 6]), "upscale_factor": 2},
+        lambda x: x.reshape(2, 2, 2, 6).permute(2, 0, 3, 1).reshape(1, 1, 4, 12),
+    ),
+    (
+        "pixel_unshuffle",
+        lambda x: {"x": mb.reshape(x=x, shape=[2, 1, 4, 6]), "downscale_factor": np.uint32(2)},
+        lambda x: x.reshape(2, 2, 2, 3, 2).permute(0, 2, 4, 1, 3).reshape(2, 4, 2, 3),
+    ),
+    ("gather_nd", {"indices": np.int32([[1, 3], [0, 2]])}, lambda x: torch.stack([x[1, 3], x[0, 2]])),
     ("prelu", {"alpha": np.full(4, 0.3, np.float32)}, lambda x: torch.where(x > 0, x, x * 0.3)),
     ("silu", {}, lambda x: x / (1 + (-x).exp())),
     ("batch_norm", STATISTICS, lambda x: functional.batch_norm(x, *map(T, STATISTICS.values()))),
@@ -142,7 +169,7 @@ def test_an_op_equals_coremltools_value_inference(op, x, arguments):
     def build(x):
         expected.extend(result.val for result in apply(op, constant, arguments))
         results = apply(op, x, arguments)
-        return [mb.cast(x=result, dtype="fp32") if op == "greater_equal" else result for result in results]
+        return [mb.cast(x=result, dtype="fp32") if result.dtype == types.bool else result for result in results]
 
     save(build, x)
     for actual, value in zip(run(x), expected, strict=True):
@@ -174,8 +201,8 @@ def test_each_op_is_rounded_overflows_and_flushes_as_fp16():
 
 
 def test_an_unknown_op_is_refused_by_name():
-    save(lambda x: mb.cumsum(x=x, axis=0), X)
-    with pytest.raises(KilnError, match="does not know the op cumsum"):
+    save(lambda x: mb.atan(x=x), X)
+    with pytest.raises(KilnError, match="does not know the op atan"):
         run(X)
 
 

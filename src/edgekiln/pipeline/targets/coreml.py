@@ -31,7 +31,7 @@ class CoreMLJobs(TargetJobs):
         return self.graph.coreml.model_dump(include={"compute_units"})
 
     def measured_with(self, recipe: str) -> tuple[dict[str, Path], dict[str, Any]]:
-        tries_fp16 = recipe == "fp32" and self.graph.part == "vision"
+        tries_fp16 = recipe == "fp32" and self.graph.is_fp32_by_default
         needs_ranges = (tries_fp16 or recipe != "fp32") and not self._scaled(recipe)
         settings = {"fp32_modules": self._fp32_modules(recipe), "try_fp16": tries_fp16}
         return {"ranges": self.model.calibration} if needs_ranges else {}, settings

@@ -17,6 +17,12 @@ _PATTERN = 4099  # Prime, so that a transposed or shifted placeholder does not e
 
 def compile_program(marker: Graph, lowering: Lowering, folder: Path) -> None:
     graph = lowering.apply(marker)
+    folder.mkdir()
+    if whole := [name for name in graph.constants() if not graph.types[name].is_float]:
+        user = next(node for node in graph.body() if whole[0] in node.inputs)
+        (folder / PROGRAM).touch()
+        Bindings(obstacle=f"{user.place} has a constant that is no float").save(folder / BINDINGS)
+        return
     literals = _literals(graph)
     patterns = _patterns(graph, literals)
     placeholders = {name: _filled(pattern, graph.types[name].shape) for name, pattern in patterns.items()}
@@ -25,7 +31,6 @@ def compile_program(marker: Graph, lowering: Lowering, folder: Path) -> None:
     spec = model.get_spec()
     bindings = _bind(spec, Values(Path(model.weights_dir) / BLOBS.name), graph, patterns, literals)
     spec.description.ClearField("metadata")  # It holds the date.
-    folder.mkdir()
     (folder / PROGRAM).write_bytes(b"" if bindings.obstacle else spec.SerializeToString(deterministic=True))
     bindings.save(folder / BINDINGS)
 

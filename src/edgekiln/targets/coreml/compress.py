@@ -57,9 +57,8 @@ def _recognised(source: Pending, kind: Kind, layers: Mapping[str, Layer], weight
                 each[:16].reshape(16, -1).astype(float)
                 for each in (array, weights.checked(name.removesuffix(":lookup"), layer.shape))
             )
-            if (
-                abs((ours * theirs).sum(1)) >= 0.9999 * np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
-            ).all():
+            sizes = np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
+            if (abs((ours * theirs).sum(1)) >= 0.9999 * sizes).all():
                 return name
     return ""
 

@@ -28,12 +28,16 @@ def convert(
         traced = torch.jit.trace(GraphModule(graph, constants, name_traced).eval(), examples, check_trace=False)
     module_of = module_finder(graph)
     narrow = ct.transform.FP16ComputePrecision(lambda operation: module_of(operation) not in in_fp32)
+
+    def dtype(value: str) -> Any:
+        return floats if graph.types[value].is_float else np.int32
+
     try:
         with fewer_checks():
             model = ct.convert(
                 traced,
-                inputs=[ct.TensorType(n, t.shape, dtype=floats if t.is_float else np.int32) for n, t in types.items()],
-                outputs=[ct.TensorType(name, dtype=floats) for name in graph.outputs],
+                inputs=[ct.TensorType(n, t.shape, dtype=dtype(n)) for n, t in types.items()],
+                outputs=[ct.TensorType(name, dtype=dtype(value)) for name, value in graph.outputs.items()],
                 compute_precision=narrow if floats is np.float16 else ct.precision.FLOAT32,
                 minimum_deployment_target=getattr(ct.target, lowering.minimum_os),
                 skip_model_load=True,
@@ -44,5 +48,11 @@ def convert(
         raise KilnError(
             f"coremltools cannot convert {culprit} ({first_line(error)}). Rewrite that step with ops that Core ML has."
         ) from error
+    kept = {*model.input_description, *model.output_description}
+    if lost := [name for name in (*graph.inputs, *graph.outputs) if name not in kept]:
+        raise KilnError(
+            f"Core ML does not keep the name '{lost[0]}': it is reserved, or two outputs are one tensor. "
+            "Rename it, or leave it out."
+        )
     label_operations(model, module_of)
     return model

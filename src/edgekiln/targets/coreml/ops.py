@@ -4,12 +4,20 @@ Tensor arguments are torch tensors, floats always float32. Other arguments are P
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from edgekiln.targets.coreml.spatial import (
+    conv,
+    conv_transpose,
+    pad_,
+    pooling,
+    upsample_bilinear,
+    upsample_nearest_neighbor,
+)
 
 Ints = Sequence[int]
 Flags = Sequence[bool]
@@ -20,18 +28,7 @@ TENSOR_PARAMETERS = frozenset(
 )
 # These only move numbers, so their results need no rounding.
 EXACT = frozenset(
-    {
-        "abs",
-        "concat",
-        "expand_dims",
-        "gather",
-        "identity",
-        "maximum",
-        "minimum",
-        "reduce_max",
-        "relu",
-        "reshape",
-    }
+    {"abs", "concat", "expand_dims", "gather", "identity", "maximum", "minimum", "reduce_max", "relu", "reshape"}
     | {"select", "slice_by_index", "split", "squeeze", "stack", "tile", "transpose"}
 )
 
@@ -75,69 +72,9 @@ def constexpr_lut_to_dense(indices: Tensor, lut: Tensor) -> Tensor:
     return lut[..., 0][(*groups, indices)]
 
 
-def conv(
-    x: Tensor,
-    weight: Tensor,
-    strides: Ints,
-    pad_type: str,
-    pad: Ints,
-    dilations: Ints,
-    groups: int,
-    bias: Tensor | None = None,
-) -> Tensor:
-    x = pad_(x, _margins(x, weight.shape[2:], strides, dilations, pad_type, pad))
-    return torch.convolution(x, weight, bias, strides, [0] * len(strides), dilations, False, [0] * len(strides), groups)
-
-
-def conv_transpose(
-    x: Tensor,
-    weight: Tensor,
-    strides: Ints,
-    pad_type: str,
-    pad: Ints,
-    dilations: Ints,
-    groups: int,
-    bias: Tensor | None = None,
-    output_shape: Ints = (),
-) -> Tensor:
-    if pad_type == "same":
-        raise NotImplementedError("same padding")
-    whole = torch.convolution(x, weight, bias, strides, [0] * len(strides), dilations, True, [0] * len(strides), groups)
-    return pad_(whole, [-side for side in pad]) if pad_type == "custom" else whole
-
-
-def _margins(x: Tensor, kernels: Ints, strides: Ints, dilations: Ints, pad_type: str, pad: Ints) -> list[int]:
-    if pad_type in ("valid", "custom"):
-        return list(pad) if pad_type == "custom" else [0, 0] * len(strides)
-    sides = []
-    for size, kernel, stride, dilation in zip(x.shape[2:], kernels, strides, dilations, strict=True):
-        total = max((-(-size // stride) - 1) * stride + (kernel - 1) * dilation + 1 - size, 0)
-        halves = [total // 2, total - total // 2]
-        sides += halves if pad_type == "same" else halves[::-1]
-    return sides
-
-
-def _pool(kind: str) -> Callable[..., Tensor]:
-    def pool(
-        x: Tensor,
-        kernel_sizes: Ints,
-        strides: Ints,
-        pad_type: str,
-        pad: Ints,
-        ceil_mode: bool = False,
-        exclude_padding_from_average: bool = False,
-    ) -> Tensor:
-        sides = _margins(x, kernel_sizes, strides, [1] * len(strides), pad_type, pad)
-        window = partial(
-            getattr(functional, f"{kind}_pool{len(strides)}d"),
-            kernel_size=kernel_sizes,
-            stride=strides,
-            ceil_mode=ceil_mode,
-        )
-        pooled = window(pad_(x, sides, constant_val=-torch.inf if kind == "max" else 0.0))
-        return pooled / window(pad_(torch.ones_like(x), sides)) if exclude_padding_from_average else pooled
-
-    return pool
+def cumsum(x: Tensor, axis: int = 0, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    sums = x.flip(axis).cumsum(axis).flip(axis) if reverse else x.cumsum(axis)
+    return sums - x if exclusive else sums
 
 
 def expand_dims(x: Tensor, axes: Ints) -> Tensor:
@@ -151,6 +88,12 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0, batch_dims: int = 0, valid
         raise NotImplementedError("batch_dims")
     axis %= x.ndim
     return x.index_select(axis, indices.flatten()).reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
+
+
+def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0, validate_indices: bool = False) -> Tensor:
+    if batch_dims:
+        raise NotImplementedError("batch_dims")
+    return x[indices.unbind(-1)]
 
 
 def gelu(x: Tensor, mode: str = "EXACT") -> Tensor:
@@ -169,18 +112,6 @@ def layer_norm(
 
 def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
     return (x.mT if transpose_x else x) @ (y.mT if transpose_y else y)
-
-
-def pad_(x: Tensor, pad: Ints, mode: str = "constant", constant_val: float = 0.0) -> Tensor:
-    """MIL lists the padded axes first to last, and torch last to first."""
-    if not any(pad):
-        return x
-    pairs = [list(pad[index : index + 2]) for index in range(0, len(pad), 2)]
-    while mode != "constant" and pairs[0] == [0, 0]:  # In these modes torch pads trailing axes only.
-        pairs.pop(0)
-    return functional.pad(
-        x, [side for pair in pairs[::-1] for side in pair], mode, constant_val if mode == "constant" else None
-    )
 
 
 def reshape(x: Tensor, shape: Ints) -> Tensor:
@@ -214,10 +145,12 @@ def split(x: Tensor, axis: int, num_splits: int | None = None, split_sizes: Ints
     return x.split(list(split_sizes), axis) if split_sizes else x.chunk(num_splits or 1, axis)
 
 
-def upsample_nearest_neighbor(x: Tensor, scale_factor_height: float, scale_factor_width: float) -> Tensor:
-    planes = x.reshape(1, -1, *x.shape[-2:])
-    planes = functional.interpolate(planes, scale_factor=(scale_factor_height, scale_factor_width))
-    return planes.reshape(*x.shape[:-2], *planes.shape[-2:])
+def topk(x: Tensor, k: int = 1, axis: int = -1, ascending: bool = False, **_: Any) -> Sequence[Tensor]:
+    return x.topk(k, axis, largest=not ascending)
+
+
+def _position(find: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda x, axis=-1, keep_dims=False, output_dtype="int32": find(x, axis, keep_dims)
 
 
 def _reduction(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -227,9 +160,10 @@ def _reduction(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
 OPS: dict[str, Callable[..., Any]] = {
     "abs": lambda x: x.abs(),
     "add": lambda x, y: x + y,
-    "avg_pool": _pool("avg"),
+    "avg_pool": pooling("avg"),
     "batch_norm": batch_norm,
     "cast": cast,
+    "ceil": lambda x: x.ceil(),
     "clip": lambda x, alpha, beta: x.clamp(alpha, beta),
     "concat": concat,
     "constexpr_blockwise_shift_scale": constexpr_blockwise_shift_scale,
@@ -237,42 +171,61 @@ OPS: dict[str, Callable[..., Any]] = {
     "conv": conv,
     "conv_transpose": conv_transpose,
     "cos": lambda x: x.cos(),
+    "cumsum": cumsum,
     "elu": lambda x, alpha: functional.elu(x, alpha),
+    "equal": lambda x, y: x == y,
     "erf": lambda x: x.erf(),
     "exp": lambda x: x.exp(),
     "expand_dims": expand_dims,
+    "floor": lambda x: x.floor(),
+    "floor_div": lambda x, y: x // y,
     "gather": gather,
+    "gather_along_axis": lambda x, indices, axis=0, validate_indices=False: x.gather(axis, indices),
+    "gather_nd": gather_nd,
     "gelu": gelu,
+    "greater": lambda x, y: x > y,
     "greater_equal": lambda x, y: x >= y,
     "identity": lambda x: x,
     "inverse": lambda x, epsilon=1e-4: (x + epsilon).reciprocal(),
     "layer_norm": layer_norm,
     "leaky_relu": lambda x, alpha=0.01: functional.leaky_relu(x, alpha),
+    "less": lambda x, y: x < y,
+    "less_equal": lambda x, y: x <= y,
     "linear": lambda x, weight, bias=None: functional.linear(x, weight, bias),
     "log": lambda x, epsilon=1e-45: (x + epsilon).log(),
+    "logical_and": lambda x, y: x & y,
+    "logical_not": lambda x: ~x,
+    "logical_or": lambda x, y: x | y,
     "matmul": matmul,
-    "max_pool": _pool("max"),
+    "max_pool": pooling("max"),
     "maximum": lambda x, y: torch.maximum(x, y),
     "minimum": lambda x, y: torch.minimum(x, y),
     "mul": lambda x, y: x * y,
+    "not_equal": lambda x, y: x != y,
     "pad": pad_,
+    "pixel_shuffle": lambda x, upscale_factor: functional.pixel_shuffle(x, upscale_factor),
+    "pixel_unshuffle": lambda x, downscale_factor: functional.pixel_unshuffle(x, downscale_factor),
     "pow": lambda x, y: x**y,
     "prelu": lambda x, alpha: functional.prelu(x, torch.tensor(alpha)),
     "real_div": lambda x, y: x / y,
+    "reduce_argmax": _position(torch.argmax),
+    "reduce_argmin": _position(torch.argmin),
     "reduce_l2_norm": _reduction(torch.linalg.vector_norm),
+    "reduce_log_sum_exp": _reduction(torch.logsumexp),
     "reduce_max": _reduction(torch.amax),
     "reduce_mean": _reduction(torch.mean),
-    "reduce_log_sum_exp": _reduction(torch.logsumexp),
     "reduce_min": _reduction(torch.amin),
     "reduce_sum": _reduction(torch.sum),
     "relu": lambda x: x.relu(),
     "relu6": lambda x: x.clamp(0, 6),
     "reshape": reshape,
+    "reverse": lambda x, axes=None: x.flip(axes or list(range(x.ndim))),
     "rsqrt": lambda x, epsilon=1e-12: (x + epsilon).rsqrt(),
     "select": lambda cond, a, b: torch.where(cond, a, b),
     "shape": lambda x: torch.tensor(x.shape),
     "sigmoid": lambda x: x.sigmoid(),
     "sigmoid_hard": lambda x, alpha=0.2, beta=0.5: (alpha * x + beta).clamp(0, 1),
+    "sign": lambda x: x.sign(),
     "silu": lambda x: functional.silu(x),
     "sin": lambda x: x.sin(),
     "slice_by_index": slice_by_index,
@@ -285,7 +238,10 @@ OPS: dict[str, Callable[..., Any]] = {
     "stack": lambda values, axis: torch.stack(list(values), axis),
     "sub": lambda x, y: x - y,
     "tanh": lambda x: x.tanh(),
+    "thresholded_relu": lambda x, alpha: x * (x >= alpha),
     "tile": lambda x, reps: x.repeat(reps),
+    "topk": topk,
     "transpose": lambda x, perm: x.permute(perm),
+    "upsample_bilinear": upsample_bilinear,
     "upsample_nearest_neighbor": upsample_nearest_neighbor,
 }

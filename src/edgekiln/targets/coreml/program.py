@@ -18,6 +18,7 @@ DTYPES: dict[int, np.dtype] = {
     MIL_pb2.FLOAT16: np.dtype(np.float16),
     MIL_pb2.FLOAT32: np.dtype(np.float32),
     MIL_pb2.INT32: np.dtype(np.int32),
+    MIL_pb2.UINT32: np.dtype(np.uint32),
     MIL_pb2.INT16: np.dtype(np.int16),
     MIL_pb2.UINT16: np.dtype(np.uint16),
     MIL_pb2.INT8: np.dtype(np.int8),
@@ -92,6 +93,5 @@ class Values:
         tensor = value.immediateValue.tensor
         kind = tensor.WhichOneof("value")
         stored = getattr(tensor, kind).values
-        return (np.frombuffer(stored, dtype).copy() if kind == "bytes" else np.array(list(stored), dtype)).reshape(
-            shape
-        )
+        flat = np.frombuffer(stored, dtype).copy() if kind == "bytes" else np.array(list(stored), dtype)
+        return flat.reshape(shape)

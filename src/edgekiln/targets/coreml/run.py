@@ -48,7 +48,8 @@ class _PackageRunner(Runner):
 
     @property
     def _is_narrow(self) -> bool:
-        return any(kind.dtype == "float16" for each in self.functions.values() for kind in each.outputs.values())
+        kinds = (kind for each in self.functions.values() for kind in (*each.inputs.values(), *each.outputs.values()))
+        return any(kind.dtype == "float16" for kind in kinds)
 
 
 class EmulatedRunner(_PackageRunner):

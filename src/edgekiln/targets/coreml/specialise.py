@@ -84,9 +84,8 @@ def _prune(function: Any, bindings: Bindings, values: Constants) -> None:
             if argument.name in aliases:
                 argument.name = aliases[argument.name]
         if operation.type == "const":
-            if values.graph.weights.get(bindings.constants.get(result, ""), "").startswith(SWITCH) and equals(
-                result, 0
-            ):
+            bound_as = values.graph.weights.get(bindings.constants.get(result, ""), "")
+            if bound_as.startswith(SWITCH) and equals(result, 0):
                 switched_off.add(result)
         elif operation.type in ("mul", "add", "real_div") and result not in block.outputs:
             x, y = (operation.inputs[side].arguments[0].name for side in "xy")

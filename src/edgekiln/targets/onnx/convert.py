@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx_ir as ir
 import torch
 
+from edgekiln.compat.torch import recurrent_layers_of_any_length
 from edgekiln.errors import KilnError, first_line
 from edgekiln.graphs import dynamic
 from edgekiln.graphs.labels import labelled
@@ -16,14 +17,15 @@ from edgekiln.targets.onnx.template import MAX_LENGTH, WEIGHT
 def convert(graph: Path, opset: int, output: Path) -> None:
     program, interface = dynamic.load(graph)
     try:
-        exported = torch.onnx.export(
-            program,
-            input_names=list(interface.inputs),
-            output_names=interface.outputs,
-            opset_version=max(opset, EXPORTED),
-            optimize=False,
-            verbose=False,
-        )
+        with recurrent_layers_of_any_length():
+            exported = torch.onnx.export(
+                program,
+                input_names=list(interface.inputs),
+                output_names=interface.outputs,
+                opset_version=max(opset, EXPORTED),
+                optimize=False,
+                verbose=False,
+            )
     except torch.onnx.OnnxExporterError as error:
         while error.__cause__ and isinstance(error.__cause__, torch.onnx.OnnxExporterError):
             error = error.__cause__

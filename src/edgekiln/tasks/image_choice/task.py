@@ -64,7 +64,7 @@ class ImageChoice(VisionLanguage):
                 check_length(counts[-1], lengths[-1])
             function = f"L{next(length for length in lengths if length >= counts[-1])}"
             reference, run = partial(self._reference, sample), partial(_decide, sample)
-            yield Trial(f"line {sample.line}", function, reference, run, truth=sample.reference)
+            yield Trial(sample.name, function, reference, run, truth=sample.reference)
         for length in lengths if samples else ():
             shortest = samples[counts.index(min(counts))]
             for count in sorted({1, max(length - 1, 1), length}):

@@ -1,0 +1,13 @@
+"""Workarounds for torch."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def recurrent_layers_of_any_length() -> Iterator[None]:
+    """torch.export finds the shapes of an LSTM or GRU by unrolling it, which fixes the length."""
+    from torch.export import _patches
+
+    with _patches.register_lstm_while_loop_decomposition(), _patches.register_gru_while_loop_decomposition():
+        yield
