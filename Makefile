@@ -2,6 +2,8 @@ PYTHON ?= python3
 CORES ?= all
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export DVC_NO_ANALYTICS := 1
+# The install compiles nothing, so each process would otherwise compile torch and transformers anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: release test lint test-real bench
 

@@ -62,6 +62,8 @@ class Project:
     def write(self, name, text):
         (self / name).parent.mkdir(parents=True, exist_ok=True)
         (self / name).write_text(textwrap.dedent(text))
+        # Python takes bytecode for current if the source's size and second are the same.
+        shutil.rmtree((self / name).parent / "__pycache__", ignore_errors=True)
 
     def json(self, name):
         return json.loads((self / name).read_bytes())

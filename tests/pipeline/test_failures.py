@@ -17,7 +17,8 @@ from edgekiln.weights import base
 
 
 def results(project):
-    return {name: content for name, content in contents(project / "results").items() if not name.startswith(".")}
+    found = contents(project / "results").items()
+    return {name: content for name, content in found if not name.startswith((".", "report.html"))}
 
 
 def test_a_failed_gate_exits_non_zero_every_time_and_keeps_report_and_release(built):

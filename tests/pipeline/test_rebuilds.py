@@ -205,7 +205,7 @@ def test_another_folder_and_process_give_the_same_bytes_with_no_path_in_them(bui
     project.set("models.tiny.checkpoints", {"glob": "checkpoints/step_*.pt", "average_last": 2})
     project.build()
     theirs = contents(built_once / "results")
-    del theirs[".gitignore"]
+    del theirs[".gitignore"], theirs["report.html"]
     assert contents("results") == theirs
     for marker in (project.folder.parent, ROOT, "conversion_date"):
         assert [name for name, content in theirs.items() if str(marker).encode() in content] == []

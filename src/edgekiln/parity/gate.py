@@ -80,13 +80,20 @@ def _fault(measured: Measurement, feeder: Measurement | None, limits: Mapping[st
     """None where the artifact follows the model, even if both miss an absolute floor."""
     relative = {name: limit for name, limit in limits.items() if name not in ABSOLUTE}
     found, results = measured.diagnosis, (measured.artifact, *measured.variants.values())
-    if found is None or found.stage is None or not any(any(_breaches(result, relative)) for result in results):
+    if found is None or found.stage is None or not any(_strays(result, relative) for result in results):
         return None
     # What the feeder hands over is already in the graph's first stage.
     fed = feeder.diagnosis if feeder and found.stage == "rewrite" else None
     if fed and fed.stage and (fed.error is None or fed.error > (found.error or 1) / 10):
         found = fed
     return Fault(**found.model_dump(exclude={"modules"}))
+
+
+def _strays(result: Result, limits: Mapping[str, float]) -> bool:
+    """A task's own figure is also undefined where the model itself gives no text."""
+    if result.metrics["rel_l2_mean"] is not None and None in result.metrics.values():
+        return False
+    return any(_breaches(result, limits))
 
 
 def _breaches(result: Result, limits: Mapping[str, float]) -> Iterator[str]:

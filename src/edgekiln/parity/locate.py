@@ -160,11 +160,14 @@ def _with_modules(found: Diagnosis, boundaries: Boundaries, steps: Mapping[Stage
         input_peak=float(f"{boundary.input_peak:.3g}"),
         output_peak=float(f"{np.abs(boundary.values).max():.3g}"),
     )
+    is_seen = max(errors.values()) >= min(steps[stage].error, 1) / 20  # Or it arose where nothing can be compared.
     modules: dict[str, float | None] = {}
     for each, error in errors.items():
         modules.pop(boundaries.found[each].module, None)  # A container goes where it ends.
         modules[boundaries.found[each].module] = _rounded(error)
-    return found.model_copy(update={"seen_by": steps[stage].seen_by, "culprit": culprit, "modules": modules})
+    return found.model_copy(
+        update={"seen_by": steps[stage].seen_by, "culprit": culprit if is_seen else None, "modules": modules}
+    )
 
 
 def _first_jump(errors: Mapping[int, float], whole: float, noise: float) -> tuple[int, bool]:
@@ -174,6 +177,8 @@ def _first_jump(errors: Mapping[int, float], whole: float, noise: float) -> tupl
         if error >= _JUMP * highest and error >= min(whole, 1) / 20:
             return index, True
         rises[index], highest = error - highest, max(highest, error)
+        if error >= _UNRELATED:  # A later module is fed wrong values, and may magnify them through no fault of its own.
+            break
     return max(rises, key=rises.__getitem__), False
 
 

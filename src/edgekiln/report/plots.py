@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 LEFT, RIGHT, TOP, BOTTOM = 48, 520, 14, 170
-_TICKS, _DECADES = 6, 8
+_TICKS = 6
+_DECADES = 4  # Shown below the limit, at most.
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def plot(values: Mapping[str, float | None], limit: float | None, marked: set[st
         return None
     known = [math.log10(value) for value in (*shown.values(), limit) if value] or [0.0]
     high = math.floor(max(known)) + 1
-    low = math.floor(max(min(known), min(high - _DECADES, math.log10(limit) if limit else high)))
+    low = math.floor(max(min(known), math.log10(limit) - _DECADES if limit else -math.inf))
 
     def height(value: float | None) -> float:
         share = 1 if value is None else max(math.log10(value) - low, 0) / (high - low)

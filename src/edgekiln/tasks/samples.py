@@ -126,7 +126,10 @@ def read_any(path: Path) -> list[Sample]:
         shown = {name: file for name, file in files_in(path).items() if not _HIDDEN.search(name)}
         return [Sample(path, 0, "", name.rpartition("/")[0] or None, files=(shown[name],)) for name in sorted(shown)]
     if not _has(path, "file"):
-        return read_samples(path)
+        try:
+            return read_samples(path)
+        except KilnError as error:
+            raise KilnError(f"{error} A manifest of files has `file` in place of `text`.") from error
     return [
         Sample(
             path,

@@ -179,7 +179,9 @@ def test_a_length_that_is_baked_in_is_refused_or_fails_the_gate(tmp_path):
     project.use_own_encoder("return self.fc(x) if x.shape[1] > 4 else x")
     report = project.ship("onnx", "encoder", "fp32")
     assert report["verdict"] == "fail"
-    assert "rel_l2_max" in report["reasons"][0]
+    assert "diverges is conversion" in report["reasons"][0]
+    assert "module table" not in report["reasons"][0]
+    assert "rel_l2_max" in report["reasons"][1]
 
 
 @pytest.mark.parametrize(
