@@ -12,6 +12,7 @@ import choosers
 import coremltools as ct
 import numpy as np
 import pytest
+import torch
 import yaml
 from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.mil import Block, Program
@@ -61,6 +62,11 @@ def test_other_rules_keep_snakemakes_ways_which_would_lose_and_redo_our_results(
     built.write("in", "")
     built.snakemake("out", fails=True)
     assert not Path("out").exists()
+
+
+def test_torch_export_fixes_the_length_of_a_recurrent_layer():
+    with pytest.raises(Exception, match="specialized"):
+        torch.export.export(torch.nn.GRU(2, 2), (torch.ones(3, 2, 2),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
 
 
 def test_the_conda_environment_has_the_same_pins():

@@ -147,6 +147,12 @@ def test_ids_and_a_boolean_mask_by_name(tmp_path):
         edgekiln.host.load(APP).run([1.5, 2])
 
 
+def test_a_second_output_may_be_all_zeros(tmp_path):
+    body = "x = self.first(frames)\nreturn x, (x - 50).relu()"
+    assert owned.project(tmp_path, body, 'outputs = ["x", "rare"]').ship("coreml", "net", "fp16")["verdict"] == "pass"
+    assert main(["verify", "app"]) == 0
+
+
 def test_a_small_second_output_cannot_hide_behind_the_first(tmp_path):
     body = "x = self.first(frames)\nreturn x * 100, x.mean(1) / 100"
     report = owned.project(tmp_path, body, 'outputs = ["big", "small"]').ship("coreml", "net", "fp32")

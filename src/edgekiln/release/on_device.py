@@ -9,14 +9,14 @@ import numpy as np
 
 from edgekiln.config.targets import ComputeUnits
 from edgekiln.errors import first_line
-from edgekiln.parity.compare import compare, stored
+from edgekiln.parity.compare import stored
 from edgekiln.parity.costs import median_ms
 from edgekiln.parity.report import Parity
 from edgekiln.release.checksums import sha256
 from edgekiln.release.golden import load_golden
 from edgekiln.release.manifest import PARITY, Manifest
 from edgekiln.release.verification import Replay, Verification
-from edgekiln.release.verify import tolerance
+from edgekiln.release.verify import golden_error, tolerance
 from edgekiln.targets.coreml.run import AppleRunner
 
 
@@ -49,6 +49,6 @@ def replay_on_device(folder: Path) -> Verification:
 def _fill(replay: Replay, runner: AppleRunner, golden: Path) -> None:
     call = partial(runner.run, replay.function, load_golden(golden, replay.function, "inputs"))
     actual, expected = call(), load_golden(golden, replay.function, "outputs")
-    replay.rel_l2 = stored(np.max([compare(actual[output], expected[output]).rel_l2 for output in expected]))
+    replay.rel_l2 = stored(np.max([golden_error(actual[output], expected[output]) for output in expected]))
     replay.latency_ms = round(median_ms(call)[0], 3)
     replay.placement = runner.placement(replay.function)

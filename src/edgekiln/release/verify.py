@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from edgekiln.errors import KilnError, some
 from edgekiln.host.runner import open_runner
 from edgekiln.parity.compare import compare
@@ -28,12 +30,17 @@ def verify(folder: Path) -> Iterator[str]:
             actual = runner.run(function, load_golden(folder / graph.golden, function, "inputs"))
             expected = load_golden(folder / graph.golden, function, "outputs")
             for output in signature.outputs:
-                error = compare(actual[output], expected[output]).rel_l2
+                error = golden_error(actual[output], expected[output])
                 found = f"{name} {function} {output}: rel_l2 {error:.2g} from its golden output"
                 found += f", run by {runner.executed_by}"
                 if not error <= limit:
                     raise KilnError(f"{folder}: {found}. The limit is {limit:g}: do not ship it on this runtime.")
                 yield found
+
+
+def golden_error(actual: np.ndarray, expected: np.ndarray) -> float:
+    """An output of zeros has no relative error, but can still be met."""
+    return 0.0 if np.array_equal(actual, expected) else compare(actual, expected).rel_l2
 
 
 def tolerance(graph: GraphParity) -> float:

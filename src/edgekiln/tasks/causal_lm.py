@@ -87,7 +87,7 @@ class CausalLM(TextGeneration):
                 "Shorten the text, or raise `cache_length`."
             )
         limit = min(self.generation.max_new_tokens, self.sizes.cache - len(prompt) + 1)
-        return Case(f"line {sample.line}", _function(len(prompt), lengths), prompt, limit, sample=sample)
+        return Case(sample.name, _function(len(prompt), lengths), prompt, limit, sample=sample)
 
     def edges(self, cases: Sequence[Case], lengths: Sequence[int]) -> Iterator[Case]:
         """Each bucket just above the one below and full; a prompt in two pieces; and single steps to the last slot."""

@@ -113,7 +113,7 @@ class Seq2Seq(TextGeneration):
     def case(self, sample: Sample, lengths: Sequence[int]) -> Case:
         prompt = self._prompt(sample.text)
         limit = min(output_limit(len(prompt), self.generation.length_ratio), self._room)
-        return Case(f"line {sample.line}", "L1", prompt, limit, sample=sample)
+        return Case(sample.name, "L1", prompt, limit, sample=sample)
 
     def edges(self, cases: Sequence[Case], lengths: Sequence[int]) -> Iterator[Case]:
         """The shortest input; and the longest, which leaves no padding, with an output to the last slot."""

@@ -118,7 +118,7 @@ class TextEncoder(Task):
             function = f"L{next(length for length in lengths if length >= len(ids))}"
             run = partial(_encode_text, text=sample.text)
             yield Trial(
-                f"line {sample.line}",
+                sample.name,
                 function,
                 partial(self._reference, ids),
                 run,

@@ -33,11 +33,7 @@ class ImageChoice(VisionLanguage):
         self._features: WeakKeyDictionary[nn.Module, dict[tuple[Path, ...], Any]] = WeakKeyDictionary()
 
     def for_part(self, name: str) -> Task:
-        if name != "vision":
-            return self
-        vision = Vision(self.source)
-        vision.choice, vision.build = self.choice, self.build  # type: ignore[method-assign]
-        return vision
+        return Vision(self) if name == "vision" else self
 
     def part(self, model: nn.Module, name: str, length: int) -> Part:
         size = self.architecture.text_rotary(model)[0].shape[1]

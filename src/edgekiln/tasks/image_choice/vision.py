@@ -24,6 +24,13 @@ from edgekiln.weights.tensor_file import Weights
 
 
 class Vision(VisionLanguage):
+    def __init__(self, whole: VisionLanguage) -> None:
+        super().__init__(whole.source)
+        self._whole, self.choice = whole, whole.choice
+
+    def build(self) -> nn.Module:
+        return self._whole.build()
+
     @property
     def length_unit(self) -> int:
         return self.architecture.merge**2
