@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -12,6 +13,9 @@ import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 from projects import Project  # noqa: E402
 
+from edgekiln.pipeline.process import GC_THRESHOLDS  # noqa: E402
+
+gc.set_threshold(*GC_THRESHOLDS)
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
@@ -26,6 +30,13 @@ def own_folder(tmp_path, monkeypatch):
     for name in set(sys.modules) - before:
         if str(tmp_path) in str(vars(sys.modules[name] or os).get("__file__")):
             del sys.modules[name]
+
+
+@pytest.fixture(autouse=True)
+def short_collections():
+    """The converters collect garbage often, and would each time walk all that the libraries have imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -11,6 +11,11 @@ models:
     evaluation: data/evaluation.jsonl
 graphs:
   vision: {model: smolvlm, part: vision, buckets: [1024]}
-  text: {model: smolvlm, part: text, buckets: [128, 192]}
+  text:
+    model: smolvlm
+    part: text
+    buckets: [128, 192]
+    # Wholly in fp16, rounding moves a probability by up to about 0.03, which is the gate.
+    coreml: {fp32_modules: ["model.text_model.layers.2?"]}
 releases:
   apple: {target: coreml, graphs: {vision: fp32, text: fp16}, gates: {score: 0.6}}

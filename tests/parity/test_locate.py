@@ -67,6 +67,8 @@ def test_precision_that_is_lost_in_one_module_is_mended_by_the_fix_that_is_named
     graph = project.ship("coreml", "net", "fp16")["graphs"]["net"]
     assert (graph["fault"], graph["in_fp32"]) == (None, ["shift", "head"])
     assert graph["neural_engine"]["L16"]["blockers"] == ["fp32 compute in shift, head"]
+    project.set("graphs.net.coreml.fp32_modules", ["sh?ft"])
+    assert project.ship("coreml", "net", "fp16")["graphs"]["net"]["in_fp32"] == ["shift", "head"]
 
 
 def test_values_beyond_fp16_outside_a_norm_stay_in_fp32_and_the_report_says_so(tmp_path):

@@ -184,6 +184,7 @@ def test_smolvlm_against_stock_transformers(tmp_path):
         expected = model(**inputs).logits[0, -1, letters].softmax(-1).tolist()
         assert host.choose(files, row["text"], options) == pytest.approx(expected, abs=0.03)
 
-    layers = sum(weight.numel() for weight in model.model.text_model.layers.parameters())
-    print("two functions over one copy:", size(project / "results/coreml/text_fp16.mlpackage") / (2 * layers))
-    assert size(project / "results/coreml/text_fp16.mlpackage") <= 1.02 * 2 * layers
+    per_layer = sum(weight.numel() for weight in model.model.text_model.layers[0].parameters())
+    once = per_layer * (20 * 2 + 10 * 4)  # The example keeps ten of the thirty layers in fp32.
+    print("two functions over one copy:", size(project / "results/coreml/text_fp16.mlpackage") / once)
+    assert size(project / "results/coreml/text_fp16.mlpackage") <= 1.02 * once

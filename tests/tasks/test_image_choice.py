@@ -101,6 +101,8 @@ def test_the_default_is_an_fp32_tower_and_fp16_text_and_the_report_has_each_buck
     assert report["graphs"]["text"]["functions"]["L64"]["metrics"].keys() > {"probability_diff", "choice_agreement"}
     assert report["graphs"]["vision"]["functions"]["L24"]["edges"] == 2
     assert report["graphs"]["vision"]["fp16_would_pass"] is True
+    (blocker,) = report["graphs"]["vision"]["neural_engine"]["L24"]["blockers"]
+    assert "patch_embedding, the model's own forward, model.vision_model.encoder" in blocker
     assert np.load(smol / APP / "host/text/embeddings.npy").dtype == np.float16
 
 

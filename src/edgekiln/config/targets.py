@@ -19,7 +19,7 @@ class CoreML(Section):
     shapes: Literal["functions", "enumerated"] = "functions"
     """enumerated: one function, `main`, that takes token ids in any bucket's shape. It is converted for each build."""
     fp32_modules: list[str] = []
-    """Modules that an fp16 package computes in fp32, besides those that calibration has seen outgrow fp16."""
+    """Modules that an fp16 package computes in fp32, besides those that outgrow fp16. `*` and `?` are wildcards."""
     minimum_os: Literal["iOS18", "macOS15", "iOS26", "macOS26"] = "iOS18"
     """Oldest system that must load the package."""
     compute_units: ComputeUnits = "all"

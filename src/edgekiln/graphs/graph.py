@@ -12,6 +12,7 @@ from safetensors import safe_open
 from safetensors.numpy import save
 
 from edgekiln.errors import KilnError
+from edgekiln.graphs.labels import OWN_FORWARD
 
 FORMAT = 1
 
@@ -51,7 +52,7 @@ class Node:
 
     @property
     def place(self) -> str:
-        module = f"module {self.module}" if self.module else "the model's own forward"
+        module = f"module {self.module}" if self.module else OWN_FORWARD
         return f"op {self.op.partition('.')[0]} in {module}"
 
     def with_arguments(self, change: Callable[[Any], Any]) -> "Node":

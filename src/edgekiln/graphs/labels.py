@@ -2,6 +2,8 @@
 
 import re
 
+OWN_FORWARD = "the model's own forward"  # What messages call the root module, whose name is empty.
+
 
 def label(module: str) -> str:
     """An identifier, as Core ML needs."""

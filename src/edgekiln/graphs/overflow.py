@@ -1,6 +1,7 @@
 """How large each module's values are in an fp16 graph, and which modules must therefore stay in fp32."""
 
 from collections.abc import Collection, Mapping
+from fnmatch import fnmatchcase
 
 from edgekiln.calibration.decisions import FP16_MAX, MEASURED_OPS, NORM_OPS, Calibration
 from edgekiln.errors import KilnError, nearest
@@ -29,7 +30,7 @@ def kept_in_fp32(graph: Graph, sizes: Mapping[str, float], named: Collection[str
     modules = dict.fromkeys(node.module for node in body)
 
     def inside(module: str, name: str) -> bool:
-        return f"{module}.".startswith(f"{name}.")
+        return fnmatchcase(f"{module}.", f"{name}.*")
 
     for name in named:
         if not any(inside(module, name) for module in modules):

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from edgekiln.documents import Document
 from edgekiln.errors import some
+from edgekiln.graphs.labels import OWN_FORWARD
 from edgekiln.host.runner import Review, Signature
 from edgekiln.tasks.answers import Texts
 
@@ -67,7 +68,7 @@ class Fault(BaseModel):
         start = f"the first stage that diverges is {self.stage}"
         if (found := self.culprit) is None:
             return f"{start} (rel_l2 {shown(self.error)} on {self.trial}); no module can be named. {self.fix}"
-        module = f"module {found.module}" if found.module else "the model's own forward"
+        module = f"module {found.module}" if found.module else OWN_FORWARD
         where = f"at {module}" if found.sudden else f"by degrees, and most at {module}"
         ranges = f"inputs up to {found.input_peak:g}, outputs up to {found.output_peak:g}"
         return f"{start}, {where} (rel_l2 {shown(found.error)} on {self.trial}; {ranges}). {self.fix}"
@@ -184,7 +185,7 @@ class GraphParity(Result):
         for norm, divisor in self.rescaled.items():
             notes.append(f"the residual stream into {norm} outgrows fp16, and is divided by {divisor}")
         if self.in_fp32:
-            notes.append(f"computed in fp32: {some(module or 'the forward pass' for module in self.in_fp32)}")
+            notes.append(f"computed in fp32: {some(module or OWN_FORWARD for module in self.in_fp32)}")
         if self.in_fp16:
             verdict, error = "pass" if self.fp16_would_pass else "fail", shown(self.in_fp16.metrics["rel_l2_mean"])
             notes.append(f"fp16 would {verdict} its default gates (simulated: rel_l2_mean {error})")

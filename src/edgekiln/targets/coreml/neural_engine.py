@@ -11,7 +11,7 @@ import numpy as np
 
 from edgekiln.calibration.decisions import FP16_MAX
 from edgekiln.errors import some
-from edgekiln.graphs.labels import label
+from edgekiln.graphs.labels import OWN_FORWARD, label
 from edgekiln.host.runner import Review
 from edgekiln.targets.coreml.program import Values, block_of, dtype_of, label_of, shape_of
 
@@ -50,7 +50,7 @@ class _Function:
                 places[True, "a shape that is neither fixed nor enumerated"][feature.name] = None
         for operation in self._operations:
             for finding in (*self._structure(operation), *self._ranges(operation)) if operation.type != "const" else ():
-                places[finding][self._module(operation) or operation.outputs[0].name] = None
+                places[finding][self._place(operation)] = None
         blockers, warnings = (
             [f"{what} in {some(where, 3)}" for (blocks, what), where in places.items() if blocks is kind]
             for kind in (True, False)
@@ -98,6 +98,10 @@ class _Function:
 
     def _module(self, operation: Any) -> str | None:
         return self._modules.get(label_of(operation) or "")
+
+    def _place(self, operation: Any) -> str:
+        module = self._module(operation)
+        return operation.outputs[0].name if module is None else module or OWN_FORWARD
 
     def _peak(self, operation: Any) -> float:
         module = self._module(operation) if operation else None
