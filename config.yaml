@@ -8,9 +8,8 @@ models:
     evaluation: data/evaluation.txt
 graphs:
   encoder_static: {model: modernbert, part: encoder, buckets: [32, 64, 128]}
-  encoder: {model: modernbert, part: encoder, quantization: {margin: 0.9}}
-  encoder_edge: {model: modernbert, part: encoder}
+  encoder: {model: modernbert, part: encoder}
 releases:
   apple: {target: coreml, graphs: {encoder_static: fp16}}
   android: {target: onnx, graphs: {encoder: int8}, gates: {size_ratio: 0.35}}
-  edge: {target: executorch, graphs: {encoder_edge: int8}, gates: {size_ratio: 0.35}}
+  edge: {target: executorch, graphs: {encoder: int8}, gates: {size_ratio: 0.35}}

@@ -18,10 +18,10 @@ from edgekiln.registry import TARGETS
 # Each row's target, graph and gates. Core ML's size gate is 60% of fp16.
 RELEASES = {
     "onnx": ("onnx", "encoder", {"size_ratio": 0.35}),
-    "onnx_careful": ("onnx", "encoder_edge", {"size_ratio": 0.35}),
-    "onnx_loose": ("onnx", "encoder_edge_loose", {"rel_l2_mean": 0.08}),
+    "onnx_bold": ("onnx", "encoder_bold", {"size_ratio": 0.35}),
+    "onnx_loose": ("onnx", "encoder_loose", {"rel_l2_mean": 0.08}),
     "onnx_plain": ("onnx", "encoder_plain", {}),
-    "executorch": ("executorch", "encoder_edge", {"size_ratio": 0.35}),
+    "executorch": ("executorch", "encoder", {"size_ratio": 0.35}),
     "executorch_plain": ("executorch", "encoder_plain", {}),
     "coreml": ("coreml", "encoder_static", {"size_ratio": 0.3}),
     "coreml_plain": ("coreml", "encoder_static_plain", {}),
@@ -33,7 +33,8 @@ def configure(project: Path, names: list[str]) -> None:
         (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, project / name)
     config = yaml.safe_load((ROOT / "config.yaml").read_text())
     for name, graph in list(config["graphs"].items()):
-        config["graphs"] |= {f"{name}_loose": dict(graph), f"{name}_plain": graph | {"quantization": "plain"}}
+        for variant, quantization in {"bold": {"margin": 0.95}, "loose": {}, "plain": "plain"}.items():
+            config["graphs"][f"{name}_{variant}"] = graph | {"quantization": quantization}
     chosen = {name: RELEASES[name] for name in names}
     config["releases"] = {
         name: {"target": target, "graphs": {graph: "int8"}, "gates": gates}
