@@ -57,7 +57,7 @@ rule measure:
         "../envs/edgekiln.yaml"
     threads: kiln.threads
     resources:
-        mem_mb=kiln.memory(base=1000, copies=4),
+        mem_mb=kiln.memory(base=1000, copies=6),
         runtime=kiln.minutes(base=10, per_gb=60),
     params:
         job=kiln.command,

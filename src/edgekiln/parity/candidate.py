@@ -55,6 +55,10 @@ class Candidate(Runner):
         self.calls[function] = ({name: x.copy() for name, x in inputs.items()} if self._keeps_calls else {}), outputs
         return outputs
 
+    def close(self) -> None:
+        """Lets go of the runner's memory."""
+        del self.runner, self.subject
+
     def attempt(self, trial: Trial, *, keep_calls: bool = False) -> Output | None:
         if self.problem:
             return None

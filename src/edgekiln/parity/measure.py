@@ -92,6 +92,10 @@ class Bench:
         problems = [each.problem for each in scores if each.problem and each not in spared]
         suspects = {candidate: scores[candidate] for candidate in (artifact, *variants.values())}
         worst = None if problems else _worst_trial(suspects, artifact)
+        needs = dict(artifact.runner.needs()) if artifact.runner else {}
+        for candidate in suspects:
+            if worst and candidate is not worst[0]:  # The diagnosis loads further copies of the weights.
+                candidate.close()
         return Measurement(
             executed_by=artifact.executed_by,
             cpu=cpu(),
@@ -100,7 +104,7 @@ class Bench:
             truncated=sum(trial.truncated for trial in self.trials),
             problems=problems,
             signatures=dict(artifact.functions),
-            needs=dict(artifact.runner.needs()) if artifact.runner else {},
+            needs=needs,
             artifact=results["artifact"],
             variants={name: result(candidate) for name, candidate in variants.items()},
             rewritten=results.get("rewritten"),
