@@ -38,7 +38,7 @@ def test_every_command_in_the_readme(tmp_path):
 def test_an_install_with_one_extra_runs_the_main_job_and_names_the_others(tmp_path, origin):
     outside = Project(tmp_path)
     outside.run("python", "-m", "venv", ".venv")
-    source = f"git+file://localhost{ROOT}"  # Older pips want a host in a named requirement's URL.
+    source = ROOT.as_uri().replace("file://", "git+file://localhost", 1)  # Older pips want a host in the URL.
     if origin == "wheel":
         outside.run(".venv/bin/pip", "wheel", "--no-deps", ROOT)
         source = next(tmp_path.glob("edgekiln-*.whl")).as_uri()
