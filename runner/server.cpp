@@ -113,6 +113,12 @@ class Client {
   bool answering_ = false;
 };
 
+bool stdin_has_ended() {
+  char discarded[256];
+  const ssize_t count = read(STDIN_FILENO, discarded, sizeof(discarded));
+  return count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR);
+}
+
 }  // namespace
 
 void serve(Predictor& predictor, const std::string& path, bool until_stdin_ends) {
@@ -124,12 +130,14 @@ void serve(Predictor& predictor, const std::string& path, bool until_stdin_ends)
   enum { kStop = kClients, kStdin, kNew, kAll };
   pollfd watched[kAll] = {};
   watched[kStop] = {stop_pipe[0], POLLIN, 0};
-  watched[kStdin] = {until_stdin_ends ? STDIN_FILENO : -1, 0, 0};  // A hang-up is always reported.
+  // macOS reports nothing, not even a hang-up, for a descriptor that is polled for no event.
+  watched[kStdin] = {until_stdin_ends ? STDIN_FILENO : -1, POLLIN, 0};
   watched[kNew] = {listener.socket, POLLIN, 0};
   std::puts("READY");
   std::fflush(stdout);
-  while (!watched[kStop].revents && !watched[kStdin].revents) {
+  while (!watched[kStop].revents && !(watched[kStdin].revents && stdin_has_ended())) {
     for (size_t i = 0; i < kClients; ++i) watched[i] = {clients[i].socket, clients[i].awaits(), 0};
+    watched[kStdin].revents = 0;
     if (poll(watched, kAll, -1) < 0) continue;
     for (size_t i = 0; i < kClients; ++i) {
       if (watched[i].revents) clients[i].proceed(predictor);

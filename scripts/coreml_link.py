@@ -28,6 +28,7 @@ def build(job: Job) -> None:
         quantization,
         job.settings["enumerated"],
         kept_in_fp32(longest, sizes, job.settings["fp32_modules"]),
+        calibration,
     )
     compiled = Compiled(Graph.load(inputs["marker"]), inputs["program"]) if "program" in inputs else None
     build_package(job.outputs["package"], contents, compiled, Provenance.load(inputs["provenance"]))

@@ -11,13 +11,15 @@ def build(job: Job) -> None:
     from edgekiln.host.tokens import read_tokens, write_tokens
     from edgekiln.weights.source import description_files, snapshot, write_description
 
-    files, tokenizer = (
-        [path for role, path in job.inputs.items() if role.startswith(f"{kind}/")] for kind in ("source", "checkpoint")
-    )
+    layers = [
+        {role.partition("/")[2]: path for role, path in job.inputs.items() if role.startswith(f"{kind}/")}
+        for kind in ("source", "checkpoint", "adapter")
+    ]
     if repository := job.settings["repository"]:
-        folder = snapshot(repository, job.settings["revision"], weights=job.unkeyed["prefetch_weights"])
-        files = description_files(folder)
-    write_description(files, tokenizer, job.settings["checkpoint_config"], job.outputs["source"])
+        layers[0] = description_files(
+            snapshot(repository, job.settings["revision"], weights=job.unkeyed["prefetch_weights"])
+        )
+    write_description(layers, job.settings["checkpoint_config"], job.outputs["source"])
     if "tokens" in job.inputs:
         write_tokens(job.outputs["source"] / TOKENS, read_tokens(job.inputs["tokens"]))
     if readout := job.inputs.get("readout"):

@@ -7,9 +7,10 @@ from edgekiln.pipeline.job import Job
 def build(job: Job) -> None:
     from edgekiln.graphs.dynamic import export
     from edgekiln.tasks.load import load_task
+    from edgekiln.weights.modules import untied
 
     task = load_task(job.inputs["source"], **job.settings["task"])
-    model = task.build().eval()
+    model = untied(task.build().eval())
     export(model, task.dynamic_part(model, job.settings["task"]["part"]), task.max_length(), job.outputs["graph"])
 
 

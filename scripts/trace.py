@@ -9,9 +9,10 @@ def build(job: Job) -> None:
 
     from edgekiln.graphs.trace import trace, trace_marker
     from edgekiln.tasks.load import load_task
+    from edgekiln.weights.modules import untied
 
     task = load_task(job.inputs["source"], **job.settings["task"])
-    model = task.build().eval()
+    model = untied(task.build().eval())
     part_at = partial(task.part, model, job.settings["task"]["part"])
     length = job.settings["length"]
     marker = partial(trace_marker, unit=task.length_unit, example=task.example_length)

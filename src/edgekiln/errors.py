@@ -9,9 +9,11 @@ class KilnError(Exception):
 
 
 def nearest(word: str, valid: Iterable[str]) -> str:
-    """A sentence that offers the valid name closest to `word`."""
-    match = difflib.get_close_matches(word, list(valid), n=1, cutoff=0)
-    return f"Did you mean '{match[0]}'?" if match else "None is defined."
+    """A sentence that offers the valid name closest to `word` or, if none is close, lists them."""
+    names = list(valid)
+    if match := difflib.get_close_matches(word, names, n=1, cutoff=0.6):
+        return f"Did you mean '{match[0]}'?"
+    return f"There {'are' if names[1:] else 'is'}: {some(names, 8)}." if names else "None is defined."
 
 
 def some(names: Iterable[str], limit: int = 4) -> str:

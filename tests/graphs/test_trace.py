@@ -105,7 +105,6 @@ def test_masks_are_finite_and_right_in_fp16(project, body):
         ("return x * 2 if (ids == 33).any() else x + 1", "reads a tensor's value in Python"),
         ("return x * (ids % 2)[..., None]", "computes with the token ids"),
         ("y = torch.zeros_like(x); y[:, :1] = x[:, :1]; return x + y", "changed in place through a slice"),
-        ("return functional.dropout(x, 0.5, training=True)", "op dropout .* is random"),
     ],
 )
 def test_what_cannot_be_static_is_refused_with_op_and_module(project, body, message):

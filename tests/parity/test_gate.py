@@ -10,7 +10,8 @@ from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassificatio
 
 import edgekiln.host
 from edgekiln.errors import KilnError
-from edgekiln.parity.compare import compare, pool
+from edgekiln.parity.compare import compare_outputs as compare
+from edgekiln.parity.compare import pool
 from edgekiln.release.checksums import sha256
 from edgekiln.targets.coreml import specialise
 from edgekiln.targets.coreml.run import EmulatedRunner
@@ -35,7 +36,7 @@ def test_a_passing_report(built):
         "L16": (3, 4),
     }
     graph = report["graphs"]["encoder_static"]
-    assert graph["gates"] == {"rel_l2_mean": 0.01, "cosine_min": 0.99}
+    assert graph["gates"] == {"rel_l2_mean": 0.01, "rel_l2_max": 0.03, "cosine_min": 0.99}
     assert graph["rewritten"]["metrics"]["rel_l2_max"] < 1e-5 < report["metrics"]["rel_l2_mean"] < 0.005
     assert graph["variants"]["subnormals_flushed"]["metrics"]["rel_l2_mean"] < 0.005
 

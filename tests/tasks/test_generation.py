@@ -134,6 +134,9 @@ def test_an_encoder_as_one_function_with_enumerated_shapes(tmp_path, kind, recip
             [1, 8],
             [1, 16],
         ]
+    functions = project.json(f"{APP}/manifest.json")["graphs"]["encoder"]["functions"]
+    shapes = [output["shape"] for each in functions.values() for output in list(each["outputs"].values())[:1]]
+    assert shapes == [[2, 2, length, 8] if is_t5 else [1, length, 32] for length in (4, 8, 16)]
     assert [given.name for given in function.input] == ["input_ids", "attention_mask"]
     assert (b"constexpr" in Path(package, "Data/com.apple.CoreML/model.mlmodel").read_bytes()) == is_t5
 

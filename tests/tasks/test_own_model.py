@@ -233,7 +233,7 @@ def test_what_a_file_manager_leaves_is_no_sample_and_a_new_file_is(tmp_path):
     np.save("data/evaluation/new.npy", owned.frames(4))
     assert project.ship("coreml", "net", "fp32")["samples"] == 4
     project.write("data/evaluation/notes.txt", "hello")
-    with pytest.raises(KilnError, match=r"^data/evaluation/notes\.txt: cannot be read"):
+    with pytest.raises(KilnError, match=r"^data/evaluation/notes\.txt: is not a NumPy file"):
         project.build(APP)
     (project / "data/evaluation/notes.txt").unlink()
     np.save("data/evaluation/new.npy", owned.frames(5, 0))

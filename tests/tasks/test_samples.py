@@ -42,7 +42,7 @@ def test_a_file_as_people_save_it_gives_the_same_samples(name, content):
         ("a.txt", "hello".encode("utf-16"), "Save it as UTF-8"),
         ("a.csv", "sentence\nhello", "`text` column"),
         ("a.csv", "text\none, two", "line 2: 2 fields under a header of 1"),
-        ("a.tsv", 'text\n"Hi," she said', "line 2"),
+        ("a.csv", 'text\n"Hi," she said', "line 2"),
         ("a.jsonl", '{"text": "a"}\n{"txt": "b"}', "line 2: has no text"),
         ("a.jsonl", '{"text": ', "line 1: is not JSON"),
         ("a.xlsx", "", "is not a samples file"),

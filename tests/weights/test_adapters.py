@@ -98,11 +98,10 @@ def test_a_head_that_the_base_lacks_is_carried_over():
 
 
 @pytest.mark.filterwarnings("ignore:Model has `tie_word_embeddings")
-def test_an_adapter_on_a_tied_embedding_is_refused_or_untied():
+def test_an_adapter_on_a_tied_embedding_is_untied():
     base = tiny.model("bert", AutoModelForMaskedLM)
     adapted = adapt(base, target_modules=["word_embeddings"])
-    with pytest.raises(KilnError, match="which the model ties"):
-        merged(base)
+    assert tiny.rel_l2(tiny.output(merged(base), TEXT), tiny.output(adapted, TEXT)) < 1e-5
     assert tiny.rel_l2(tiny.output(merged(base, base.bert), TEXT), tiny.output(adapted.bert, TEXT)) < 1e-5
     saved = load_file("merged.safetensors")
     assert saved["cls.predictions.decoder.weight"].equal(base.cls.predictions.decoder.weight)
@@ -208,7 +207,7 @@ def test_two_adapters_share_the_backbone_and_graphs_and_nothing_else(tmp_path):
 def test_parity_catches_a_wrong_merge_because_its_reference_is_unmerged(project, monkeypatch):
     adapt(tiny.loud_model(), target_modules=["Wo"])
     project.set("models.tiny.adapter", "adapter")
-    monkeypatch.setattr("edgekiln.weights.merge._merged", lambda layer, where: {})
+    monkeypatch.setattr("edgekiln.weights.merge._merge_layers", lambda tuned, file: tuned.unload() and 0)
     with pytest.raises(KilnError, match="the gate failed"):
         project.build()
     assert "diverges is merge" in project.json("results/parity/apple.json")["reasons"][0]

@@ -41,3 +41,4 @@ class Calibration(Document):
     measurements: dict[str, NormRange]  # By the norm's module name, as are the decisions.
     decisions: dict[str, NormDecision]
     peaks: dict[str, float] = {}  # The largest value that each module computes itself.
+    sliced: dict[str, float] = {}  # The largest value in a tensor that each module cuts.

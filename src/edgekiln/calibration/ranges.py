@@ -16,6 +16,7 @@ from edgekiln.tasks.samples import calibration_samples
 from edgekiln.tasks.task import Task
 
 _MASKS_BELOW = -1e8
+_SLICING_OPS = frozenset({"slice", "select", "narrow", "chunk", "split", "split_with_sizes", "unbind", "roll", "pad"})
 
 
 def calibrate(task: Task, model: nn.Module, samples_file: Path) -> Calibration:
@@ -24,7 +25,7 @@ def calibrate(task: Task, model: nn.Module, samples_file: Path) -> Calibration:
     with torch.inference_mode(), running_module(model) as module, _Observer(module, samples_file) as observer:
         for batch in task.batches(samples):
             observer.real = batch.real
-            if not batch.run(model).isfinite().all():
+            if not (batch.run(model) < math.inf).all():  # -inf is a mask.
                 raise _not_finite(samples_file, "the model's output")
     # Four digits are plenty, and the same on most CPUs.
     ranges = {
@@ -33,7 +34,10 @@ def calibrate(task: Task, model: nn.Module, samples_file: Path) -> Calibration:
     }
     decisions = {name: NormDecision.of(measured) for name, measured in ranges.items()}
     peaks = {name: float(f"{peak:.3g}") for name, peak in observer.peaks.items()}
-    return Calibration(samples=len(samples), cap=CAP, measurements=ranges, decisions=decisions, peaks=peaks)
+    sliced = {name: float(f"{peak:.3g}") for name, peak in observer.sliced.items()}
+    return Calibration(
+        samples=len(samples), cap=CAP, measurements=ranges, decisions=decisions, peaks=peaks, sliced=sliced
+    )
 
 
 class _Observer(TorchDispatchMode):
@@ -43,22 +47,27 @@ class _Observer(TorchDispatchMode):
         self.real: torch.Tensor | None = None
         self.ranges: dict[str, tuple[float, float]] = {}
         self.peaks: dict[str, float] = {}
+        self.sliced: dict[str, float] = {}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.__name__ in NORM_OPS:
             self._observe(args[0], len(args[1]), centred=func.__name__.startswith("layer_norm"))
         result = func(*args, **(kwargs or {}))
-        is_measured = func.__name__.partition(".")[0].removesuffix("_") in MEASURED_OPS
-        if is_measured and isinstance(result, torch.Tensor) and result.is_floating_point() and result.numel():
-            self._note_peak(result)
+        op = func.__name__.partition(".")[0].removesuffix("_")
+        if op in MEASURED_OPS:
+            self._note_peak(self.peaks, result)
+        elif op in _SLICING_OPS and not isinstance(args[0], nn.Parameter):
+            self._note_peak(self.sliced, args[0])
         return result
 
-    def _note_peak(self, x: torch.Tensor) -> None:
+    def _note_peak(self, peaks: dict[str, float], x: Any) -> None:
+        if not (isinstance(x, torch.Tensor) and x.is_floating_point() and x.numel()):
+            return
         low, high = float(x.amin()), float(x.amax())
         if low < _MASKS_BELOW:
             low = float(x.masked_fill(x < _MASKS_BELOW, 0).amin())
         if math.isfinite(peak := max(-low, high)):
-            self.peaks[self._module()] = max(self.peaks.get(self._module(), 0), peak)
+            peaks[self._module()] = max(peaks.get(self._module(), 0), peak)
 
     def _observe(self, x: torch.Tensor, axes: int, *, centred: bool) -> None:
         if self.real is not None and x.shape[: self.real.ndim] == self.real.shape:

@@ -1,20 +1,34 @@
 """Limits that a release must meet."""
 
-from typing import Annotated
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, field_validator
 
 from edgekiln.config.section import Section
 
-Error = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Share = Annotated[float, Field(ge=0, le=1)]
+
+def _up_to(highest: float) -> AfterValidator:
+    def check(limit: float) -> float:
+        if math.isfinite(limit) and not 0 <= limit <= highest:
+            raise ValueError(f"{limit:g} is not between 0 and {highest:g}. Correct it, or write .inf for no limit.")
+        return limit
+
+    return AfterValidator(check)
+
+
+Error = Annotated[float, Field(ge=0)]
+Share = Annotated[float, _up_to(1)]
 
 
 class Gates(Section):
+    """Each is a number, or .inf for no limit."""
+
     rel_l2_mean: Error | None = None
     """Highest mean, over samples, of |artifact - model| / |model|. Default for fp16: 0.01; quantized: 0.05."""
     rel_l2_max: Error | None = None
-    """Highest relative error of any sample. Default for fp32: 0.0001."""
+    """Highest relative error of any sample. Default for fp32: 0.0001; others: three times rel_l2_mean."""
     cosine_min: Share | None = None
     """Lowest cosine similarity of any sample. Default for fp16: 0.99."""
     token_cosine_min: Share | None = None
@@ -31,15 +45,15 @@ class Gates(Section):
     """Highest word error rate against the transcripts. No default."""
     chrf_drop: Error | None = None
     """Most that chrF may be below the model's. Default for fp16: 0.5; quantized: 1.5."""
-    chrf: Annotated[float, Field(ge=0, le=100)] | None = None
+    chrf: Annotated[float, _up_to(100)] | None = None
     """Lowest chrF against the references. Default: 10."""
-    empty_outputs: Annotated[int, Field(ge=0)] | None = None
+    empty_outputs: Error | None = None
     """Most samples for which the output is empty. No default."""
     probability_diff: Error | None = None
     """Largest difference in any option's probability. Default for fp32: 0.0001; fp16: 0.03; quantized: 0.1."""
     choice_agreement: Share | None = None
     """Lowest share of questions with the model's top choice. Default for fp32: 1; fp16: 0.95; quantized: 0.9."""
-    score: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    score: float | None = None
     """Lowest mean of the task's own metric; for questions, the share answered rightly. No default."""
     score_drop: Error | None = None
     """Most that this mean may be below the model's. No default."""
@@ -52,9 +66,17 @@ class Gates(Section):
     speedup: Error | None = None
     """Lowest speed over that of the fp32 form, in any function."""
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _is_a_limit(cls, value: Any) -> Any:
+        if str(value).lower().lstrip("+-.") == "nan":
+            raise ValueError("NaN is no limit that a figure can meet. Give a finite number, or .inf for no limit.")
+        return value
+
 
 _QUANTIZED = Gates(
     rel_l2_mean=0.05,
+    rel_l2_max=0.15,
     label_agreement=0.97,
     cer_increase=0.02,
     chrf_drop=1.5,
@@ -75,6 +97,7 @@ DEFAULTS = {
     ),
     "fp16": Gates(
         rel_l2_mean=0.01,
+        rel_l2_max=0.03,
         cosine_min=0.99,
         label_agreement=0.99,
         chrf_drop=0.5,
@@ -96,6 +119,19 @@ SPEEDS = frozenset({"latency_ms", "speedup"})
 COSTS = SPEEDS | {"size_mb", "size_ratio"}
 # The model itself may be beyond these, so no treatment of its layers is sure to meet them.
 ABSOLUTE = frozenset({"cer", "wer", "chrf", "empty_outputs", "score"})
+
+
+def coarser(recipe: str, other: str | None) -> str:
+    """A decoder is judged end to end, so by the coarser of its own recipe and its encoder's."""
+    return max(recipe, other or recipe, key=list(DEFAULTS).index)
+
+
+def limits(recipe: str, given: Mapping[str, float]) -> dict[str, float]:
+    """The recipe's defaults with a release's own limits laid over them. An infinite one is left out."""
+    found = DEFAULTS[recipe].model_dump(exclude_none=True)
+    if given.get("rel_l2_mean", 0) > found.get("rel_l2_mean", math.inf):  # The worst case keeps its distance.
+        found["rel_l2_max"] = round(found["rel_l2_max"] * given["rel_l2_mean"] / found["rel_l2_mean"], 10)
+    return {name: limit for name, limit in {**found, **given}.items() if math.isfinite(limit)}
 
 
 def breach(name: str, value: float | None, limit: float) -> str | None:

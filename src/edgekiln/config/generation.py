@@ -32,3 +32,5 @@ class Generation(Section):
     """An encoder-decoder's output ends at this many tokens for each of the input, plus 10."""
     bans: list[Ban] = []
     """Tokens that greedy decoding may not choose."""
+    overrides: dict[str, Any] = {}
+    """Settings that replace those of the model's generation config, as arguments of `generate` do."""

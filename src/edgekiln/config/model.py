@@ -44,9 +44,9 @@ class Model(Section):
     labels: list[str] | None = None
     """Label names of a classification head. Default: those in the model's config."""
     pooling: Literal["mean", "cls"] = "mean"
-    """How `head: pooled` reduces the tokens."""
+    """How `head: pooled` reduces the tokens. A sentence-transformers source has its own default."""
     normalize: bool = True
-    """Whether `head: pooled` scales its embedding to unit length."""
+    """Whether `head: pooled` scales to unit length. A sentence-transformers source has its own default."""
     generation: Generation = Generation()
     """How a model that generates is prompted and stopped."""
     choice: Choice = Choice()
@@ -61,6 +61,8 @@ class Model(Section):
     """Samples that set the norm scales and guide quantization."""
     evaluation: str = "data/evaluation.txt"
     """Samples that parity is judged on. None may also be a calibration sample."""
+    ignore_fields: list[str] = []
+    """Fields of the sample files that are no input of the model. Any other that the task does not read is refused."""
 
     @model_validator(mode="after")
     def _usable(self) -> Self:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -17,6 +18,7 @@ from edgekiln.graphs.graph import DType, Graph, Node, Ref, Type, leaves, map_lea
 from edgekiln.graphs.masks import finite
 from edgekiln.graphs.modules import running_module
 from edgekiln.graphs.part import MASK, Part
+from edgekiln.graphs.randomness import calling_line, is_random, random_error
 from edgekiln.graphs.spellings import DECOMPOSITIONS, PLACEMENT, SHAPE_ONLY, canonical
 
 
@@ -39,7 +41,7 @@ class _Recorder(TorchDispatchMode):
     def __init__(self, model: nn.Module, part: Part, module: Callable[[], str]) -> None:
         super().__init__()
         self.graph = Graph(inputs=list(part.inputs))
-        self._module = module
+        self._model, self._module = type(model).__name__, module
         self._known = WeakIdKeyDictionary()  # A tensor, to its name and its storage's write count at the time.
         self._writes: Counter[int] = Counter()
         self._last_traced_write: Counter[int] = Counter()
@@ -56,6 +58,8 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         op, kwargs = func.__name__, kwargs or {}
+        if is_random(func, args, kwargs):
+            raise random_error(self._model, func, calling_line())
         tensors = [leaf for leaf in leaves([args, kwargs]) if isinstance(leaf, torch.Tensor)]
         names = [self._name(tensor, op) for tensor in tensors]
         traced = not self._traced.isdisjoint(names) and op.partition(".")[0] not in SHAPE_ONLY
@@ -86,9 +90,13 @@ class _Recorder(TorchDispatchMode):
 
     def reference(self, tensor: torch.Tensor) -> Ref:
         name = self._name(tensor, "output")
-        if name not in self.graph.types:
-            self.graph.types[name] = _type(tensor)
-            self.graph.tables[name] = finite(tensor.numpy().copy())
+        if name in self._traced:
+            return Ref(name)
+        # Constants that were made alike share a name, but either may have been written to since, even through numpy.
+        values = finite(tensor.numpy().copy())
+        while not _identical(self.graph.tables.setdefault(name, values), values):
+            name += "'"
+        self.graph.types[name] = _type(tensor)
         return Ref(name)
 
     def _record(self, func: Any, args: list[Any], kwargs: dict[str, Any], results: list[torch.Tensor]) -> None:
@@ -119,9 +127,9 @@ class _Recorder(TorchDispatchMode):
         storage = _storage(tensor)
         if writes != self._writes[storage]:
             # It was written through another view. A constant's new values are all we need; a traced one's are lost.
-            if self._last_traced_write[storage] > writes:
+            if self._last_traced_write[storage] > writes or name in self._traced:
                 raise Unsupported(f"{self._place(op)} reads a tensor that was changed in place through a slice")
-            name = f"{name}@{self._writes[storage]}"
+            name = self._intern(["written", len(self._names)], 1)[0]
             self._bind(tensor, name)
         return name
 
@@ -145,6 +153,10 @@ class _Recorder(TorchDispatchMode):
 
 def _type(tensor: torch.Tensor) -> Type:
     return Type(str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape))
+
+
+def _identical(one: np.ndarray, other: np.ndarray) -> bool:
+    return one is other or (one.dtype, one.shape, one.tobytes()) == (other.dtype, other.shape, other.tobytes())
 
 
 def _storage(tensor: torch.Tensor) -> int:

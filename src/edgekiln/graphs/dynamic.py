@@ -1,6 +1,7 @@
 """One graph for all lengths: a torch.export program without weights, and what its inputs and outputs are."""
 
 import io
+import re
 import zipfile
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from edgekiln.compat.torch import recurrent_layers_of_any_length
 from edgekiln.documents import Document
 from edgekiln.errors import KilnError, first_line
 from edgekiln.graphs.part import Part
+from edgekiln.graphs.randomness import is_random, random_error
 from edgekiln.weights.modules import state, ties
 
 _INTERFACE = "edgekiln.json"
@@ -57,6 +59,10 @@ def export(model: nn.Module, part: Part, max_length: int | None, path: Path) -> 
             f"{type(model).__name__} cannot become a graph of dynamic length ({_cause(error)}). Its forward pass must "
             "not turn a length or a tensor's value into a Python number, or branch on a value."
         ) from error
+    for node in program.graph.nodes:
+        if is_random(node.target, node.args, node.kwargs):
+            file, line = [("", "?"), *re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace", ""))][-1]
+            raise random_error(type(model).__name__, node.target, f"{Path(file).name}, line {line}")
     _drop_idle(program)
     tensors = state(model)
     tied = ties(tensors)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from edgekiln.errors import KilnError, first_line
+from edgekiln.errors import KilnError
 from edgekiln.host.decoding import Decoded, Decoder, Rules, decode
 from edgekiln.host.files import EMBEDDINGS, HEADS, HOST_FILE, DecoderFile
 from edgekiln.host.runner import Runner
@@ -52,5 +52,7 @@ class CodeHost:
         try:
             hidden, embedding = np.load(path)
         except (ValueError, EOFError, TypeError) as error:
-            raise KilnError(f"{path}: is not an array of [2, {self.width}] ({first_line(error)}). Save one.") from error
+            raise KilnError(
+                f"{path}: this release takes a .npy file of [2, {self.width}], and that is none. Save one."
+            ) from error
         return {"codes": self.predict(hidden, embedding).tolist()}

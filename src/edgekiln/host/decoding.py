@@ -1,16 +1,17 @@
 """The one decode loop and the one cache, for every task that generates."""
 
+import sys
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from edgekiln.config.generation import Ban
 from edgekiln.errors import KilnError
 from edgekiln.host.encoder import PADDING
 from edgekiln.host.runner import DYNAMIC, Runner, TensorType
+from edgekiln.host.token_rules import Rules
 
 Advance = Callable[[Sequence[int]], np.ndarray]  # From the tokens so far, one more each call, to the next one's scores.
 
@@ -24,36 +25,27 @@ class Decoded:
     encoder_seconds: float = 0.0
 
 
-@dataclass(frozen=True)
-class Rules:
-    end_ids: Collection[int] = ()
-    bans: Sequence[Ban] = ()
-
-    def best(self, scores: np.ndarray, history: Sequence[int]) -> int:
-        allowed = scores.astype(np.float32)
-        for ban in self.bans:
-            recent = history[len(history) - len(ban.after) :]
-            if len(history) >= len(ban.after) and all(t in ids for t, ids in zip(recent, ban.after, strict=True)):
-                allowed[ban.forbid] = -np.inf
-        return int(allowed.argmax())
-
-
 def decode(
-    advance: Advance, limit: int, rules: Rules, before: Sequence[int] = (), forced: Sequence[int] | None = None
+    advance: Advance,
+    limit: int,
+    rules: Rules,
+    before: Sequence[int] = (),
+    forced: Sequence[int] | None = None,
+    room: int = sys.maxsize,
 ) -> Decoded:
-    """Greedy, or along `forced`. `before` is what bans see in front of the first token."""
+    """Greedy, or along `forced`. `before` is the tokens in front of the first new one, and `room` is the cache's."""
     result = Decoded()
-    while len(result.tokens) < (limit if forced is None else len(forced)) and not result.ended:
+    while len(result.tokens) < (min(limit, room) if forced is None else len(forced)) and not result.ended:
         started = time.perf_counter()
         scores = advance(result.tokens)
         if not np.isfinite(scores).all():
             raise KilnError(f"Step {len(result.tokens) + 1} gives NaN or infinity. Check the input, or use fp32.")
-        token = (
-            rules.best(scores, [*before[-2:], *result.tokens[-2:]]) if forced is None else forced[len(result.tokens)]
-        )
+        is_last = len(result.tokens) == limit - 1
+        token = rules.best(scores, before, result.tokens, is_last) if forced is None else forced[len(result.tokens)]
         result.tokens.append(token)
         result.scores.append(scores)
-        result.ended = forced is None and token in rules.end_ids
+        is_cut = is_last and rules.settings.forced_eos_token_id is not None
+        result.ended = forced is None and token in rules.end_ids and not is_cut
         result.step_seconds.append(time.perf_counter() - started)
     return result
 

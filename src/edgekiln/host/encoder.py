@@ -77,10 +77,7 @@ class EncoderHost:
         lengths = [min(wanted or count + padding, self.max_length)] if self._dynamic else self.buckets
         fitting = [length for length in lengths if length >= count and wanted in (None, length)]
         if not count or not fitting:
-            raise KilnError(
-                f"The input has {count} tokens, and this release takes 1 to {wanted or self.max_length}. "
-                "Split the text, add a bucket, or set `truncate: true` on the graph."
-            )
+            raise _too_long(count, wanted or self.max_length)
         return fitting[0]
 
     def _run(self, rows: Sequence[Sequence[int]], length: int, padding: Sequence[int]) -> list[np.ndarray]:
@@ -103,10 +100,20 @@ class EncoderHost:
 
     def tokenize(self, text: str) -> Any:
         tokens = self.tokenizer.encode(text)
-        if len(tokens) <= self.max_length or not self.truncate:
+        limit = min(self.max_length, self.settings.max_tokens or sys.maxsize)
+        if len(tokens) <= limit:
             return tokens
-        warnings.warn(f"{len(tokens)} tokens were cut to {self.max_length}.", TruncatedInput, stacklevel=3)
+        if not self.truncate:
+            raise _too_long(len(tokens), limit)
+        warnings.warn(f"{len(tokens)} tokens were cut to {limit}.", TruncatedInput, stacklevel=3)
         # The special tokens go on after the cut, so that the text still ends in one.
         body = self.tokenizer.encode(text, add_special_tokens=False)
-        body.truncate(self.max_length - (len(tokens) - len(body)), direction=self.settings.truncation_side)
+        body.truncate(limit - (len(tokens) - len(body)), direction=self.settings.truncation_side)
         return self.tokenizer.post_process(body)
+
+
+def _too_long(count: int, limit: int) -> KilnError:
+    return KilnError(
+        f"The input has {count} tokens, and this release takes 1 to {limit}. "
+        "Split the text, add a bucket, or set `truncate: true` on the graph."
+    )

@@ -22,6 +22,8 @@ DYNAMIC_NAMES = {"hidden": "last_hidden_state"}  # As other tools name the outpu
 
 
 class AnyHostFile(Document):
+    FORMAT = 2  # See DecoderFile.
+
     host: str
     own_class: str | None = Field(default=None, exclude_if=lambda name: name is None)  # In OWN_HOST.
 
@@ -34,6 +36,7 @@ class HostFile(AnyHostFile):
     pad_id: int
     labels: list[str] | None
     truncation_side: Literal["left", "right"]
+    max_tokens: int | None = Field(default=None, exclude_if=lambda limit: limit is None)  # Of a text, in any bucket.
 
 
 class SpeechFile(AnyHostFile):
@@ -42,7 +45,24 @@ class SpeechFile(AnyHostFile):
     feature_dim: int  # Of fbank features.
 
 
+class ScoreRules(BaseModel):
+    """The settings of a generation config that change greedy decoding, under transformers' names for them."""
+
+    sequence_bias: list[tuple[list[int], float]] = []
+    repetition_penalty: float = 1.0
+    no_repeat_ngram_size: int = 0
+    bad_words_ids: list[list[int]] = []
+    min_length: int = 0
+    min_new_tokens: int | None = None
+    forced_bos_token_id: int | None = None
+    forced_eos_token_id: int | list[int] | None = None
+    suppress_tokens: list[int] = []
+    begin_suppress_tokens: list[int] = []
+
+
 class DecoderFile(AnyHostFile):
+    """Format 2 has the last three fields. Without any of them it is written as 1, which older hosts read."""
+
     positions: list[str]  # Inputs that get a row for each token from {name}.npy.
     start_ids: list[int] = []  # Of an encoder-decoder.
     end_ids: list[int] = []
@@ -51,6 +71,9 @@ class DecoderFile(AnyHostFile):
     suffix: str = ""
     add_special_tokens: bool = True
     length_ratio: float = 2.0
+    score_rules: ScoreRules = ScoreRules()
+    strip: bool = False  # Whether the chat template trims a message.
+    clean_up: list[tuple[str, str]] = []  # Replacements in the decoded text, in order.
 
 
 class VisionFile(AnyHostFile):

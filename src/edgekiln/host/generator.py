@@ -31,7 +31,7 @@ class CausalHost:
         self.tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
         self._table = np.load(folder / EMBEDDINGS, mmap_mode="r")
         self._decoder = Decoder(folder, runner, self.settings.positions)
-        self._rules = Rules(self.settings.end_ids, self.settings.bans)
+        self._rules = Rules(self.settings.end_ids, self.settings.bans, self.settings.score_rules)
 
     def generate(self, text: str, max_new_tokens: int | None = None) -> str:
         """The new text, decoded greedily. Overrunning the cache is an error, unless `truncate` is set."""
@@ -50,6 +50,8 @@ class CausalHost:
         return self.text_of(decoded.tokens)
 
     def prompt(self, text: str) -> list[int]:
+        if self.settings.strip:
+            text = text.strip()
         whole = self.settings.prefix + text + self.settings.suffix
         return self.tokenizer.encode(whole, add_special_tokens=self.settings.add_special_tokens).ids
 
@@ -59,7 +61,10 @@ class CausalHost:
         return self._continue(prompt, limit, forced)
 
     def text_of(self, tokens: Sequence[int]) -> str:
-        return self.tokenizer.decode([token for token in tokens if token not in self.settings.end_ids])
+        text = self.tokenizer.decode([token for token in tokens if token not in self.settings.end_ids])
+        for old, new in self.settings.clean_up:
+            text = text.replace(old, new)
+        return text
 
     def answer(self, text: str, max_new_tokens: int | None = None) -> dict[str, Any]:
         """What `edgekiln run` prints."""
@@ -74,7 +79,7 @@ class CausalHost:
         def advance(tokens: Sequence[int]) -> np.ndarray:
             return self._decoder.feed(self._table[list(tokens[-1:] or start)])
 
-        return decode(advance, min(limit, room), self._rules, start, forced)
+        return decode(advance, limit, self._rules, start, forced, room)
 
 
 class MemoryHost(EncoderHost):

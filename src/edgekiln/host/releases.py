@@ -14,15 +14,18 @@ from edgekiln.release.manifest import Manifest
 def open_release(release_dir: str | PathLike[str], graph: str | None, *, trust_code: bool = False) -> Any:
     folder = Path(release_dir)
     manifest = Manifest.of(folder)
+    manifest.check_files(folder)
     whole = [name for name in manifest.graphs if name not in {each.encoder for each in manifest.graphs.values()}]
     if graph is None and len(whole) > 1:
         raise KilnError(f"{folder}: holds the graphs {', '.join(whole)}. Name the one to load.")
     name = graph or whole[0]
     if name not in manifest.graphs:
         raise KilnError(f"{folder}: has no graph '{name}'. {nearest(name, manifest.graphs)}")
-    if missing := [file for file in manifest.files if not (folder / file).is_file()]:
-        raise KilnError(f"{folder / missing[0]}: is missing from the release. Copy or build the release again.")
+    return _open_graph(folder, manifest, name, trust_code=trust_code)
+
+
+def _open_graph(folder: Path, manifest: Manifest, name: str, *, trust_code: bool = False) -> Any:
     entry = manifest.graphs[name]
     runner = open_runner(TARGETS[manifest.target].runner, folder / entry.artifact, entry.runner_options)
-    partners = {"encoder": open_release(folder, entry.encoder)} if entry.encoder else {}
+    partners = {"encoder": _open_graph(folder, manifest, entry.encoder)} if entry.encoder else {}
     return open_host(folder / entry.host, runner, truncate=entry.truncate, trust_code=trust_code, **partners)

@@ -9,7 +9,7 @@ import numpy as np
 from edgekiln.errors import KilnError
 from edgekiln.host.audio import model_inputs, read_audio
 from edgekiln.host.files import HOST_FILE, TOKENS, SpeechFile
-from edgekiln.host.runner import DYNAMIC, Runner, threads
+from edgekiln.host.runner import DYNAMIC, Arrays, Runner, threads
 from edgekiln.host.tokens import check_count, read_tokens, tidy
 
 
@@ -43,7 +43,11 @@ class SpeechHost:
 
     def scores(self, clips: np.ndarray) -> np.ndarray:
         """[batch, frames, tokens] for clips of one length. sherpa-onnx does not show them, so onnxruntime does."""
-        return self.runner.run(DYNAMIC, model_inputs(clips, self.settings))[self._output]
+        return self.outputs(clips)[self._output]
+
+    def outputs(self, clips: np.ndarray) -> Arrays:
+        """The scores first, and then their lengths if the model gives them."""
+        return self.runner.run(DYNAMIC, model_inputs(clips, self.settings))
 
     def answer(self, path: str) -> dict[str, Any]:
         """What `edgekiln run` prints."""

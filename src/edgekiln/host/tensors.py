@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from edgekiln.errors import KilnError, first_line, some
+from edgekiln.errors import KilnError, some
 from edgekiln.host.encoder import TruncatedInput
 from edgekiln.host.files import HOST_FILE, TensorFile
 from edgekiln.host.functions import Functions, padded
@@ -22,10 +22,8 @@ def read_arrays(path: str | Path) -> np.ndarray | dict[str, np.ndarray]:
         loaded = np.load(path)
         return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
     except (OSError, ValueError, EOFError) as error:
-        cause = getattr(error, "strerror", None) or first_line(error).partition(".")[0]
-        raise KilnError(
-            f"{path}: cannot be read ({cause}). Use a .npy file, or a .npz with each input's name."
-        ) from error
+        cause = f"cannot be read ({error.strerror})" if isinstance(error, OSError) else "is not a NumPy file"
+        raise KilnError(f"{path}: {cause}. Use a .npy file, or a .npz with each input's name.") from error
 
 
 def conformed(given: Any, shapes: Shapes) -> tuple[dict[str, np.ndarray], dict[str, int]]:
@@ -63,7 +61,11 @@ class TensorHost:
 
     def prepare(self, given: str) -> Any:
         """From a file's path or a text, to the input array, or to several by name."""
-        return read_arrays(given)
+        try:
+            return read_arrays(given)
+        except KilnError as error:
+            takes = ", ".join(f"{name} as {self._types[name].dtype} {shape}" for name, shape in self._shapes.items())
+            raise KilnError(f"{error} This release takes {takes}.") from error
 
     def finish(self, outputs: Arrays) -> dict[str, Any]:
         """From the outputs to an answer that JSON can hold."""

@@ -6,15 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from edgekiln.errors import first_line, some
 from edgekiln.host.hosts import open_host
 from edgekiln.host.runner import DYNAMIC, Arrays, Runner, Signature
-from edgekiln.tasks.answers import Answer
+from edgekiln.parity.compare import Output
 from edgekiln.tasks.task import Trial
-
-Output = np.ndarray | Answer
 
 
 @dataclass(frozen=True)
@@ -51,6 +47,9 @@ class Candidate(Runner):
         started = time.perf_counter()
         outputs = self.runner.run(function, inputs)
         self.seconds.setdefault(function, []).append(time.perf_counter() - started)
+        for name, kind in self.functions[function].outputs.items() if function != DYNAMIC else ():
+            if not kind.shape and name in outputs:  # A package with enumerated shapes does not declare its outputs'.
+                kind.shape = list(outputs[name].shape)
         # Copied, as a host goes on to write into its cache.
         self.calls[function] = ({name: x.copy() for name, x in inputs.items()} if self._keeps_calls else {}), outputs
         return outputs

@@ -1,48 +1,60 @@
 """How far an output is from the reference."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from edgekiln.config.gates import LOWER_BOUNDS
-from edgekiln.parity.report import Metrics, Result, Scores
-from edgekiln.tasks.answers import Answer, Texts, values_of
+from edgekiln.config.gates import LOWER_BOUNDS, OVERALL
+from edgekiln.parity.distance import Distance, constant_entries, distance
+from edgekiln.parity.report import Metrics, Result, Scores, Unstable
+from edgekiln.tasks.answers import Answer, Texts, arrays_of
 
 if TYPE_CHECKING:
     from edgekiln.tasks.task import Trial
 
+_KINDS = {"samples": "samples", "edges": "edge trials"}
 TextMetrics = Callable[[Sequence[Texts]], dict[str, float]]
 
 
+Output = np.ndarray | Answer
+Constants = Sequence[np.ndarray | None]  # For each output, its entries that no input changes.
+
+
 @dataclass(frozen=True)
-class Comparison:
-    rel_l2: float
-    cosine: float
-    row_cosine: float  # Of the worst token.
-    labels: int = 0
-    labels_equal: int = 0
+class Comparison(Distance):
+    """Of one trial. With several outputs, each distance is the worst output's."""
+
     texts: Texts | None = None
     probability_diff: float | None = None  # The largest.
     scores: tuple[float, float] | None = None  # The artifact's and the model's.
 
 
+def spread(count: int) -> range:
+    """The few trials whose references show which entries are constant."""
+    return range(0, count, -(-count // 6) or 1)
+
+
+def constants_of(references: Sequence[Output]) -> Constants:
+    return [constant_entries(same) for same in zip(*map(arrays_of, references), strict=False)]
+
+
 def compare_outputs(
-    actual: np.ndarray | Answer, expected: np.ndarray | Answer, truth: str | None, *, labels: bool
+    actual: Output, expected: Output, truth: str | None = None, *, labels: bool = False, constants: Constants = ()
 ) -> Comparison:
+    is_whole = isinstance(actual, Answer) and isinstance(expected, Answer)
+    pairs = list(zip(arrays_of(actual), arrays_of(expected), strict=is_whole))
+    first, *others = (
+        distance(a, b, labels=labels and not index, constants=constants[index] if index < len(constants) else None)
+        for index, (a, b) in enumerate(pairs)
+        if not (index and _both_zero(a, b))  # A further output may rightly be all zeros, since the first is not.
+    )
+    errors, cosines, row_cosines = np.array([(d.rel_l2, d.cosine, d.row_cosine) for d in (first, *others)]).T
+    found = Comparison(errors.max(), cosines.min(), row_cosines.min(), first.labels, first.labels_equal)
     if not (isinstance(actual, Answer) and isinstance(expected, Answer)):
-        return compare(values_of(actual), values_of(expected), labels=labels)
-    found = compare(actual.values, expected.values, labels=labels)
-    # A further output may rightly be all zeros, since the first is not.
-    for other in (compare(a, b) for a, b in zip(actual.others, expected.others, strict=True) if not _both_zero(a, b)):
-        found = replace(
-            found,
-            rel_l2=float(np.maximum(found.rel_l2, other.rel_l2)),
-            cosine=float(np.minimum(found.cosine, other.cosine)),
-            row_cosine=float(np.minimum(found.row_cosine, other.row_cosine)),
-        )
+        return found
     if actual.text is not None and expected.text is not None:
         found = replace(found, texts=Texts(artifact=actual.text, model=expected.text, truth=truth))
     if actual.probabilities is not None and expected.probabilities is not None:
@@ -52,25 +64,8 @@ def compare_outputs(
     return found
 
 
-def compare(actual: np.ndarray, expected: np.ndarray, *, labels: bool = False) -> Comparison:
-    count = math.prod(expected.shape[:-1]) if labels else 0
-    if actual.shape != expected.shape or not (np.isfinite(actual).all() and np.isfinite(expected).all()):
-        return Comparison(math.nan, math.nan, math.nan, count)
-    a, b = (array.astype(np.float64).reshape(-1, *array.shape[-1:] or [1]) for array in (actual, expected))
-    size = np.linalg.norm(b)
-    rel_l2 = float(np.linalg.norm(a - b) / size) if size else math.nan  # An all-zero reference proves nothing.
-    equal = int((a.argmax(1) == b.argmax(1)).sum()) if labels else 0
-    return Comparison(rel_l2, _worst_cosine(a.reshape(1, -1), b.reshape(1, -1)), _worst_cosine(a, b), count, equal)
-
-
 def _both_zero(a: np.ndarray, b: np.ndarray) -> bool:
     return a.shape == b.shape and not (a.any() or b.any())
-
-
-def _worst_cosine(a: np.ndarray, b: np.ndarray) -> float:
-    sizes = np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1)
-    cosines = (a * b).sum(1) / np.where(sizes > 0, sizes, 1)
-    return float(np.where((a == b).all(1), 1.0, cosines).min())
 
 
 def pool(comparisons: Sequence[Comparison], text_metrics: TextMetrics | None = None) -> Metrics:
@@ -103,18 +98,46 @@ def result_of(
     functions: Iterable[str],
     text_metrics: TextMetrics | None,
     pooled: Collection[str],
+    unstable: Mapping[int, Unstable],
 ) -> Result:
-    """The `pooled` metrics are given for the whole only."""
+    """The `pooled` metrics are given for the whole only. `unstable` is by index into `scores`."""
 
     def of_function(function: str) -> Scores:
-        own = [(trial, score) for trial, score in scores if trial.function == function]
-        edges, metrics = sum(trial.edge for trial, _ in own), pool([score for _, score in own], text_metrics)
+        own = {index: pair for index, pair in enumerate(scores) if pair[0].function == function}
+        edges, metrics = sum(t.edge for t, _ in own.values()), pool([s for _, s in own.values()], text_metrics)
+        stable = [pair for index, pair in own.items() if index not in unstable]
+        groups = {kind: [s.rel_l2 for t, s in stable if t.edge == (kind == "edges")] for kind in ("samples", "edges")}
         return Scores(
-            samples=len(own) - edges, edges=edges, metrics={k: v for k, v in metrics.items() if k not in pooled}
+            samples=len(own) - edges,
+            edges=edges,
+            metrics={name: value for name, value in metrics.items() if name not in pooled},
+            stable={
+                kind: {"rel_l2_mean": stored(float(np.mean(errors))), "rel_l2_max": stored(float(np.max(errors)))}
+                for kind, errors in groups.items()
+                if errors
+            },
         )
 
-    overall = pool([score for _, score in scores], text_metrics)
-    return Result(metrics=overall, functions={function: of_function(function) for function in functions})
+    return Result(
+        metrics=pool([score for _, score in scores], text_metrics),
+        functions={function: of_function(function) for function in functions},
+        unstable=list(unstable.values()),
+    )
+
+
+def judged(result: Result, *, spares_unstable: bool) -> Iterator[tuple[str, str, float | None]]:
+    """Each figure that a limit applies to: where it was measured, its name and its value.
+
+    Functions are judged one by one, and in each the samples and the edge trials also alone, so that none covers for
+    another. Only the worst-case limit passes over a trial on which the model is unstable; the mean still counts it.
+    """
+    each = {name for scores in result.functions.values() for name in scores.metrics} - OVERALL
+    for function, scores in result.functions.items():
+        spared = {"rel_l2_max"} if spares_unstable and scores.stable else set()
+        yield from ((function, name, value) for name, value in scores.metrics.items() if name in each - spared)
+        for kind, metrics in scores.stable.items():
+            yield from ((f"{function}, on its {_KINDS[kind]},", name, value) for name, value in metrics.items())
+    yield from (("the whole", name, value) for name, value in result.metrics.items() if name not in each)
 
 
 def worst(all_metrics: Iterable[Metrics]) -> Metrics:

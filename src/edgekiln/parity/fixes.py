@@ -7,6 +7,8 @@ from edgekiln.registry import TARGETS
 
 def fix_for(found: Diagnosis, target: str, ranges: Calibration | None, *, scaled: bool, method: str | None) -> str:
     """`method` is how the quantization was decided."""
+    if found.stage == "loading":
+        return "transformers reads these files otherwise. Load the model with it, save_pretrained, and use that folder."
     if found.stage == "merge":
         return "Check `adapter` and its `alpha`, or merge it with peft and give the result as `source`."
     if found.stage == "rewrite":

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from edgekiln.config.gates import ABSOLUTE, DEFAULTS, OVERALL, breach
-from edgekiln.parity.compare import worst
-from edgekiln.parity.report import Costs, Fault, GraphParity, Measurement, Parity, Result, Scores
+from edgekiln.config.gates import ABSOLUTE, DEFAULTS, breach
+from edgekiln.parity.compare import judged, worst
+from edgekiln.parity.report import NO_CHOICE, Costs, Fault, GraphParity, Measurement, Parity, Result, Scores
 
 _COPIED = {"samples", "truncated", "variants", "rewritten", "baseline", "treatments", "needs", "rescaled"}
-_COPIED |= {"in_fp32", "in_fp16", "neural_engine", "headroom"}
+_COPIED |= {"reference", "remarks", "in_fp32", "in_fp16", "neural_engine", "headroom"}
+
+_UNQUANTIZED = {"float", "half", "untouched"}
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Measured:
     measurement: Measurement
     defaults: Mapping[str, float]
     encoder: str | None = None  # The graph that feeds this one, and is measured on the same samples.
+    quantized: bool = False
 
     @property
     def files(self) -> dict[str, str]:
@@ -30,14 +33,18 @@ def judge(
 ) -> Parity:
     measurements = [graph.measurement for graph in graphs.values()]
     known = {name for measurement in measurements for name in measurement.artifact.metrics}
+    known |= {"label_agreement"} if any(NO_CHOICE in measurement.remarks for measurement in measurements) else set()
+    spares_unstable = "rel_l2_max" not in gates  # A limit that the user has set holds for every trial.
     reasons = [f"gate {name} cannot be judged: no graph has that metric" for name in gates if name not in known]
     reports: dict[str, GraphParity] = {}
     for name, graph in graphs.items():
         measured = graph.measurement
         limits = {key: limit for key, limit in {**graph.defaults, **gates}.items() if key in measured.artifact.metrics}
-        fault = _fault(measured, graphs[graph.encoder].measurement if graph.encoder else None, limits)
+        fault = _fault(measured, graphs[graph.encoder].measurement if graph.encoder else None, limits, spares_unstable)
         own = [fault.line()] if fault and fault not in (report.fault for report in reports.values()) else []
-        reasons += [f"{name}: {reason}" for reason in own + _reasons(measured, limits)]
+        reasons += [f"{name}: {reason}" for reason in own + _reasons(measured, limits, spares_unstable)]
+        if graph.quantized and measured.treatments.keys() <= _UNQUANTIZED:
+            reasons.append(f"{name}: no layer is quantized. Use a float recipe or, after a search, looser gates")
         narrow = DEFAULTS["fp16"].model_dump(exclude_none=True)
         reports[name] = GraphParity(
             **measured.artifact.model_dump(),
@@ -63,24 +70,30 @@ def judge(
     )
 
 
-def _reasons(measured: Measurement, limits: Mapping[str, float]) -> list[str]:
+def _reasons(measured: Measurement, limits: Mapping[str, float], spares_unstable: bool) -> list[str]:
     if not measured.samples:
         return ["the evaluation file holds no samples"]
     if measured.problems:
         return measured.problems
-    reasons = list(_breaches(measured.artifact, limits))
+    reasons = list(_breaches(measured.artifact, limits, spares_unstable))
     for name, result in measured.variants.items() if not reasons else ():
-        reasons += [f"with {name.replace('_', ' ')}, {reason}" for reason in _breaches(result, limits)]
+        reasons += [f"with {name.replace('_', ' ')}, {reason}" for reason in _breaches(result, limits, spares_unstable)]
     # Quantization may change a text. The export before it may not.
     exact = _breaches(measured.baseline, {"text_agreement": 1}) if measured.baseline else ()
     return reasons + [f"in the fp32 export, {reason}" for reason in exact]
 
 
-def _fault(measured: Measurement, feeder: Measurement | None, limits: Mapping[str, float]) -> Fault | None:
+def _fault(
+    measured: Measurement, feeder: Measurement | None, limits: Mapping[str, float], spares_unstable: bool
+) -> Fault | None:
     """None where the artifact follows the model, even if both miss an absolute floor."""
     relative = {name: limit for name, limit in limits.items() if name not in ABSOLUTE}
     found, results = measured.diagnosis, (measured.artifact, *measured.variants.values())
-    if found is None or found.stage is None or not any(_strays(result, relative) for result in results):
+    if (
+        found is None
+        or found.stage is None
+        or not any(_strays(result, relative, spares_unstable) for result in results)
+    ):
         return None
     # What the feeder hands over is already in the graph's first stage.
     fed = feeder.diagnosis if feeder and found.stage == "rewrite" else None
@@ -89,29 +102,28 @@ def _fault(measured: Measurement, feeder: Measurement | None, limits: Mapping[st
     return Fault(**found.model_dump(exclude={"modules"}))
 
 
-def _strays(result: Result, limits: Mapping[str, float]) -> bool:
+def _strays(result: Result, limits: Mapping[str, float], spares_unstable: bool) -> bool:
     """A task's own figure is also undefined where the model itself gives no text."""
     if result.metrics["rel_l2_mean"] is not None and None in result.metrics.values():
         return False
-    return any(_breaches(result, limits))
+    return any(_breaches(result, limits, spares_unstable))
 
 
-def _breaches(result: Result, limits: Mapping[str, float]) -> Iterator[str]:
-    """Each function is judged alone, so that a good one cannot cover for a bad one."""
+def _breaches(result: Result, limits: Mapping[str, float], spares_unstable: bool = True) -> Iterator[str]:
+    unusable = {}
     for function, scores in result.functions.items():
         if not scores.samples + scores.edges:
-            yield f"{function} was never run"
+            unusable[function] = "was never run"
         elif None in scores.metrics.values():
-            yield f"{function} gives NaN, infinity or a wrong shape, or the model itself gives NaN, zeros or no text"
-        else:
-            judged = [name for name in limits if name in scores.metrics.keys() - OVERALL]
-            found = (breach(name, scores.metrics[name], limits[name]) for name in judged)
-            yield from (f"{function} has {reason}" for reason in found if reason)
-    each = {name for scores in result.functions.values() for name in scores.metrics} - OVERALL
-    pooled = (
-        breach(name, value, limits[name]) for name, value in result.metrics.items() if name in limits.keys() - each
-    )
-    yield from (f"the whole has {reason}" for reason in pooled if reason)
+            unusable[function] = "gives NaN, infinity or a wrong shape, or the model itself gives NaN, zeros or no text"
+    yield from (f"{function} {reason}" for function, reason in unusable.items())
+    said = set()
+    for place, name, value in judged(result, spares_unstable=spares_unstable):
+        function = place.partition(",")[0]
+        reason = name in limits and function not in unusable and breach(name, value, limits[name])
+        if reason and (function, name) not in said:
+            said.add((function, name))
+            yield f"{place} has {reason}"
 
 
 def _together(parts: list[Scores]) -> Scores:

@@ -14,8 +14,8 @@ from edgekiln.errors import KilnError
 from edgekiln.graphs.part import Part
 from edgekiln.host.runner import DYNAMIC, See
 from edgekiln.parity.boundaries import Boundaries, as_run
-from edgekiln.parity.candidate import Candidate, Output, Subject
-from edgekiln.parity.compare import compare_outputs
+from edgekiln.parity.candidate import Candidate, Subject
+from edgekiln.parity.compare import Output, compare_outputs
 from edgekiln.parity.report import Culprit, Diagnosis, Stage
 from edgekiln.parity.rewritten import PartRunner
 from edgekiln.quantization.decisions import Layer
@@ -28,6 +28,7 @@ Watch = Callable[[See], object]
 
 # What each stage adds to a module's output when nothing is wrong.
 _NOISE: dict[Stage, float] = {
+    "loading": 1e-6,
     "merge": 1e-6,
     "rewrite": 1e-6,
     "conversion": 1e-6,
@@ -49,11 +50,12 @@ class _Step:
 @dataclass(frozen=True)
 class Locator:
     reference: nn.Module  # The user's own.
-    merged: nn.Module  # The same object unless there is an adapter.
+    merged: nn.Module  # With the weights that the artifact was made from.
     part: Callable[[str], Part]  # Of a function, on the merged model.
     rewritten: Subject | None  # None for a dynamic length, where the part stands in.
     layers: Mapping[str, Layer] = field(default_factory=dict)  # Empty unless it is quantized.
     truncate: bool = False
+    has_adapter: bool = False
 
     def __call__(self, trial: Trial, candidates: Mapping[str, Candidate]) -> Diagnosis:
         try:
@@ -83,9 +85,10 @@ class Locator:
             return _Step(_error(output, against), watch, candidate.runner.watched_by)
 
         steps: dict[Stage, _Step] = {}
-        if self.merged is not self.reference:
-            with torch.inference_mode():
-                steps["merge"] = _Step(_error(on_trial(), expected), as_run(self.merged, on_trial), "torch")
+        with torch.inference_mode():
+            loaded = _Step(_error(on_trial(), expected), as_run(self.merged, on_trial), "torch")
+        if self.has_adapter or loaded.error > 10 * _NOISE["loading"]:
+            steps["merge" if self.has_adapter else "loading"] = loaded
         sound = candidates.get("baseline", artifact)
         subject = self.rewritten or replace(sound.subject, open=partial(PartRunner, part, artifact))
         rewritten = candidates.get("rewritten") or Candidate("the graph", subject, truncate=self.truncate)
@@ -114,8 +117,8 @@ class Locator:
         )
         if not steps[stage].seen_by:
             return found
-        if stage in ("merge", "rewrite"):
-            model = self.reference if stage == "merge" else self.merged
+        if stage in ("loading", "merge", "rewrite"):
+            model = self.merged if stage == "rewrite" else self.reference
             boundaries = Boundaries(model, partial(model_run, model), padded=True)
         else:
             boundaries = Boundaries(self.merged, on_call, padded=by_trial)
@@ -190,7 +193,7 @@ def _output(candidate: Candidate, trial: Trial) -> Output:
 
 
 def _error(actual: Output, expected: Output) -> float:
-    error = compare_outputs(actual, expected, None, labels=False).rel_l2
+    error = compare_outputs(actual, expected).rel_l2
     return math.inf if math.isnan(error) else error
 
 

@@ -9,11 +9,22 @@ import numpy as np
 import torch
 from torch import nn
 
+from edgekiln.config.gates import limits
 from edgekiln.host.runner import DYNAMIC, Arrays, Runner
 from edgekiln.machine import cpu
-from edgekiln.parity.candidate import Candidate, Output, Subject
-from edgekiln.parity.compare import Comparison, TextMetrics, compare_outputs, result_of, stored
-from edgekiln.parity.report import Diagnosis, Excerpt, Measurement, Result, TrialScore
+from edgekiln.parity.candidate import Candidate, Subject
+from edgekiln.parity.compare import (
+    Comparison,
+    Output,
+    TextMetrics,
+    compare_outputs,
+    constants_of,
+    result_of,
+    spread,
+    stored,
+)
+from edgekiln.parity.instability import Instability
+from edgekiln.parity.report import NO_CHOICE, Diagnosis, Excerpt, Measurement, Result, TrialScore
 from edgekiln.progress import progress
 from edgekiln.release.checksums import sha256
 from edgekiln.release.golden import save_golden
@@ -38,6 +49,7 @@ class Bench:
     functions: Sequence[str]
     labels: bool
     truncate: bool
+    recipe: str
     text_metrics: TextMetrics | None = None
     pooled_metrics: Collection[str] = ()
     samples: Mapping[str, str] = field(default_factory=dict)  # What to show of a trial's input, by its name.
@@ -63,13 +75,18 @@ class Bench:
         scores: dict[Candidate, list[tuple[Trial, Comparison]]] = {c: [] for c in (*named.values(), *variants.values())}
         goldens: dict[str, tuple[Arrays, Arrays]] = {}
         excerpts = []
-        for trial in progress(self.trials, f"Measuring {artifact_path.name}"):
+        with torch.inference_mode():
+            early = {index: self.trials[index].reference(self.model) for index in spread(len(self.trials))}
+        constants = constants_of(list(early.values()))
+        for index, trial in enumerate(progress(self.trials, f"Measuring {artifact_path.name}")):
             with torch.inference_mode():
-                expected = trial.reference(self.model)
+                expected = early.pop(index) if index in early else trial.reference(self.model)
             for candidate, own in scores.items():
                 if (actual := candidate.attempt(trial, keep_calls=trial.golden)) is None:
                     continue
-                own.append((trial, compare_outputs(actual, expected, trial.truth, labels=self.labels)))
+                own.append(
+                    (trial, compare_outputs(actual, expected, trial.truth, labels=self.labels, constants=constants))
+                )
                 if candidate is artifact:
                     excerpts.append(self._excerpt(trial, own[-1][1], actual, expected))
                     self.timings.extend([actual.timing] if isinstance(actual, Answer) and actual.timing else [])
@@ -82,15 +99,25 @@ class Bench:
         # DVC cannot track an empty folder, which a failed measurement would leave.
         (golden / "executed_by.txt").write_text(f"{artifact.executed_by}\n")
 
+        instability = Instability(self.model, self.trials, self.recipe, constants)
+        limit = limits(self.recipe, {})["rel_l2_max"]
+
         def result(candidate: Candidate) -> Result:
+            is_judged = candidate in (artifact, *variants.values())
+            unstable = instability.explain([score.rel_l2 for _, score in scores[candidate]], limit) if is_judged else {}
             # A function that no trial knows of is listed, so that the gate finds it untested.
             functions = dict.fromkeys([*self.functions, *(name for name in candidate.functions if name != DYNAMIC)])
-            return result_of(scores[candidate], functions, self.text_metrics, self.pooled_metrics)
+            return result_of(scores[candidate], functions, self.text_metrics, self.pooled_metrics, unstable)
 
-        results = {role: result(candidate) for role, candidate in named.items()}
+        results = {role: result(candidate) for role, candidate in (named | dict(variants)).items()}
         spared = [named.get("in_fp16"), *(variants.values() if artifact.problem else ())]  # Those would repeat it.
         problems = [each.problem for each in scores if each.problem and each not in spared]
-        suspects = {candidate: scores[candidate] for candidate in (artifact, *variants.values())}
+        # A fault is looked for on a trial that the model does not already account for.
+        explained = {(each.name, each.function) for result in results.values() for each in result.unstable}
+        suspects = {
+            candidate: [pair for pair in scores[candidate] if (pair[0].name, pair[0].function) not in explained]
+            for candidate in (artifact, *variants.values())
+        }
         worst = None if problems else _worst_trial(suspects, artifact)
         needs = dict(artifact.runner.needs()) if artifact.runner else {}
         for candidate in suspects:
@@ -99,6 +126,9 @@ class Bench:
         return Measurement(
             executed_by=artifact.executed_by,
             cpu=cpu(),
+            remarks=[NO_CHOICE]
+            if self.labels and "label_agreement" not in results["artifact"].metrics and not problems
+            else [],
             sha256=sha256(artifact_path),
             samples=sum(not trial.edge for trial in self.trials),
             truncated=sum(trial.truncated for trial in self.trials),
@@ -106,7 +136,7 @@ class Bench:
             signatures=dict(artifact.functions),
             needs=needs,
             artifact=results["artifact"],
-            variants={name: result(candidate) for name, candidate in variants.items()},
+            variants={name: results[name] for name in variants},
             rewritten=results.get("rewritten"),
             baseline=results.get("baseline"),
             in_fp16=results.get("in_fp16"),

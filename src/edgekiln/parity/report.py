@@ -12,13 +12,26 @@ from edgekiln.host.runner import Review, Signature
 from edgekiln.tasks.answers import Texts
 
 Metrics = dict[str, float | None]  # None stands for NaN, which JSON lacks.
-Stage = Literal["merge", "rewrite", "conversion", "precision", "quantization"]
+NO_CHOICE = "label_agreement is not counted: with one score to choose from it cannot fail, so the values are judged"
+Stage = Literal["loading", "merge", "rewrite", "conversion", "precision", "quantization"]
 
 
 class Scores(BaseModel):
     samples: int
     edges: int
     metrics: Metrics
+    # The errors of the `samples` alone and of the `edges` alone, without the trials on which the model is unstable.
+    stable: dict[str, Metrics] = Field(default={}, exclude_if=lambda stable: not stable)
+
+
+class Unstable(BaseModel):
+    """A trial beyond the worst-case limit, whose output also moves far when only the model's weights are rounded."""
+
+    name: str
+    function: str
+    rel_l2: float  # The artifact's.
+    model_rel_l2: float  # The model's own, with rounded weights.
+    typical_model_rel_l2: float  # The same for the median trial.
 
 
 class Result(BaseModel):
@@ -26,6 +39,7 @@ class Result(BaseModel):
 
     metrics: Metrics
     functions: dict[str, Scores]
+    unstable: list[Unstable] = []
 
 
 class TrialScore(BaseModel):
@@ -83,6 +97,8 @@ class Diagnosis(Fault):
 class Measurement(Document):
     executed_by: str
     cpu: str = ""
+    reference: str = ""  # What loaded the model that the artifact is compared with.
+    remarks: list[str] = []  # What a reader must know of the verdict, whichever it is.
     sha256: str
     companions: dict[str, str] = {}  # Files that must lie beside the artifact, to their SHA-256.
     samples: int
@@ -162,6 +178,8 @@ class DecodingLatency(Document):
 
 class GraphParity(Result):
     gates: dict[str, float]
+    reference: str = ""
+    remarks: list[str] = []
     samples: int
     truncated: int
     variants: dict[str, Result]
@@ -182,6 +200,13 @@ class GraphParity(Result):
         size = [f"{self.size.size_mb:.4g} MB, {self.size.size_ratio:.0%} of fp32"] if self.size else []
         shares = [f"{share:.0%} {treatment}" for treatment, share in self.treatments.items() if share >= 0.005]
         notes = ["; ".join(filter(None, [*size, ", ".join(shares)]))] if size or shares else []
+        notes += self.remarks
+        if unstable := {each.name: each for result in (*self.variants.values(), self) for each in result.unstable}:
+            worst = max(unstable.values(), key=lambda each: each.rel_l2)
+            notes.append(
+                f"the model itself is unstable on {some(unstable)}. On {worst.name} the error is {worst.rel_l2:.2g}; "
+                f"rounding only its weights gives {worst.model_rel_l2:.2g} (typically {worst.typical_model_rel_l2:.2g})"
+            )
         for norm, divisor in self.rescaled.items():
             notes.append(f"the residual stream into {norm} outgrows fp16, and is divided by {divisor}")
         if self.in_fp32:

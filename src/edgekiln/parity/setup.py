@@ -22,13 +22,14 @@ from edgekiln.parity.costs import decoding_latency
 from edgekiln.parity.fixes import fix_for
 from edgekiln.parity.locate import Locator
 from edgekiln.parity.measure import Bench
+from edgekiln.parity.reference import Reference, load_reference, pretrained_folder
+from edgekiln.parity.repeatable import check_repeatable
 from edgekiln.parity.report import CallTimes, Measurement
 from edgekiln.parity.rewritten import RewrittenRunner
-from edgekiln.parity.trials import Span
+from edgekiln.parity.trials import Span, read_trials
 from edgekiln.quantization.decisions import Decisions
 from edgekiln.release.checksums import sha256
 from edgekiln.tasks.load import load_task
-from edgekiln.tasks.samples import check_disjoint
 from edgekiln.weights.modules import fill
 from edgekiln.weights.tensor_file import Weights
 
@@ -39,6 +40,7 @@ class Settings:
     adapter: dict[str, Any] | None
     target: str
     functions: list[str]
+    recipe: str  # The one whose gates apply.
     precision: str
     truncate: bool
     runner: str
@@ -49,6 +51,7 @@ class Settings:
     encoder: dict[str, Any] | None = None  # Its `truncate` and `runner_options`, if one feeds this graph.
     fp32_modules: list[str] = field(default_factory=list)
     try_fp16: bool = False
+    hub: dict[str, str] | None = None  # The repository and revision, if the weights are those on the hub.
 
 
 def measure_artifact(
@@ -70,17 +73,18 @@ class _Setup:
 
     def measure(self, golden: Path, latency: Path | None) -> Measurement:
         inputs, settings, task = self.inputs, self.settings, self.task
-        samples = task.samples(inputs["samples"])
-        check_disjoint(samples, task.samples(inputs["seen"]))
         span = Span([int(name.removeprefix("L")) for name in settings.functions], settings.dynamic, settings.limit)
-        trials = span.trials(task, samples, truncate=settings.truncate)
+        samples, trials = read_trials(task, span, inputs["samples"], inputs["seen"], truncate=settings.truncate)
+        if trials and not task.is_built_in:
+            check_repeatable(self._merged, fill(task.build(), Weights(inputs["weights"])), trials[0].reference)
         functions = list(dict.fromkeys([*settings.functions, *(trial.function for trial in trials)]))
         shown = {sample.name: sample.summary for sample in samples}
+        model = self._reference.model
         metrics = task.text_metrics, task.pooled_metrics
-        bench = Bench(self._reference, trials, functions, task.gives_labels, settings.truncate, *metrics, shown)
+        bench = Bench(model, trials, functions, task.gives_labels, settings.truncate, settings.recipe, *metrics, shown)
         rewritten = self._rewritten(settings.precision, scaled=self.is_scaled) if self.graphs else None
         layers = self.decisions.layers if self.decisions else {}
-        locator = Locator(self._reference, self._merged, self._part, rewritten, layers, settings.truncate)
+        locator = Locator(model, self._merged, self._part, rewritten, layers, settings.truncate, bool(settings.adapter))
         # What else runs on every trial shows where an error arises: the fp32 artifact, or the rewritten graphs.
         baseline = self._saved("baseline") if "baseline" in inputs else None
         measured = bench.measure(
@@ -102,6 +106,8 @@ class _Setup:
 
     def _add_facts(self, measured: Measurement) -> None:
         inputs, settings, ranges = self.inputs, self.settings, self.ranges
+        measured.reference = self._reference.loaded_by
+        measured.remarks += self.task.remarks()
         if "data" in inputs and inputs["data"].stat().st_size:
             measured.companions = {inputs["data"].name: sha256(inputs["data"])}
         if self.decisions:
@@ -161,12 +167,8 @@ class _Setup:
         return fill(self.task.build(), Weights(self.inputs["weights"]))
 
     @cached_property
-    def _reference(self) -> nn.Module:
-        if self.settings.adapter is None:
-            return self._merged
-        from edgekiln.weights.adapter import AdapterFiles, attach  # peft is slow to import.
-
-        model = self.task.build()
-        files = AdapterFiles(self.inputs["adapter"], self.inputs.get("adapter_config"), **self.settings.adapter)
-        attach(model, Weights(self.inputs["base"]), files)
-        return model
+    def _reference(self) -> Reference:
+        inputs, adapter = self.inputs, self.settings.adapter
+        whole = load_task(inputs["source"], **self.settings.task | {"part": None})
+        files = adapter and {"tensors": inputs["adapter"], "config": inputs.get("adapter_config"), **adapter}
+        return load_reference(whole, Weights(inputs["base"]), pretrained_folder(inputs, self.settings.hub), files)

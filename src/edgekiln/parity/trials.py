@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from edgekiln.tasks.samples import Sample
+from edgekiln.parity.repeatable import check_repeatable, with_seeded_weights
+from edgekiln.tasks.samples import Sample, calibration_samples, check_disjoint
 from edgekiln.tasks.task import Task, Trial
 
 
@@ -17,3 +19,20 @@ class Span:
         if self.dynamic:
             return list(task.dynamic_trials(samples, self.buckets, self.limit, truncate=truncate))
         return list(task.trials(samples, self.buckets, truncate=truncate))
+
+
+def read_trials(
+    task: Task, span: Span, evaluation: Path, calibration: Path, *, truncate: bool
+) -> tuple[list[Sample], list[Trial]]:
+    samples = task.samples(evaluation)
+    check_disjoint(samples, task.samples(calibration))
+    return samples, span.trials(task, samples, truncate=truncate)
+
+
+def check_inputs(task: Task, span: Span, evaluation: Path, calibration: Path, *, truncate: bool) -> None:
+    """Reads every sample as later jobs will, and tries a user's module, before any time goes into converting."""
+    for _ in task.batches(calibration_samples(task.samples, calibration)):
+        pass
+    _, trials = read_trials(task, span, evaluation, calibration, truncate=truncate)
+    if trials and not task.is_built_in:
+        check_repeatable(*with_seeded_weights(task.build(), task.build()), trials[0].reference)

@@ -15,7 +15,7 @@ from edgekiln.registry import TASKS
 from edgekiln.store.pointers import pull_request, unpulled
 from edgekiln.tasks.samples import named_files
 from edgekiln.weights import source
-from edgekiln.weights.files import weight_files
+from edgekiln.weights.files import USUAL_NAMES, weight_files
 from edgekiln.weights.select import Checkpoint, select, stored_config
 
 # Each job with its output paths. Planning a job may read checkpoints, so it waits until the job is needed.
@@ -65,7 +65,7 @@ class ModelJobs:
         options = self.model.options | ({} if headless else self._head)
         task = {"reference": reference, "options": options} | (graph or {})
         if step not in _PROMPTLESS:
-            task |= self.model.model_dump(include={"generation", "choice"}, exclude_defaults=True)
+            task |= self.model.model_dump(include={"generation", "choice", "ignore_fields"}, exclude_defaults=True)
         opened = {f"files/{index}": required(Path(name), "files") for index, name in enumerate(self.model.files)}
         return Job(
             step=step,
@@ -91,6 +91,18 @@ class ModelJobs:
             files.append(required(config, "adapter"))
         roles = dict(zip(("adapter", "adapter_config"), files, strict=False))
         return {"base": self.backbone} | roles, {"adapter": {"alpha": adapter.alpha}}
+
+    def pretrained(self) -> tuple[dict[str, Path], dict[str, Any]]:
+        """Inputs and settings with which transformers loads the weights itself, if they are in its own format."""
+        settings, folder = self.model.checkpoints, self._folder
+        if settings is None and folder is None:
+            return {}, {"hub": self._origin}
+        if settings:
+            is_whole = len(self._checkpoints) == 1 and not (settings.key or settings.drop)
+            folder = self._checkpoints[0].path if is_whole else None
+        files = weight_files(folder) if folder and (folder / source.CONFIG).is_file() else []
+        is_usual = files and files[0].name.startswith(USUAL_NAMES)
+        return {f"pretrained/{file.name}": file for file in files if is_usual}, {}
 
     def samples(self, setting: str) -> Path:
         return required(Path(getattr(self.model, setting)), setting)
@@ -124,7 +136,8 @@ class ModelJobs:
         """Label names are left out: they do not shape a graph, so taggers of equal size share theirs."""
         model = self.model
         if model.head == "pooled":
-            return model.model_dump(include={"head", "pooling", "normalize"})
+            given = model.model_dump(include={"head", "pooling", "normalize"}, exclude_unset=True)
+            return given | ({"retrained": True} if "pooling" in given and (model.checkpoints or model.adapter) else {})
         return ({"head": model.head} if model.head else {}) | (
             {"num_labels": len(model.labels)} if model.labels else {}
         )
@@ -156,14 +169,17 @@ class ModelJobs:
     def _describe(self, outputs: dict[str, Path]) -> Job:
         settings = self.model.checkpoints
         carried = stored_config(self._checkpoints, settings.config_key) if settings else {}
-        described = source.description_files(self._folder) if self._folder else []
-        tokenizer = self._checkpoints[-1].tokenizer if settings else []
+        layers = {
+            "source": source.description_files(self._folder) if self._folder else {},
+            "checkpoint": source.trained_files(self._checkpoints[-1].path) if settings else {},
+            "adapter": source.trained_files(Path(self.model.adapter.path).expanduser()) if self.model.adapter else {},
+        }
         given = {"tokens": self.model.tokens, "readout": self.model.choice.readout}
         own = {setting: required(Path(path), setting) for setting, path in given.items() if path}
         return Job(
             step="describe",
             outputs=outputs,
-            inputs={f"source/{p.name}": p for p in described} | {f"checkpoint/{p.name}": p for p in tokenizer} | own,
+            inputs={f"{kind}/{name}": path for kind, files in layers.items() for name, path in files.items()} | own,
             settings=self._origin | {"checkpoint_config": carried},
             unkeyed={"prefetch_weights": settings is None},
         )

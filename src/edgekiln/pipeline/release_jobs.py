@@ -1,10 +1,11 @@
 """The jobs that belong to one release: its size and speed, the gate, and the bundle."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 from edgekiln.config import paths
-from edgekiln.config.gates import COSTS, DEFAULTS, SPEEDS
+from edgekiln.config.gates import COSTS, SPEEDS, coarser, limits
 from edgekiln.config.model import Release
 from edgekiln.machine import cpu
 from edgekiln.parity.report import Parity
@@ -25,7 +26,7 @@ class ReleaseJobs:
         self.folder = Path(paths.RELEASE.format(release=name))
         self.costs, self.latency = (Path(pattern.format(release=name)) for pattern in (paths.COSTS, paths.LATENCY))
         gates = release.gates.model_dump(exclude_none=True)
-        self._limits = {key: limit for key, limit in gates.items() if key in COSTS}
+        self._limits = {key: limit for key, limit in gates.items() if key in COSTS and math.isfinite(limit)}
         self._gates = {key: limit for key, limit in gates.items() if key not in COSTS}
         self._names = release.copy_as.model_dump() if release.copy_as else None
         for graph, recipe in self.graphs:
@@ -58,9 +59,7 @@ class ReleaseJobs:
         return self.release.graphs[graph.encoder.name] if graph.encoder else None
 
     def _defaults(self, graph: GraphJobs, recipe: str) -> dict[str, float]:
-        """A decoder is judged end to end, so by the coarser of its own recipe and its encoder's."""
-        coarser = max(recipe, self._encoder_recipe(graph) or recipe, key=list(DEFAULTS).index)
-        return DEFAULTS[coarser].model_dump(exclude_none=True)
+        return limits(coarser(recipe, self._encoder_recipe(graph)), self._gates)
 
     def _list_samples(self, outputs: dict[str, Path]) -> Job:
         return Job(step="samples", outputs=outputs, inputs=self._shipped("measurement"))
@@ -86,6 +85,7 @@ class ReleaseJobs:
             graph.name: {
                 "artifact": graph.shipped(self.release.target, recipe)["artifact"].as_posix(),
                 "defaults": self._defaults(graph, recipe),
+                "quantized": recipe in QUANTIZED,
                 "encoder": graph.encoder and graph.encoder.name,
             }
             for graph, recipe in self.graphs
@@ -97,7 +97,11 @@ class ReleaseJobs:
             step="gate",
             outputs=outputs,
             inputs=inputs,
-            settings={"release": self.name, "graphs": graphs, "gates": self._gates},
+            settings={
+                "release": self.name,
+                "graphs": graphs,
+                "gates": {k: v for k, v in self._gates.items() if math.isfinite(v)},
+            },
             unsettled=lambda: None if Parity.load(self.parity).verdict == "pass" else "the gate has failed",
         )
 

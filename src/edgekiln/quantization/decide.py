@@ -40,16 +40,25 @@ class Settings:
     span: dict[str, Any] | None = None
     gates: Mapping[str, float] = field(default_factory=dict)
     margin: float = 1.0
+    spares_unstable: bool = True
 
 
 class Decider:
     def __init__(self, inputs: Mapping[str, Path], settings: Settings) -> None:
         self._inputs, self._settings = inputs, settings
         self._task = load_task(inputs["source"], **settings.task)
-        self._model = fill(self._task.build(), Weights(inputs["weights"]))
+        self._weights = Weights(inputs["weights"])
+        self._model = fill(self._task.build(), self._weights)
         self._samples: Sequence[Sample] = calibration_samples(self._task.samples, inputs["samples"])
 
     def decide(self) -> Decisions:
+        settings = self._settings
+        if not any(kind in settings.ladders for kind, _ in self._present.values()):
+            raise KilnError(
+                f"config.yaml: {type(self._model).__name__} has no layer that {settings.target} can quantize "
+                f"({some(settings.ladders)} layers of 16 by 16 or more), so {settings.recipe} would change nothing. "
+                "Use a float recipe."
+            )
         decided = self._decide()
         decided.untouched = max(self._weight_count - sum(prod(layer.shape) for layer in decided.layers.values()), 0)
         if decided.method != "plain" and decided.untouched > self._weight_count / 3:
@@ -68,7 +77,9 @@ class Decider:
         earlier = self._earlier(self._inputs["start_from"]) if "start_from" in self._inputs else None
         # A calibration text may be longer than the artifact takes.
         trials = Span(**settings.span).trials(self._task, self._samples, truncate=True)
-        rehearsal = Rehearsal(self._task, self._model, trials, settings.gates, settings.margin)
+        rehearsal = Rehearsal(
+            self._task, self._model, trials, settings.gates, settings.margin, settings.spares_unstable
+        )
         is_small = (
             earlier and sum(saved_bytes(layer, settings.ladders) for layer in earlier.values()) >= self._to_save()
         )
@@ -104,10 +115,10 @@ class Decider:
     def _uses(self) -> list[tuple[str, str]]:
         """Each operator of the artifact that reads a weight, with that weight."""
         if (graph := self._graph) is None:
-            return interface_of(self._inputs["dynamic"]).uses
-        return [
-            (node.op, graph.weights[name]) for node in graph.body() for name in node.inputs if name in graph.weights
-        ]
+            uses = interface_of(self._inputs["dynamic"]).uses
+        else:
+            uses = [(n.op, graph.weights[name]) for n in graph.body() for name in n.inputs if name in graph.weights]
+        return [(op, self._weights.first_name(weight)) for op, weight in uses]
 
     def _sensitivity(self) -> Sensitivity:
         """With `start_from` it is no job of its own, as it is seldom needed."""

@@ -4,14 +4,16 @@ The analysis orders the candidates and predicts their errors. Only a simulated r
 """
 
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 
 import torch
 from torch import nn
 
-from edgekiln.config.gates import LOWER_BOUNDS, OVERALL, breach
-from edgekiln.parity.compare import compare_outputs, result_of, worst
+from edgekiln.config.gates import LOWER_BOUNDS, breach
+from edgekiln.parity.compare import compare_outputs, constants_of, judged, result_of, spread, worst
+from edgekiln.parity.instability import Instability
 from edgekiln.progress import progress
 from edgekiln.quantization.decisions import Attempt, Layer
 from edgekiln.quantization.ladders import Step
@@ -34,28 +36,45 @@ class Rehearsal:
     """The gate, on a simulation of the artifact."""
 
     def __init__(
-        self, task: Task, model: nn.Module, trials: Sequence[Trial], gates: Mapping[str, float], margin: float
+        self,
+        task: Task,
+        model: nn.Module,
+        trials: Sequence[Trial],
+        gates: Mapping[str, float],
+        margin: float,
+        spares_unstable: bool = True,
     ) -> None:
         self._task, self._model, self._trials, self._gates = task, model, trials, gates
         self._simulation = Simulation(model)
         self._expected = self._run(None, "Running the fp32 model")
+        self._constants = constants_of([self._expected[index] for index in spread(len(trials))])
+        self._instability = Instability(model, trials, "int8", self._constants) if spares_unstable else None
         self.aims = _aims(gates, margin)
         self.attempts: list[Attempt] = []
 
     def attempt(self, layers: Mapping[str, Layer], upgrades: int | None) -> Attempt:
         outputs = self._run(layers, f"Trying quantization {len(self.attempts) + 1}")
         scores = [
-            (trial, compare_outputs(actual, expected, trial.truth, labels=self._task.gives_labels))
+            (
+                trial,
+                compare_outputs(
+                    actual, expected, trial.truth, labels=self._task.gives_labels, constants=self._constants
+                ),
+            )
             for trial, actual, expected in zip(self._trials, outputs, self._expected, strict=True)
         ]
-        result = result_of(
-            scores, {trial.function for trial in self._trials}, self._task.text_metrics, self._task.pooled_metrics
-        )
-        metrics = result.metrics | worst(function.metrics for function in result.functions.values())
-        metrics |= {name: value for name, value in result.metrics.items() if name in OVERALL}
-        self.aims = {name: aim for name, aim in self.aims.items() if name in metrics}
+        errors, limit = [score.rel_l2 for _, score in scores], self.aims.get("rel_l2_max", math.inf)
+        # Probing takes time, which is not spent on an attempt that fails anyway.
+        is_near = statistics.fmean(errors) <= self._gates.get("rel_l2_mean", math.inf)
+        unstable = self._instability.explain(errors, limit) if self._instability and is_near else {}
+        functions, task = {trial.function for trial in self._trials}, self._task
+        result = result_of(scores, functions, task.text_metrics, task.pooled_metrics, unstable)
+        metrics = worst({name: value} for _, name, value in judged(result, spares_unstable=bool(self._instability)))
+        if self._instability and not is_near:
+            del metrics["rel_l2_max"]
+        self.aims = {name: aim for name, aim in self.aims.items() if name in result.metrics}
         shown = {name: value and float(f"{value:.4g}") for name, value in metrics.items() if name in self.aims}
-        met = not any(breach(name, metrics[name], aim) for name, aim in self.aims.items())
+        met = not any(breach(name, metrics[name], self.aims[name]) for name in shown)
         self.attempts.append(Attempt(upgrades=upgrades, metrics=shown, met=met))
         return self.attempts[-1]
 
@@ -89,8 +108,8 @@ def search(candidates: Sequence[Step], rehearsal: Rehearsal, to_save: float) -> 
 def _excess(attempt: Attempt, aims: Mapping[str, float]) -> float:
     """By what factor the error is beyond the hardest aim."""
     factors = [0.1]
-    for name, aim in aims.items():
-        value = attempt.metrics[name]
+    for name, value in attempt.metrics.items():
+        aim = aims[name]
         used, allowed = (1 - value, 1 - aim) if value is not None and name in LOWER_BOUNDS else (value, aim)
         factor = 4.0 if used is None or (used > 0 >= allowed) else max(used, 0) / (allowed or 1)
         factors.append(math.sqrt(factor) if "cosine" in name else factor)  # 1 - cosine goes with the error's square.

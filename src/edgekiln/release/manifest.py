@@ -6,8 +6,10 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from edgekiln.documents import Document
-from edgekiln.errors import KilnError
+from edgekiln.errors import KilnError, some
 from edgekiln.host.runner import Signature
+from edgekiln.release.checksums import sha256
+from edgekiln.store.hashes import files_in
 from edgekiln.weights.provenance import Provenance
 
 MANIFEST = "manifest.json"
@@ -53,3 +55,16 @@ class Manifest(Receipt):
         if not (release / MANIFEST).is_file():
             raise KilnError(f"{release}: is not a release, as it has no {MANIFEST}. Build one with snakemake.")
         return cls.load(release / MANIFEST).checked(release / MANIFEST)
+
+    def check_files(self, folder: Path) -> None:
+        # An app's own files may lie beside the release, but not inside an artifact.
+        artifacts = [graph.artifact for graph in self.graphs.values()]
+        inside = [f"{artifact}/{name}" for artifact in artifacts for name in files_in(folder / artifact)]
+        present = {name for name in self.files if (folder / name).is_file()}
+        faults = {
+            "missing": [name for name in self.files if name not in present],
+            "changed": [name for name in sorted(present) if sha256(folder / name) != self.files[name]],
+            "not in the manifest": [name for name in inside if name not in self.files],
+        }
+        if found := [f"{kind}: {some(names)}" for kind, names in faults.items() if names]:
+            raise KilnError(f"{folder}: {'; '.join(found)}. Copy or build the release again.")

@@ -51,4 +51,7 @@ def _fill(replay: Replay, runner: AppleRunner, golden: Path) -> None:
     actual, expected = call(), load_golden(golden, replay.function, "outputs")
     replay.rel_l2 = stored(np.max([golden_error(actual[output], expected[output]) for output in expected]))
     replay.latency_ms = round(median_ms(call)[0], 3)
-    replay.placement = runner.placement(replay.function)
+    try:
+        replay.placement = runner.placement(replay.function)
+    except Exception as error:  # The outputs are what is verified.
+        replay.note = first_line(error)

@@ -24,6 +24,8 @@ class Replay(BaseModel):
     latency_ms: float | None = None
     placement: dict[str, int] = {}  # The compute plan: how many operators go to each kind of device.
 
+    note: str | None = None  # Why there is no compute plan.
+
     @property
     def passed(self) -> bool:
         return self.rel_l2 is not None and self.rel_l2 <= self.limit
@@ -34,7 +36,9 @@ class Replay(BaseModel):
             return f"{start}: {self.problem}"
         plan = ", ".join(f"{count} on {device}" for device, count in self.placement.items()) or "no compute plan"
         error = "NaN" if self.rel_l2 is None else f"{self.rel_l2:.2g}"
-        return f"{start}: rel_l2 {error} (limit {self.limit:g}), {self.latency_ms:.3g} ms; {plan}"
+        return f"{start}: rel_l2 {error} (limit {self.limit:g}), {self.latency_ms:.3g} ms; {plan}" + (
+            f" ({self.note})" if self.note else ""
+        )
 
 
 class Verification(Document):

@@ -5,15 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekiln.errors import KilnError, some
+from edgekiln.errors import KilnError
 from edgekiln.host.runner import open_runner
-from edgekiln.parity.compare import compare
+from edgekiln.parity.distance import distance
 from edgekiln.parity.report import GraphParity, Parity
 from edgekiln.registry import TARGETS
-from edgekiln.release.checksums import sha256
 from edgekiln.release.golden import load_golden
 from edgekiln.release.manifest import PARITY, Manifest
-from edgekiln.store.hashes import files_in
 
 
 def verify(folder: Path) -> Iterator[str]:
@@ -40,24 +38,14 @@ def verify(folder: Path) -> Iterator[str]:
 
 def golden_error(actual: np.ndarray, expected: np.ndarray) -> float:
     """An output of zeros has no relative error, but can still be met."""
-    return 0.0 if np.array_equal(actual, expected) else compare(actual, expected).rel_l2
+    return 0.0 if np.array_equal(actual, expected) else distance(actual, expected).rel_l2
 
 
 def tolerance(graph: GraphParity) -> float:
     """The golden run and another may each be as far from the model as the gate allows."""
-    return 2 * max(graph.gates.get("rel_l2_max", 0), graph.gates.get("rel_l2_mean", 0))
+    return 2 * graph.gates.get("rel_l2_mean", graph.gates.get("rel_l2_max", graph.metrics["rel_l2_max"] or 0))
 
 
 def check_files(folder: Path, manifest: Manifest) -> str:
-    # An app's own files may lie beside the release, but not inside an artifact.
-    artifacts = [graph.artifact for graph in manifest.graphs.values()]
-    inside = [f"{artifact}/{name}" for artifact in artifacts for name in files_in(folder / artifact)]
-    present = {name for name in manifest.files if (folder / name).is_file()}
-    faults = {
-        "missing": [name for name in manifest.files if name not in present],
-        "changed": [name for name in sorted(present) if sha256(folder / name) != manifest.files[name]],
-        "not in the manifest": [name for name in inside if name not in manifest.files],
-    }
-    if found := [f"{kind}: {some(names)}" for kind, names in faults.items() if names]:
-        raise KilnError(f"{folder}: {'; '.join(found)}. Copy or build the release again.")
+    manifest.check_files(folder)
     return f"{len(manifest.files)} files match the manifest"

@@ -26,6 +26,10 @@ def values_of(output: np.ndarray | Answer) -> np.ndarray:
     return output.values if isinstance(output, Answer) else np.asarray(output)
 
 
+def arrays_of(output: np.ndarray | Answer) -> list[np.ndarray]:
+    return [values_of(output), *(output.others if isinstance(output, Answer) else ())]
+
+
 class Texts(BaseModel):
     """Of one sample."""
 

@@ -104,6 +104,8 @@ class CausalLM(TextGeneration):
     def write_decoder_files(self, folder: Path, model: nn.Module, dtype: str, positions: list[str]) -> None:
         prefix, suffix = self._frame
         framing = {"prefix": prefix, "suffix": suffix, "add_special_tokens": not self.generation.chat}
+        if self.generation.chat and self._chat(f"{_STAND_IN} ") == self._chat(_STAND_IN):
+            framing["strip"] = True
         self.write_text_files(folder, model, dtype, host="causal-lm", positions=positions, **framing)
 
     def _prompt(self, text: str) -> list[int]:

@@ -126,4 +126,5 @@ _KEYS = frozenset(
     {"vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "head_dim"}
     | {"num_key_value_heads", "hidden_act", "rms_norm_eps", "attention_bias", "rope_theta", "rope_scaling"}
     | {"rope_parameters", "max_position_embeddings"}
+    | {"use_sliding_window", "sliding_window", "max_window_layers", "layer_types"}
 )

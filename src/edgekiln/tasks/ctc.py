@@ -3,7 +3,8 @@
 import json
 import logging
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
@@ -66,7 +67,7 @@ class Ctc(Task):
         )
 
     def samples(self, path: Path) -> list[Sample]:
-        clips = read_clips(path)
+        clips = read_clips(path, self.ignored_fields)
         if absent := next((clip for clip in clips if not (clip.audio and clip.audio.is_file())), None):
             raise KilnError(
                 f"{absent.place}: {absent.audio} is not a file. A relative path starts at the manifest's folder."
@@ -126,13 +127,13 @@ class Ctc(Task):
     def _scores(self, model: nn.Module, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
         return next(iter(self.outputs(model, **inputs).values()))
 
-    def _reference(self, clips: np.ndarray, model: nn.Module) -> np.ndarray:
-        return self._scores(model, self._inputs(clips)).numpy()
+    def _reference(self, clips: np.ndarray, model: nn.Module) -> Answer:
+        return _answer(output.numpy() for output in self.outputs(model, **self._inputs(clips)).values())
 
     def _transcribe(self, clip: np.ndarray, model: nn.Module) -> Answer:
-        scores, *lengths = self.outputs(model, **self._inputs(clip[None])).values()
-        frames = scores[0, : int(lengths[0]) if lengths else None]
-        return Answer(scores.numpy(), greedy_text(frames.argmax(-1).tolist(), self.tokens))
+        answer = self._reference(clip[None], model)
+        frames = answer.values[0, : int(answer.others[0][0]) if answer.others else None]
+        return replace(answer, text=greedy_text(frames.argmax(-1).tolist(), self.tokens))
 
 
 class FbankCtc(Ctc):
@@ -214,8 +215,13 @@ class WaveformCtc(Ctc):
 
 
 def _transcribe(host: Any, clip: np.ndarray) -> Answer:
-    return Answer(host.scores(clip[None]), host.transcribe_samples(clip))
+    return replace(_scores(host, clip[None]), text=host.transcribe_samples(clip))
 
 
-def _scores(host: Any, clips: np.ndarray) -> np.ndarray:
-    return host.scores(clips)
+def _scores(host: Any, clips: np.ndarray) -> Answer:
+    return _answer(host.outputs(clips).values())
+
+
+def _answer(outputs: Iterable[np.ndarray]) -> Answer:
+    scores, *lengths = outputs
+    return Answer(scores, others=tuple(lengths))

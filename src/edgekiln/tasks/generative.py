@@ -90,6 +90,10 @@ class Generative(Task):
         """Override it if the model has a cache of its own: this runs the whole sequence again for each token."""
         return lambda tokens: self.logits(model, prompt, tokens)[-1].numpy()
 
+    def decoded(self, model: nn.Module, prompt: Prompt, limit: int) -> Decoded:
+        """The model's own greedy output."""
+        return decode(self.advance(model, prompt), limit, self.rules(), self.history(prompt))
+
     def part(self, model: nn.Module, name: str, length: int) -> Part:
         if length > 1 and not self.prefills:
             raise KilnError("config.yaml: this decoder takes one token at a time. Remove its `buckets`.")
@@ -152,7 +156,7 @@ class Generative(Task):
 
     def _decode(self, case: Case, model: nn.Module) -> Decoded:
         with torch.no_grad():
-            decoded = decode(self.advance(model, case.prompt), case.limit, self.rules(), self.history(case.prompt))
+            decoded = self.decoded(model, case.prompt, case.limit)
         case.tokens = decoded.tokens
         return decoded
 

@@ -19,6 +19,7 @@ def load_task(
     sizes: dict[str, Any] | None = None,
     part: str | None = None,
     choice: dict[str, Any] | None = None,
+    ignore_fields: list[str] | None = None,
 ) -> Task:
     """`reference` is module:Class or file.py:Class. `sizes` and `part` are given by the jobs of one graph."""
     task = _construct(source, reference, options)
@@ -26,6 +27,8 @@ def load_task(
         task.generation = Generation(**generation)
     if choice:
         task.choice = Choice(**choice)
+    if ignore_fields:
+        task.ignored_fields = ignore_fields
     task.resize(Sizes(**sizes or {}))
     return task.for_part(part) if part else task
 

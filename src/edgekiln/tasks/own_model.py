@@ -37,7 +37,7 @@ class OwnModel(OwnModule):
         return None
 
     def samples(self, path: Path) -> list[Sample]:
-        return read_any(path)
+        return read_any(path, self.ignored_fields)
 
     def batches(self, samples: Sequence[Sample]) -> Iterator[Batch]:
         def run(arrays: Arrays, model: nn.Module) -> Tensor:

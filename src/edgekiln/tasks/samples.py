@@ -6,10 +6,10 @@ import io
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from edgekiln.store.hashes import file_md5, files_in
 
 MAX_BYTES = 50_000_000
 _TRANSCRIPTS = ("text", "reference", "transcript", "transcription", "sentence")
+_BOOKKEEPING = ("id", "duration", "", "unnamed: 0")  # The last two are how pandas saves its index.
 _HIDDEN = re.compile(r"(^|/)(\.|__MACOSX/|Thumbs\.db$|desktop\.ini$)")  # What file managers leave in a folder.
 
 Rows = Iterator[tuple[int, dict[str, Any]]]  # Each with its line, and its fields under lower-case names.
@@ -51,11 +52,11 @@ class Sample:
         return f"{self.file}, line {self.line}" if self.line else str(self.files[0])
 
 
-def read_samples(path: Path) -> list[Sample]:
+def read_samples(path: Path, ignored: Collection[str] = ()) -> list[Sample]:
     """Blank lines and the white space around a text are not part of any sample."""
     samples = []
-    for line, row in _rows(path, "text"):
-        reference = row["reference"].strip() if isinstance(row.get("reference"), str) else None
+    for line, row in _known(path, "text", ["reference", "audio"], ignored):
+        reference = None if row.get("reference") is None else str(row["reference"]).strip()
         samples += [Sample(path, line, row["text"].strip(), reference)] if row["text"].strip() else []
     return samples
 
@@ -77,17 +78,13 @@ def read_frames(path: Path, width: int) -> list[Sample]:
     return [Sample(path, index, "", values=frame.astype(np.float32)) for index, frame in enumerate(frames, 1)]
 
 
-def read_clips(path: Path) -> list[Sample]:
+def read_clips(path: Path, ignored: Collection[str] = ()) -> list[Sample]:
     """A manifest of `audio`, with a transcript for all clips or for none."""
     if path.suffix.lower() == ".txt":
         raise KilnError(f"{path}: a speech model needs a manifest. Use .jsonl, .csv or .tsv with `audio` and `text`.")
     clips = []
-    for line, row in _rows(path, "audio"):
+    for line, row in _known(path, "audio", _TRANSCRIPTS, ignored):
         given = [row[name] for name in _TRANSCRIPTS if row.get(name) is not None]
-        if not given and (
-            alike := [name for name in row if name not in _TRANSCRIPTS and get_close_matches(name, _TRANSCRIPTS)]
-        ):
-            raise KilnError(f"{path}: has the field '{alike[0]}', but no transcript. {nearest(alike[0], _TRANSCRIPTS)}")
         if not row["audio"].strip() or len(given) > 1 or not all(isinstance(each, str) for each in given):
             raise KilnError(f"{path}, line {line}: needs an `audio` file, and one text as `reference` or `text`.")
         clips.append(Sample(path, line, "", given[0].strip() if given else None, _beside(path, row["audio"])))
@@ -96,22 +93,20 @@ def read_clips(path: Path) -> list[Sample]:
     return clips
 
 
-def read_questions(path: Path) -> list[Sample]:
+def read_questions(path: Path, ignored: Collection[str] = ()) -> list[Sample]:
     """A manifest of `images`, `text` and `options`. A `reference` is one of the options."""
     if path.suffix.lower() == ".txt":
         raise KilnError(
             f"{path}: questions need a manifest. Use .jsonl, .csv or .tsv with `images`, `text`, `options`."
         )
     questions = []
-    for line, row in _rows(path, "text"):
+    for line, row in _known(path, "text", ["images", "image", "options", "reference"], ignored):
         images, options = _listed(row.get("images", row.get("image"))), _listed(row.get("options"))
         if not images or len(options) < 2 or len(set(options)) < len(options) or not all([*images, *options]):
             raise KilnError(
                 f"{path}, line {line}: needs `images` and two or more different `options`. "
                 "Write each as a list, or in a table with | between the items."
             )
-        if strays := [name for name in row if name != "reference" and get_close_matches(name, ["reference"])]:
-            raise KilnError(f"{path}: has the field '{strays[0]}'. Did you mean 'reference'?")
         reference = _optional(row.get("reference"))
         if reference and reference not in options:
             raise KilnError(f"{path}, line {line}: its `reference` is none of its options. Write that option in full.")
@@ -120,14 +115,14 @@ def read_questions(path: Path) -> list[Sample]:
     return questions
 
 
-def read_any(path: Path) -> list[Sample]:
+def read_any(path: Path, ignored: Collection[str] = ()) -> list[Sample]:
     """A folder's files, each with its subfolder's name as the reference; a manifest of `file`; or texts."""
     if path.is_dir():
         shown = {name: file for name, file in files_in(path).items() if not _HIDDEN.search(name)}
         return [Sample(path, 0, "", name.rpartition("/")[0] or None, files=(shown[name],)) for name in sorted(shown)]
     if not _has(path, "file"):
         try:
-            return read_samples(path)
+            return read_samples(path, ignored)
         except KilnError as error:
             raise KilnError(f"{error} A manifest of files has `file` in place of `text`.") from error
     return [
@@ -138,7 +133,7 @@ def read_any(path: Path) -> list[Sample]:
             _optional(row.get("reference")),
             files=(_beside(path, row["file"]),),
         )
-        for line, row in _rows(path, "file")
+        for line, row in _known(path, "file", ["text", "reference"], ignored)
     ]
 
 
@@ -152,7 +147,7 @@ def named_files(path: Path) -> dict[str, Path]:
     """By their place. None if this is no manifest: its task will read it, or say what is wrong."""
     for read in (read_clips, read_questions, read_any) if path.is_file() else ():
         with suppress(KilnError):
-            listed = [(each.line, [each.audio] if each.audio else each.files) for each in read(path)]
+            listed = [(each.line, [each.audio] if each.audio else each.files) for each in read(path, ["*"])]
             return {f"{line}{'+' * index}": file for line, files in listed for index, file in enumerate(files)}
     return {}
 
@@ -203,6 +198,19 @@ def _check_size(path: Path) -> None:
         raise KilnError(f"{path}: is over {MAX_BYTES // 10**6} MB. A few hundred samples are enough.")
 
 
+def _known(path: Path, needed: str, optional: Collection[str], ignored: Collection[str]) -> Rows:
+    """A field that nothing reads may be an input of the model, such as a second text, so it is refused."""
+    passed = [needed, *optional, *_BOOKKEEPING, *(name.strip().lower() for name in ignored)]
+    for line, row in _rows(path, needed):
+        for name in (name for name, value in row.items() if value not in (None, "") and name not in passed):
+            if not any(fnmatchcase(name, pattern) for pattern in passed):
+                raise KilnError(
+                    f"{path}, line {line}: has the field '{name}', which this task does not read. "
+                    f"{nearest(name, [needed, *optional])} If it is no input, list it under `ignore_fields`."
+                )
+        yield line, row
+
+
 def _rows(path: Path, needed: str) -> Rows:
     if path.suffix.lower() not in _READERS or not path.is_file():
         raise KilnError(f"{path}: is not a samples file. Use a file that ends in {some(_READERS)}.")
@@ -237,7 +245,8 @@ def _table(path: Path, content: str, needed: str) -> Rows:
         return
     # The separator is the one that gives the header that column.
     for separator in "\t,;" if path.suffix.lower() == ".tsv" else ",;\t":
-        reader = csv.reader(io.StringIO(content), delimiter=separator, skipinitialspace=separator != "\t", strict=True)
+        text = _row_per_line(content) if separator == "\t" and path.suffix.lower() == ".tsv" else content
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=separator != "\t", strict=True)
         rows = (row for row in reader if any(cell.strip() for cell in row))
         try:
             header = [cell.strip().lower() for cell in next(rows, [])]
@@ -257,6 +266,26 @@ def _table(path: Path, content: str, needed: str) -> Rows:
             ) from error
         return
     raise KilnError(f"{path}: its first row does not name one `{needed}` column. Start the file with that header.")
+
+
+def _row_per_line(content: str) -> str:
+    """Quotes the cells of a TSV file's lines whose quotes are just text, so that none runs on into the next line.
+
+    A spreadsheet's cell of several lines shows by leaving lines short of cells, and such a file stays as it is.
+    """
+    lines = content.split("\n")
+    if len({line.count("\t") for line in lines if line.strip()}) > 1:
+        with suppress(csv.Error):
+            if len({len(row) for row in csv.reader(io.StringIO(content), "excel-tab", strict=True) if any(row)}) == 1:
+                return content
+
+    def quoted(line: str) -> str:
+        with suppress(csv.Error):
+            list(csv.reader([line], "excel-tab", strict=True))
+            return line
+        return "\t".join('"' + cell.replace('"', '""') + '"' for cell in line.split("\t"))
+
+    return "\n".join(map(quoted, lines))
 
 
 _READERS = {".txt": _lines, ".jsonl": _json_lines, ".csv": _table, ".tsv": _table}

@@ -1,7 +1,8 @@
 """Task `seq2seq`: an encoder that runs once, and a decoder that takes one token a step."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,10 @@ from edgekiln.graphs.part import Part
 from edgekiln.host.decoding import Advance
 from edgekiln.host.generator import output_limit
 from edgekiln.tasks import stock, stock_decoder
+from edgekiln.tasks.answers import Answer
 from edgekiln.tasks.generative import Case
 from edgekiln.tasks.samples import Sample
-from edgekiln.tasks.task import Task
+from edgekiln.tasks.task import Task, Trial
 from edgekiln.tasks.text_encoder import TextEncoder
 from edgekiln.tasks.text_generation import TextGeneration
 from edgekiln.weights.layout import Layout
@@ -29,6 +31,11 @@ class Seq2Seq(TextGeneration):
 
     def build(self) -> nn.Module:
         kind = transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING.get(type(self.config), None)
+        if kind is None and self.config.is_encoder_decoder:
+            raise KilnError(
+                f"config.yaml: {self.config.model_type} is an encoder-decoder whose input is audio or images, and task "
+                "seq2seq takes only text. Write a task of your own for it."
+            )
         if kind is None:
             raise KilnError(
                 f"config.yaml: {self.config.model_type} is no encoder-decoder in transformers. Check `source`."
@@ -44,7 +51,9 @@ class Seq2Seq(TextGeneration):
         return model.get_encoder().get_input_embeddings()
 
     def start_ids(self) -> list[int]:
-        return [self.config.decoder_start_token_id]
+        given = self.generation_config
+        ids = (given.decoder_start_token_id, getattr(self.config, "decoder_start_token_id", None), given.bos_token_id)
+        return [token for token in ids if token is not None][:1]
 
     def memory(self, model: nn.Module, input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor, Tensor]:
         """Each decoder layer's cross-attention keys and values, [layers, heads, positions, size].
@@ -175,5 +184,21 @@ class _Encoder(TextEncoder):
         part = self.part(model, name, 5)
         return replace(part, tokens=None, axes=dict.fromkeys(part.inputs, ("", "length")))
 
+    def trials(self, samples: Sequence[Sample], lengths: Sequence[int], *, truncate: bool) -> Iterator[Trial]:
+        return map(_keys_and_values, super().trials(samples, lengths, truncate=truncate))
+
+    def _unpadded(self, samples: Sequence[Sample], lengths: Sequence[int]) -> Iterator[Trial]:
+        return map(_keys_and_values, super()._unpadded(samples, lengths))
+
     def samples(self, path: Path) -> list[Sample]:
         return [replace(each, text=self._whole.generation.prefix + each.text) for each in self._whole.samples(path)]
+
+
+def _keys_and_values(trial: Trial) -> Trial:
+    """As two outputs, so that the larger cannot hide a fault in the other."""
+
+    def split(run: Callable[[Any], Any], given: Any) -> Answer:
+        keys, values = np.array_split(run(given), 2, axis=-1)
+        return Answer(keys, others=(values,))
+
+    return replace(trial, reference=partial(split, trial.reference), run=partial(split, trial.run))

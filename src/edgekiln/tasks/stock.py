@@ -13,7 +13,7 @@ from transformers.core_model_loading import WeightRenaming
 from transformers.initialization import no_init_weights
 
 from edgekiln.errors import KilnError, first_line
-from edgekiln.weights.layout import Layout
+from edgekiln.weights.layout import Layout, StockClass, Variant
 from edgekiln.weights.modules import variant_of
 
 
@@ -50,6 +50,7 @@ def _overlaid(kind: Any, values: dict[str, Any], changes: dict[str, Any]) -> dic
 
 def build(kind: Any, config: Any, *, pooler: bool = True) -> nn.Module:
     """With eager attention, whose operators are all plain to see."""
+    _check_is_native(config)
     config._attn_implementation = "eager"
     optional = "add_pooling_layer" in inspect.signature(kind.__init__).parameters
     with no_init_weights():
@@ -58,21 +59,53 @@ def build(kind: Any, config: Any, *, pooler: bool = True) -> nn.Module:
     return model.float().eval()
 
 
-def layout(model: Any, base: Any) -> Layout:
-    """Checkpoints may come from this model, from the class that the source was saved as, or from the base."""
-    config = model.config
+def _check_is_native(config: Any) -> None:
+    if getattr(config, "quantization_config", None):
+        raise KilnError("config.json: has a `quantization_config`. Point `source` at the unquantized model.")
+    remote = (name for auto, name in getattr(config, "auto_map", {}).items() if auto.startswith("AutoModel"))
+    if unknown := [name for name in remote if not hasattr(transformers, name.rpartition(".")[2])]:
+        raise KilnError(
+            f"config.json: its `auto_map` names {unknown[0]}, and remote code is never run. Write a task of your own "
+            f"or, if you use the model as a stock {config.model_type}, remove `auto_map`."
+        )
+
+
+def layout(model: Any, base: Any = None) -> Layout:
+    """Checkpoints may come from this model, from the class that the source was saved as, or from the `base` class."""
+    config, others = model.config, []
     saved_as = [getattr(transformers, name, None) for name in config.architectures or ()]
-    with torch.device("meta"):
-        others = [build(kind, config) for kind in (*saved_as, base) if kind] + [build(base, config, pooler=False)]
-    renames = [
-        (pattern, mapping.target_patterns[0])
-        for mapping in get_model_conversion_mapping(model)
-        if isinstance(mapping, WeightRenaming)
-        for pattern in mapping.source_patterns
-    ]
-    variants = [variant_of(module) for module in (model, *others)]
+    if base:
+        with torch.device("meta"):
+            others = [build(kind, config) for kind in (*saved_as, base) if kind] + [build(base, config, pooler=False)]
+    variants = [_variant(module) for module in (model, *others)]
     distinct = [variant for index, variant in enumerate(variants) if variant not in variants[:index]]
-    return Layout(variants=distinct, base_prefix=model.base_model_prefix, renames=renames)
+    return Layout(variants=distinct, base_prefix=model.base_model_prefix, renames=_renames(model))
+
+
+def own_layout(model: nn.Module) -> Layout:
+    """Of a user's module that is, or has inside it, a model of transformers'."""
+    if is_stock(model):
+        return layout(model)
+    renames = [pair for module in model.modules() if is_stock(module) for pair in _renames(module)]
+    return Layout(variants=[variant_of(model)], renames=list(dict.fromkeys(renames)))
+
+
+def is_stock(model: nn.Module) -> bool:
+    return isinstance(model, transformers.PreTrainedModel) and type(model).__module__.startswith("transformers.")
+
+
+def _variant(model: Any) -> Variant:
+    variant = variant_of(model)
+    if is_stock(model) and any(type(mapping) is not WeightRenaming for mapping in get_model_conversion_mapping(model)):
+        config = json.loads(json.dumps(model.config.to_dict(), default=str).replace("Infinity", "1e308"))
+        variant.stock_class = StockClass(name=type(model).__name__, config=config | {"_name_or_path": ""})
+    return variant
+
+
+def _renames(model: Any) -> list[tuple[str, str]]:
+    """The conversions that are plain substitutions, for which a checkpoint need not go through transformers."""
+    plain = (mapping for mapping in get_model_conversion_mapping(model) if type(mapping) is WeightRenaming)
+    return [(pattern, mapping.target_patterns[0]) for mapping in plain for pattern in mapping.source_patterns]
 
 
 def read_tokenizer(source: Path) -> Any:

@@ -59,6 +59,7 @@ class Task(ABC):
     generation, choice, sizes = Generation(), Choice(), Sizes()
     pooled_metrics: frozenset[str] = frozenset()  # Judged over all trials, and not for each function.
     gives_labels = False  # Whether the outputs' last axis scores labels.
+    ignored_fields: Sequence[str] = ()  # Of the sample files.
     example_length = 37  # In units, one that the model takes.
 
     def __init__(self, source: Path) -> None:
@@ -68,6 +69,11 @@ class Task(ABC):
     def checkpoint_config(self) -> dict[str, Any]:
         """The model config that the checkpoints carry; empty if they carry none."""
         return json.loads((self.source / "checkpoint_config.json").read_bytes())
+
+    @property
+    def is_built_in(self) -> bool:
+        """Then nothing of the user's has changed the model or its calls, and its library alone is the reference."""
+        return type(self).__module__.startswith("edgekiln.")
 
     @property
     def length_unit(self) -> int:
@@ -87,7 +93,12 @@ class Task(ABC):
 
     def layout(self) -> Layout:
         """The tensors that a checkpoint must have."""
-        return Layout(variants=[variant_of(self.build())])
+        model = self.build()
+        if any(type(module).__module__.startswith("transformers.") for module in model.modules()):
+            from edgekiln.tasks.stock import own_layout  # Other models are spared its imports.
+
+            return own_layout(model)
+        return Layout(variants=[variant_of(model)])
 
     @abstractmethod
     def part(self, model: nn.Module, name: str, length: int) -> Part:
@@ -102,7 +113,7 @@ class Task(ABC):
         return None
 
     def samples(self, path: Path) -> list[Sample]:
-        return read_samples(path)
+        return read_samples(path, self.ignored_fields)
 
     @abstractmethod
     def batches(self, samples: Sequence[Sample]) -> Iterator[Batch]:
@@ -121,6 +132,10 @@ class Task(ABC):
     def text_metrics(self, texts: Sequence[Texts]) -> dict[str, float]:
         """The task's own figures, over the trials that gave an `Answer`."""
         return {}
+
+    def remarks(self) -> list[str]:
+        """What the report must say about how a release differs from the model as its library runs it."""
+        return []
 
     @abstractmethod
     def write_host_files(self, folder: Path, tables: Weights | None, dtype: str, labels: list[str] | None) -> None:

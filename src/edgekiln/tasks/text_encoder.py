@@ -19,8 +19,10 @@ from edgekiln.graphs.part import Part, Tokens
 from edgekiln.host.files import DYNAMIC_NAMES, EMBEDDINGS, HOST_FILE, TOKENIZER, HostFile
 from edgekiln.tasks import stock
 from edgekiln.tasks.samples import Sample
+from edgekiln.tasks.sentence_transformers import Embedding, is_cross_encoder, read_embedding
 from edgekiln.tasks.task import Batch, Task, Trial
 from edgekiln.weights.layout import Layout
+from edgekiln.weights.modules import untied
 from edgekiln.weights.precision import narrowed
 from edgekiln.weights.tensor_file import Weights
 
@@ -45,16 +47,28 @@ class TextEncoder(Task):
         source: Path,
         head: str | None = None,
         num_labels: int | None = None,
-        pooling: str = "mean",
-        normalize: bool = True,
+        pooling: str | None = None,
+        normalize: bool | None = None,
+        retrained: bool = False,
     ) -> None:
+        """A sentence-transformers source gives the defaults. Only `retrained` weights may pool otherwise."""
         super().__init__(source)
-        self.head, self.num_labels, self.pooling, self.normalize = head, num_labels, pooling, normalize
+        own = read_embedding(source) if head == "pooled" and not retrained else None
+        if own and pooling not in (None, own.pooling):
+            raise KilnError(f"config.yaml: `pooling` is {pooling}, but the source pools by {own.pooling}. Remove it.")
+        own = own or Embedding("mean", normalize=True, max_tokens=None)
+        self.head, self.num_labels, self._max_tokens = head, num_labels, own.max_tokens
+        self.pooling, self.normalize = pooling or own.pooling, own.normalize if normalize is None else normalize
         self.gives_labels = head in _MAPPINGS
         self.per_token = head not in ("sequence-classification", "pooled")
         self.output = "logits" if self.gives_labels else "embedding" if head else "hidden"
 
     def build(self) -> nn.Module:
+        if self.head == "sequence-classification" and is_cross_encoder(self.source, self.config):
+            raise KilnError(
+                "config.yaml: the source is a cross-encoder, which scores pairs of texts, and task text-encoder takes "
+                "one text without token types. Write a task of your own that has `token_type_ids` as an input."
+            )
         return stock.build(self._stock_class(self.head), self.config, pooler=False)
 
     def encode(self, model: nn.Module, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
@@ -108,19 +122,22 @@ class TextEncoder(Task):
 
     def trials(self, samples: Sequence[Sample], lengths: Sequence[int], *, truncate: bool) -> Iterator[Trial]:
         for sample in samples:
-            ids = self._ids(sample, lengths[-1])
+            longest = min(lengths[-1], self._max_tokens or _NO_LIMIT)
+            ids = self._ids(sample, longest)
             whole = len(self.tokenizer(sample.text)["input_ids"])
             if whole > len(ids) and not truncate:
+                limit = "the largest bucket" if longest == lengths[-1] else "the source's `max_seq_length`"
+                fix = "Add a bucket, shorten" if longest == lengths[-1] else "Shorten"
                 raise KilnError(
-                    f"{sample.place}: has {whole} tokens, but the largest bucket is {lengths[-1]}. "
-                    "Add a bucket, shorten the text, or set `truncate: true` on the graph."
+                    f"{sample.place}: has {whole} tokens, but {limit} is {longest}. "
+                    f"{fix} the text, or set `truncate: true` on the graph."
                 )
             function = f"L{next(length for length in lengths if length >= len(ids))}"
             run = partial(_encode_text, text=sample.text)
             yield Trial(
                 sample.name,
                 function,
-                partial(self._reference, ids),
+                partial(self._from_text, sample.text, longest),
                 run,
                 truncated=whole > len(ids),
             )
@@ -151,9 +168,10 @@ class TextEncoder(Task):
             pad_id=self._pad_id,
             labels=labels,
             truncation_side=self.tokenizer.truncation_side,
+            max_tokens=self._max_tokens,
         ).save(folder / HOST_FILE)
         if tables is not None:
-            name = self._table(self.build())
+            name = self._table(untied(self.build()))
             np.save(folder / EMBEDDINGS, narrowed(tables[name], dtype, lambda: f"{tables.path}: {name}"))
 
     @cached_property
@@ -196,7 +214,24 @@ class TextEncoder(Task):
         return nn.functional.rms_norm(pooled, (width,), eps=1e-24) * width**-0.5 if self.normalize else pooled
 
     def _reference(self, ids: list[int], model: nn.Module) -> np.ndarray:
-        return self._run(model, torch.tensor([ids]), torch.ones(1, len(ids), dtype=torch.long))[0].numpy()
+        return self._expected(
+            model, {"input_ids": torch.tensor([ids]), "attention_mask": torch.ones(1, len(ids)).long()}
+        )
+
+    def _from_text(self, text: str, limit: int, model: nn.Module) -> np.ndarray:
+        given = self.tokenizer(text, truncation=True, max_length=limit, return_tensors="pt")
+        return self._expected(model, {"attention_mask": torch.ones_like(given["input_ids"]), **given})
+
+    def _expected(self, model: nn.Module, given: dict[str, torch.Tensor]) -> np.ndarray:
+        """For one unpadded text, and apart from `_run`, which is what the artifact is made of."""
+        if type(self).encode is TextEncoder.encode:
+            output = model(**given)[0][0]
+        else:
+            output = self.encode(model, given["input_ids"], given["attention_mask"])[0]
+        if self.head == "pooled":
+            output = output[0] if self.pooling == "cls" else output.mean(0)
+            output = nn.functional.normalize(output, dim=0) if self.normalize else output
+        return output.numpy()
 
     def _position_limit(self) -> int:
         """Calibration reads this much of a long text. RoBERTa's positions start at 2."""
@@ -207,7 +242,13 @@ class TextEncoder(Task):
         return getattr(self.config, "max_position_embeddings", 0) if (self.source / "config.json").exists() else 0
 
     def _ids(self, sample: Sample, limit: int) -> list[int]:
-        ids = self.tokenizer(sample.text, truncation=True, max_length=limit)["input_ids"]
+        given = self.tokenizer(sample.text, truncation=True, max_length=limit)
+        if any(given.get("token_type_ids", ())) and type(self).encode is TextEncoder.encode:
+            raise KilnError(
+                f"{sample.place}: the tokenizer gives it token types other than 0, and task text-encoder has no such "
+                "input. Write a task of your own that has `token_type_ids`."
+            )
+        ids = given["input_ids"]
         if not ids:
             raise KilnError(f"{sample.place}: gives no tokens. Remove it.")
         return ids

@@ -1,6 +1,6 @@
 """What the two tasks that write text share: tokenizers, rules, tables and chrF."""
 
-import json
+import copy
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import cycle, islice
@@ -9,17 +9,26 @@ from typing import Any
 
 import numpy as np
 import sacrebleu
-from tokenizers import Tokenizer
+import torch
+import transformers
+from tokenizers import Tokenizer, models
 from torch import Tensor, nn
 
 from edgekiln.config.generation import Ban
 from edgekiln.errors import KilnError
-from edgekiln.host.decoding import Rules
-from edgekiln.host.files import EMBEDDINGS, HOST_FILE, TOKENIZER, DecoderFile
+from edgekiln.host.decoding import Decoded, Rules
+from edgekiln.host.files import EMBEDDINGS, HOST_FILE, TOKENIZER, DecoderFile, ScoreRules
+from edgekiln.host.token_rules import banned
 from edgekiln.tasks import stock
 from edgekiln.tasks.answers import Texts
+from edgekiln.tasks.generation_config import read_generation_config, score_rules
 from edgekiln.tasks.generative import Generative
+from edgekiln.tasks.samples import Sample
 from edgekiln.weights.precision import narrowed
+
+_GREEDY = {"do_sample": False, "num_return_sequences": 1, "max_length": None, "cache_implementation": None}
+_GREEDY |= {"use_cache": True, "output_logits": True, "return_dict_in_generate": True}
+_SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
 
 
 class TextGeneration(Generative):
@@ -39,9 +48,37 @@ class TextGeneration(Generative):
         backend.no_truncation()
         return backend
 
+    @cached_property
+    def generation_config(self) -> Any:
+        return read_generation_config(self.source, self.generation.overrides)
+
+    def remarks(self) -> list[str]:
+        samples = self.generation_config.do_sample
+        return ["its generation config sets do_sample, but the release decodes greedily"] if samples else []
+
+    def samples(self, path: Path) -> list[Sample]:
+        self.rules()  # Whatever is refused there is then refused before anything is converted.
+        return super().samples(path)
+
+    def decoded(self, model: Any, prompt: Sequence[int], limit: int) -> Decoded:
+        """By transformers' own `generate`, so that the host's loop and rules are checked against it."""
+        if not self.is_built_in:
+            return super().decoded(model, prompt, limit)
+
+        def apply_bans(history: Tensor, scores: Tensor) -> Tensor:
+            return scores.index_fill(1, torch.tensor(banned(self.bans(), history[0].tolist())).long(), -torch.inf)
+
+        config, ids = copy.deepcopy(self.generation_config), torch.tensor([prompt])
+        vars(config).update(_GREEDY, max_new_tokens=limit, eos_token_id=self.end_ids() or None)
+        model.generation_config = config  # Or the model's own would fill in what was overridden with null.
+        given = {"attention_mask": torch.ones_like(ids), "logits_processor": [apply_bans]}
+        if self.config.is_encoder_decoder:  # The one that `generate` makes has only as many layers as T5's encoder.
+            given["cache"] = transformers.EncoderDecoderCache(transformers.DynamicCache(), transformers.DynamicCache())
+        output = model.generate(ids, **given)
+        return Decoded(output.sequences[0, -len(output.logits) :].tolist(), [row[0].numpy() for row in output.logits])
+
     def end_ids(self) -> list[int]:
-        file = self.source / "generation_config.json"
-        given = (json.loads(file.read_bytes()) if file.exists() else {}).get("eos_token_id")
+        given = self.generation_config.eos_token_id
         ids = getattr(self.config, "eos_token_id", None) if given is None else given
         return [] if ids is None else [ids] if isinstance(ids, int) else list(ids)
 
@@ -58,19 +95,20 @@ class TextGeneration(Generative):
         size = self.target_tokenizer.get_vocab_size()
         if unknown := [token for ban in self.bans() for token in ban.forbid if token >= size]:
             raise KilnError(f"config.yaml: a ban names id {unknown[0]}, but the vocabulary has {size}. Remove it.")
-        return Rules(self.end_ids(), self.bans())
+        return Rules(self.end_ids(), self.bans(), score_rules(self.generation_config))
 
     def text_of(self, tokens: Sequence[int]) -> str:
         ends = self.end_ids()
-        return self.target_tokenizer.decode([token for token in tokens if token not in ends])
+        tokenizer = self.tokenizer if self.is_built_in else self.target_tokenizer
+        return tokenizer.decode([token for token in tokens if token not in ends], skip_special_tokens=True)
 
     def text_metrics(self, texts: Sequence[Texts]) -> dict[str, float]:
         metrics: dict[str, float] = {"empty_outputs": sum(not each.artifact.strip() for each in texts)}
         if given := [each for each in texts if each.truth]:
             truths = [[str(each.truth) for each in given]]
             ours = sacrebleu.corpus_chrf([each.artifact for each in given], truths).score
-            models = sacrebleu.corpus_chrf([each.model for each in given], truths).score
-            metrics |= {"chrf": ours, "model_chrf": models, "chrf_drop": models - ours}
+            theirs = sacrebleu.corpus_chrf([each.model for each in given], truths).score
+            metrics |= {"chrf": ours, "model_chrf": theirs, "chrf_drop": theirs - ours}
         return metrics
 
     def filler(self, ids: Sequence[int], count: int) -> list[int]:
@@ -80,4 +118,14 @@ class TextGeneration(Generative):
         rules, table = self.rules(), self.target_embeddings(model).detach().numpy()
         (folder / TOKENIZER).write_text(self.target_tokenizer.to_str(), encoding="utf-8")
         np.save(folder / EMBEDDINGS, narrowed(table, dtype, lambda: "The decoder's embedding table"))
-        DecoderFile(end_ids=list(rules.end_ids), bans=list(rules.bans), **settings).save(folder / HOST_FILE)
+        file = DecoderFile(end_ids=list(rules.end_ids), bans=list(rules.bans), score_rules=rules.settings, **settings)
+        file.clean_up = self._clean_up()
+        file.format_version = 2 if file.score_rules != ScoreRules() or file.strip or file.clean_up else 1
+        file.save(folder / HOST_FILE)
+
+    def _clean_up(self) -> list[tuple[str, str]]:
+        """The spaces that transformers takes out of a decoded text, which it never does after BPE."""
+        is_bpe = isinstance(self.target_tokenizer.model, models.BPE)
+        if not self.is_built_in or is_bpe or not self.tokenizer.clean_up_tokenization_spaces:
+            return []
+        return [(old, self.tokenizer.clean_up_tokenization(old)) for old in _SPACED]

@@ -5,21 +5,25 @@ import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import peft
 import torch
 from peft.mapping import PEFT_TYPE_TO_PREFIX_MAPPING
-from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import nn
 
 from edgekiln.errors import KilnError, first_line, some
-from edgekiln.weights.modules import fill, state, ties
+from edgekiln.weights.modules import fill, state
 from edgekiln.weights.read import Tensors, load
 from edgekiln.weights.tensor_file import Weights
 
 # These initialisations move part of the base weights into the adapter.
 _CHANGES_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
 _USUAL_HEADS = ("classifier", "score")
+# With these, what the adapter adds depends on the input or lies in new layers.
+_UNMERGEABLE = ("layer_replication", "alora_invocation_tokens", "arrow_config")
+_SAVED = "base_model.model."
+_WRAPPED = re.compile(r"\.(base_layer|token_adapter)(?=\.)")
 
 
 @dataclass(frozen=True)
@@ -31,42 +35,63 @@ class AdapterFiles:
 
 @dataclass(frozen=True)
 class Attached:
-    layers: dict[str, BaseTunerLayer]
+    tuned: peft.PeftModel
     replaced: Tensors  # Whole tensors that the adapter brings, under the model's names.
     carried: Tensors  # A head that this model is not built with.
 
 
-def attach(model: nn.Module, base: Weights, files: AdapterFiles) -> Attached:
-    """Fill `model` from `base` and attach the adapter, in place and unmerged."""
+def attach(model: nn.Module, base: Weights, files: AdapterFiles, given: Tensors | None = None) -> Attached:
+    """Fill `model` from `given` and `base`, and attach the adapter, in place and unmerged."""
     tensors = _read(files.tensors)
     config = _peft_config(files, files.config) if files.config else _bare_config(files, tensors)
     heads = tuple(config.modules_to_save or ()) if files.config else _USUAL_HEADS
     config.modules_to_save = None  # They are plain replacements here.
-    marks = (PEFT_TYPE_TO_PREFIX_MAPPING[config.peft_type], "trainable_tokens")
-    updates = {name: tensor for name, tensor in tensors.items() if any(mark in name for mark in marks)}
-    whole = {name.replace(".base_layer.", "."): tensor for name, tensor in tensors.items() if name not in updates}
+    updates = _updates(tensors, config)
+    whole = {_WRAPPED.sub("", name): tensor for name, tensor in tensors.items() if name not in updates}
     root = _root(model, list(updates), base.base_prefix)
 
-    own = state(model)
-    own_name = {id(tensor): name for name, tensor in reversed(own.items())}
-    known = state(root) | own
-    replaced = {own_name[id(known[name])]: tensor for name, tensor in whole.items() if name in known}
-    carried = {name: tensor for name, tensor in whole.items() if name not in known}
+    own, prefix = state(model), f"{base.base_prefix}."
+    replaced, carried = {}, {}
+    for saved, tensor in whole.items():
+        name = next((each for each in (saved, prefix + saved, saved.removeprefix(prefix)) if each in own), None)
+        if name is None:
+            carried[saved] = tensor
+            continue
+        if tensor.shape != own[name].shape:
+            raise KilnError(
+                f"{files.tensors}: {name} is {list(tensor.shape)}, but the model has {list(own[name].shape)}. Give as "
+                "many `labels` as the head was trained with or, if tokens were added, a resized base as `source`."
+            )
+        # peft trains a copy of a saved module, which unties it. It loads any other tensor into the shared one.
+        sharers = [] if _is_under(name, heads) else [each for each in own if own[each] is own[name]]
+        replaced = dict.fromkeys(sharers, tensor) | replaced | {name: tensor}
     # Only a head that this model is built without may be passed on unused.
     absent = () if any(_is_under(name, _USUAL_HEADS) for name in own) else heads
     _refuse_unused(files, [name for name in carried if not _is_under(name, absent)])
-    for name, tensor in replaced.items():
-        if tensor.shape != own[name].shape:
-            raise KilnError(
-                f"{files.tensors}: {name} is {list(tensor.shape)}, but the model has {list(own[name].shape)}. "
-                "Give as many `labels` as the head was trained with."
-            )
-    fill(model, base, replaced)
-    _inject(root, config, updates, files)
-    layers = {name: module for name, module in model.named_modules() if isinstance(module, BaseTunerLayer)}
-    _refuse_tied(own, layers, replaced, base, files)
+    fill(model, base, (given or {}) | replaced)
+    tuned = _inject(root, config, updates, files)
     model.eval().requires_grad_(False)
-    return Attached(layers, replaced, carried)
+    return Attached(tuned, replaced, carried)
+
+
+def is_as_peft_saves(files: AdapterFiles) -> bool:
+    """Otherwise peft has no loader for it, or would pass over its tensors."""
+    return bool(files.config) and {_SAVED + name for name in _read(files.tensors)} == load(files.tensors).keys()
+
+
+def attach_with_peft(model: nn.Module, base_prefix: str, files: AdapterFiles) -> None:
+    """By peft's own loader, for the reference. `attach` has already checked that the adapter fits."""
+    assert files.config
+    config = _peft_config(files, files.config)
+    root = _root(model, list(_updates(_read(files.tensors), config)), base_prefix)
+    with warnings.catch_warnings(action="ignore"):
+        peft.PeftModel.from_pretrained(root, files.tensors.parent, config=config)
+    model.eval().requires_grad_(False)
+
+
+def _updates(tensors: Tensors, config: peft.PeftConfig) -> Tensors:
+    marks = (PEFT_TYPE_TO_PREFIX_MAPPING[config.peft_type], "trainable_tokens")
+    return {name: tensor for name, tensor in tensors.items() if any(mark in name for mark in marks)}
 
 
 def _is_under(name: str, modules: tuple[str, ...]) -> bool:
@@ -84,7 +109,7 @@ def _read(path: Path) -> Tensors:
         name = re.sub(r"\.(lora_[AB])(\.default)?(\.weight)?$", r".\1.weight", name.replace("_orig_mod.", ""))
         # Spellings of a live PEFT model, whose state dict has a saved module both as it was and as trained.
         if ".original_module." not in name:
-            tensors[re.sub(r"\.modules_to_save\.\w+", "", name.removeprefix("base_model.model."))] = tensor.float()
+            tensors[re.sub(r"\.modules_to_save\.\w+", "", name.removeprefix(_SAVED))] = tensor.float()
     return tensors
 
 
@@ -92,11 +117,19 @@ def _peft_config(files: AdapterFiles, path: Path) -> peft.PeftConfig:
     if files.alpha is not None:
         raise KilnError(f"{path}: sets its own alpha. Remove `adapter.alpha` from config.yaml.")
     try:
-        config = peft.PeftConfig.from_peft_type(**json.loads(path.read_bytes()))
+        given = json.loads(path.read_bytes())
+        with warnings.catch_warnings(action="ignore"):
+            config = peft.PeftConfig.from_peft_type(**given)
     except (ValueError, KeyError, TypeError) as error:
         raise KilnError(f"{path}: is not a PEFT config ({first_line(error)}). Save the adapter again.") from error
-    if config.is_prompt_learning or getattr(config, "layer_replication", None):
-        raise KilnError(f"{path}: this kind of adapter adds to the architecture and cannot be merged. Use LoRA.")
+    if unknown := [key for key, value in given.items() if value and not hasattr(config, key)]:
+        raise KilnError(f"{path}: peft {peft.__version__} does not know `{unknown[0]}`. Upgrade peft, or remove it.")
+    cause = next((f"`{key}`" for key in _UNMERGEABLE if given.get(key)), config.is_prompt_learning and "a prompt")
+    if cause:
+        raise KilnError(
+            f"{path}: an adapter with {cause} adds to the architecture and cannot be merged. Use plain LoRA."
+        )
+    config.task_type = None  # It only picks a wrapper, which the model is not called through.
     start = getattr(config, "init_lora_weights", True)
     if str(start).lower().startswith(_CHANGES_BASE):
         raise KilnError(
@@ -119,11 +152,20 @@ def _bare_config(files: AdapterFiles, tensors: Tensors) -> peft.LoraConfig:
     )
 
 
+class _Headless(nn.Module):
+    """A backbone, under the names that it has in a model with a head."""
+
+    def __init__(self, prefix: str, backbone: Any) -> None:
+        super().__init__()
+        self.add_module(prefix, backbone)
+        self.config, self.get_input_embeddings = backbone.config, backbone.get_input_embeddings
+
+
 def _root(model: nn.Module, names: list[str], base_prefix: str) -> nn.Module:
     """The module that the adapter's names start from: it may have been trained with or without a head."""
     roots = [model]
     if base_prefix:
-        roots.append(getattr(model, base_prefix, None) or nn.ModuleDict({base_prefix: model}))
+        roots.append(getattr(model, base_prefix, None) or _Headless(base_prefix, model))
 
     def adapted(root: nn.Module) -> int:
         layers = tuple(name.rpartition(".")[0] + "." for name in state(root))
@@ -132,19 +174,21 @@ def _root(model: nn.Module, names: list[str], base_prefix: str) -> nn.Module:
     return max(roots, key=adapted)
 
 
-def _inject(root: nn.Module, config: peft.PeftConfig, updates: Tensors, files: AdapterFiles) -> None:
+def _inject(root: nn.Module, config: peft.PeftConfig, updates: Tensors, files: AdapterFiles) -> peft.PeftModel:
     try:
         with warnings.catch_warnings(action="ignore"):
-            peft.inject_adapter_in_model(config, root)
-            expected = peft.get_peft_model_state_dict(root, save_embedding_layers=False)
-            result = peft.set_peft_model_state_dict(root, dict(updates))
-    except (ValueError, RuntimeError, KeyError) as error:
+            tuned = peft.PeftModel(root, config)
+            # Marked, to see afterwards which of them the file has filled. peft may rename tensors as it loads them.
+            for tensor in (fresh := _updates(dict(tuned.named_parameters()), config)).values():
+                tensor.data.fill_(torch.nan)
+            result = peft.set_peft_model_state_dict(tuned, {_SAVED + name: tensor for name, tensor in updates.items()})
+    except (ValueError, RuntimeError, KeyError, TypeError, AttributeError) as error:
         cause = " ".join(str(error).split())[:300]
         raise KilnError(f"{files.tensors}: does not fit the model ({cause}). Check `source` and `head`.") from error
-    _refuse_unused(files, list(result.unexpected_keys))
-    mark = PEFT_TYPE_TO_PREFIX_MAPPING[config.peft_type]
-    if missing := [name for name in expected if mark in name and name not in updates]:
+    _refuse_unused(files, [name.removeprefix(_SAVED) for name in result.unexpected_keys])
+    if missing := [name.removeprefix(_SAVED) for name, tensor in fresh.items() if tensor.isnan().any()]:
         raise KilnError(f"{files.tensors}: lacks {some(missing)}. Check that `head` is the one it was trained with.")
+    return tuned
 
 
 def _refuse_unused(files: AdapterFiles, names: list[str]) -> None:
@@ -153,16 +197,3 @@ def _refuse_unused(files: AdapterFiles, names: list[str]) -> None:
             f"{files.tensors}: the model has no place for {some(names)}. "
             "Check that `source` and `head` are what the adapter was trained on."
         )
-
-
-def _refuse_tied(
-    own: Tensors, layers: dict[str, BaseTunerLayer], replaced: Tensors, base: Weights, files: AdapterFiles
-) -> None:
-    """Merging into a tensor that two layers share would change the layer that has no adapter."""
-    for alias, first in ties(own).items():
-        moved = first in replaced and not torch.equal(replaced[first], torch.from_numpy(base[first]))
-        if moved or any(name.rpartition(".")[0] in layers for name in (alias, first) if name.endswith("weight")):
-            raise KilnError(
-                f"{files.tensors}: changes {first} or {alias}, which the model ties. "
-                "Train on a source with tie_word_embeddings false, or ship it without this `head`."
-            )

@@ -19,8 +19,10 @@ def average(paths: Sequence[Path], layout: Layout, reading: Reading, output: Pat
     """`paths` are oldest first. Floats come out as float32; other tensors are the newest checkpoint's."""
     checkpoints = [Checkpoint(path, layout, reading) for path in paths]
     newest = checkpoints[-1]
+    apart = {alias for checkpoint in checkpoints for alias in checkpoint.differing_ties()}
     for checkpoint in checkpoints:
-        checkpoint.check_ties()
+        checkpoint.untie(apart & checkpoint.variant.ties.keys())
+    for checkpoint in checkpoints:
         if differing := sorted(checkpoint.types.keys() ^ newest.types.keys()):
             raise KilnError(
                 f"{checkpoint.path}: differs from {newest.path} in {some(differing)}. Average one run only."

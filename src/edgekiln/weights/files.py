@@ -7,7 +7,7 @@ from edgekiln.errors import KilnError
 
 WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
 INDEX_SUFFIX = ".index.json"
-_USUAL = ("model.safetensors", "pytorch_model.bin")
+USUAL_NAMES = ("model.safetensors", "pytorch_model.bin")
 
 
 def weight_files(path: Path) -> list[Path]:
@@ -32,7 +32,7 @@ def shard_of(index: Path) -> dict[str, Path]:
 
 
 def _entry(folder: Path) -> Path:
-    for usual in _USUAL:
+    for usual in USUAL_NAMES:
         found = [path for path in (folder / usual, folder / f"{usual}{INDEX_SUFFIX}") if path.is_file()]
         if len(found) > 1:
             raise KilnError(f"{folder}: holds both {usual} and shards. Remove whichever is left over.")

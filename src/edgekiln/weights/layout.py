@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -14,11 +15,20 @@ WRAPPERS = frozenset({"module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoin
 _MAX_PREFIX = 5
 
 
+class StockClass(BaseModel):
+    """A transformers class that changes more than names when it loads a checkpoint."""
+
+    name: str
+    config: dict[str, Any]  # It includes the version of transformers.
+
+
 class Variant(BaseModel):
     """One module that checkpoints may have been saved from."""
 
     shapes: dict[str, list[int]]
     ties: dict[str, str] = {}  # A name, to the first name of the same tensor.
+    separable: list[str] = []  # Tied names that transformers unties if a checkpoint gives them other values.
+    stock_class: StockClass | None = None
     buffers: list[str] = []
     recomputed: list[str] = []  # Buffers that the module makes itself, but older code saved.
 
@@ -45,12 +55,12 @@ def matches(names: Iterable[str], layout: Layout) -> list[Match]:
     """Each way of reading the names, by variant and leading prefix, that finds at least one tensor."""
     listed = list(names)
     prefixes = {".".join([*name.split(".")[:depth], ""]) for name in listed for depth in range(_MAX_PREFIX)}
-    roots = {_bare(name).partition(".")[0] for variant in layout.variants for name in variant.shapes}
+    roots = {unwrapped(name).partition(".")[0] for variant in layout.variants for name in variant.shapes}
     found = []
     for prefix in sorted(prefixes, key=lambda prefix: (len(prefix), prefix)):
         rests = {name: name.removeprefix(prefix) for name in listed if name.startswith(prefix)}
         # Shortcut: nearly all prefixes end in the middle of the model.
-        if prefix and not any(_bare(rest).partition(".")[0] in roots for rest in rests.values()):
+        if prefix and not any(unwrapped(rest).partition(".")[0] in roots for rest in rests.values()):
             continue
         found += [_match(listed, rests, variant, layout) for variant in layout.variants]
     return [match for match in found if match.found]
@@ -59,14 +69,14 @@ def matches(names: Iterable[str], layout: Layout) -> list[Match]:
 def _match(names: list[str], rests: dict[str, str], variant: Variant, layout: Layout) -> Match:
     by_bare = defaultdict(list)
     for name in (*variant.shapes, *variant.recomputed):
-        by_bare[_bare(name)].append(name)
+        by_bare[unwrapped(name)].append(name)
     found: dict[str, str] = {}
     for saved, rest in rests.items():
-        if _bare(rest) not in by_bare:
+        if unwrapped(rest) not in by_bare:
             for pattern, replacement in layout.renames:
                 rest = re.sub(pattern, replacement, rest)
         # The longest, so that a real child called `module` is kept.
-        fitting = [name for name in by_bare.get(_bare(rest), ()) if _is_wrapped(rest, name)]
+        fitting = [name for name in by_bare.get(unwrapped(rest), ()) if _is_wrapped(rest, name)]
         if fitting:
             found.setdefault(max(fitting, key=len), saved)
     used = set(found.values())
@@ -74,7 +84,7 @@ def _match(names: list[str], rests: dict[str, str], variant: Variant, layout: La
     return Match(variant, kept, [name for name in names if name not in used])
 
 
-def _bare(name: str) -> str:
+def unwrapped(name: str) -> str:
     return ".".join(part for part in name.split(".") if part not in WRAPPERS)
 
 

@@ -3,9 +3,10 @@
 import fnmatch
 import pickle
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from edgekiln.errors import KilnError, first_line, nearest, some
+from edgekiln.weights.conversion import convert
 from edgekiln.weights.files import INDEX_SUFFIX, shard_of, unreadable
 from edgekiln.weights.inert import Inert, inert
 from edgekiln.weights.layout import Layout, Match, matches
@@ -20,6 +22,7 @@ from edgekiln.weights.peek import peek
 
 Tensors = dict[str, torch.Tensor]
 
+_CONVERTED = "converted.safetensors"
 _USUAL_EXTRAS = ("argparse.Namespace", "pathlib.PosixPath", "pathlib.WindowsPath")
 _OPT_IN = "Save a state_dict instead or, if you trust the file to run code, set `checkpoints.trust_pickle: true`."
 
@@ -37,11 +40,18 @@ class Checkpoint:
 
     def __init__(self, path: Path, layout: Layout, reading: Reading) -> None:
         self.path, self._reading = path, reading
+        self._converted: TemporaryDirectory[str] | None = None
         states = self._states()
         self.key = self._choose_state(states, layout)
-        tensors = states[self.key]
-        self.dropped = [name for name in tensors if _is_dropped(name, reading.drop)]
-        match = self._best_match({name: t for name, t in tensors.items() if name not in self.dropped}, layout)
+        self.dropped = [name for name in states[self.key] if _is_dropped(name, reading.drop)]
+        tensors = {name: tensor for name, tensor in states[self.key].items() if name not in self.dropped}
+        match = self._best_match(tensors, layout)
+        if match.missing and (stock := match.variant.stock_class):
+            self._converted = TemporaryDirectory()
+            convert(tensors, match, stock, path, Path(self._converted.name, _CONVERTED))
+            tensors = self._tensors()
+            match = self._best_match(tensors, layout)
+        self._check_names(match)
         self.variant = match.variant
         self._saved_as = match.found | {name: name for name in match.extra if name not in match.found}
         self.types = {name: (t.dtype, list(t.shape)) for name, t in self._named(tensors).items()}
@@ -49,22 +59,42 @@ class Checkpoint:
 
     def open(self) -> Tensors:
         """Memory-mapped where the format allows, under the model's names; tied tensors once."""
-        return self._named(self._states()[self.key])
+        return self._named(self._tensors())
 
-    def check_ties(self) -> None:
-        tensors = self._states()[self.key]
+    def differing_ties(self) -> set[str]:
+        """The tied names to which this checkpoint gives values of their own. Only transformers' models may have any."""
+        tensors, differing = self._tensors(), set()
         for alias, first in self.variant.ties.items():
-            if alias in self._saved_as and first in self._saved_as:
-                one, other = tensors[self._saved_as[alias]], tensors[self._saved_as[first]]
-                if one.data_ptr() != other.data_ptr() and not torch.equal(one, other):
-                    raise KilnError(
-                        f"{self.path}: {alias} and {first} differ, but the model ties them. "
-                        "Untie them in the model's config (tie_word_embeddings), or `drop` one."
-                    )
+            one, other = (tensors.get(self._stand_in(name)) for name in (alias, first))
+            if one is None or other is None or one.data_ptr() == other.data_ptr() or torch.equal(one, other):
+                continue
+            if alias not in self.variant.separable:
+                raise KilnError(
+                    f"{self.path}: {alias} and {first} differ, but the model ties them. "
+                    "Untie them in the model, or `drop` one."
+                )
+            differing.add(alias)
+        return differing
+
+    def untie(self, aliases: Collection[str]) -> None:
+        ties = self.variant.ties
+        self._saved_as |= {name: self._stand_in(name) for alias in aliases for name in (alias, ties[alias])}
+        self.types |= {alias: self.types[ties[alias]] for alias in aliases}
+        self.variant = self.variant.model_copy(update={"ties": {a: ties[a] for a in ties if a not in aliases}})
+
+    def _stand_in(self, name: str) -> str:
+        """The checkpoint's name for a tensor or, if it has none, for one that is tied to it."""
+        ties = self.variant.ties
+        first = ties.get(name, name)
+        group = (name, first, *(alias for alias in ties if ties[alias] == first))
+        return next((self._saved_as[each] for each in group if each in self._saved_as), "")
 
     def _named(self, tensors: Tensors) -> Tensors:
         ties = self.variant.ties
         return {ties.get(name, name): tensors[saved].detach() for name, saved in self._saved_as.items()}
+
+    def _tensors(self) -> Tensors:
+        return load(Path(self._converted.name, _CONVERTED)) if self._converted else self._states()[self.key]
 
     def _states(self) -> dict[str, Tensors]:
         if not self.path.name.endswith(INDEX_SUFFIX):
@@ -92,6 +122,8 @@ class Checkpoint:
 
     def _choose_state(self, states: dict[str, Tensors], layout: Layout) -> str:
         fitting = [name for name, tensors in states.items() if not tensors or matches(tensors, layout)]
+        if not fitting and len(states) == 1 and layout.variants[0].stock_class:  # It may rename every tensor.
+            return next(iter(states))
         if len(fitting) > 1:
             raise KilnError(
                 f"{self.path}: holds weights under {' and '.join(map(repr, fitting))}. Choose with `checkpoints.key`."
@@ -113,19 +145,20 @@ class Checkpoint:
             resized = sum(list(tensors[saved].shape) != match.variant.shapes[n] for n, saved in match.found.items())
             return len(match.missing) + (0 if lenient else len(match.extra)), len(match.extra), resized
 
-        match = min(matches(tensors, layout), key=misfit, default=Match(layout.variants[0], {}, list(tensors)))
+        return min(matches(tensors, layout), key=misfit, default=Match(layout.variants[0], {}, list(tensors)))
+
+    def _check_names(self, match: Match) -> None:
         if match.missing:
             unknown = f", and has unknown {some(match.extra)}" if match.extra else ""
             raise KilnError(
                 f"{self.path}: lacks {some(match.missing)}{unknown}. "
                 "Check that `source` and `head` name the model that was trained, and that `drop` spares them."
             )
-        if match.extra and not lenient:
+        if match.extra and not self._reading.keep_extra:
             raise KilnError(
                 f"{self.path}: holds {some(match.extra)}, which the model does not have. "
                 "Name them in `checkpoints.drop` or, if they are a second set of weights, choose one with `key`."
             )
-        return match
 
     def _check_shapes(self) -> None:
         for name, (dtype, shape) in self.types.items():

@@ -17,7 +17,7 @@ from edgekiln.store.pointers import pull_request, unpulled
 from edgekiln.weights.files import weight_files
 from edgekiln.weights.order import in_order, step_of
 from edgekiln.weights.peek import COMPANIONS, lookup, peek
-from edgekiln.weights.source import tokenizer_files
+from edgekiln.weights.source import trained_files
 
 _UNFINISHED = re.compile(r"(^|/)(\.|tmp[-_])|\.(tmp|temp|part|partial|incomplete|lock|dvc)$")
 _CONFIG_KEYS = ("model_config", "config", "hyper_parameters.model_config", "hyper_parameters.config")
@@ -40,13 +40,8 @@ class Checkpoint:
     @property
     def files(self) -> list[Path]:
         """The weights first, then whatever else is read from a folder."""
-        return (
-            weight_files(self.path) + [self.path / n for n in COMPANIONS if (self.path / n).is_file()] + self.tokenizer
-        )
-
-    @property
-    def tokenizer(self) -> list[Path]:
-        return tokenizer_files(self.path)
+        companions = [self.path / name for name in COMPANIONS if (self.path / name).is_file()]
+        return [*weight_files(self.path), *companions, *trained_files(self.path).values()]
 
 
 def select(settings: Checkpoints, *, pulled: bool = True) -> list[Checkpoint]:

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from edgekiln.errors import KilnError, first_line
 
 CONFIG = "config.json"
 CHECKPOINT_CONFIG = "checkpoint_config.json"
+_ADAPTER = "adapter_config.json"
 _TOKENIZER = ("*token*.json", "vocab.*", "merges.txt", "*.model", "*.codes")
 _DESCRIPTION = (
     CONFIG,
@@ -18,25 +20,35 @@ _DESCRIPTION = (
     "chat_template.jinja",
     "chat_template.json",
     "tokens.txt",
+    _ADAPTER,
+    # sentence-transformers
+    "modules.json",
+    "config_sentence_transformers.json",
+    "sentence_*_config.json",
+    "*_Pooling/config.json",
     *_TOKENIZER,
 )
 _WEIGHTS = ("model*.safetensors*", "pytorch_model*.bin*")  # In order of preference.
 
 
-def description_files(folder: Path) -> list[Path]:
-    """The files that say what the model is, as opposed to its weights."""
-    return _matching(folder, _DESCRIPTION)
+def description_files(folder: Path) -> dict[str, Path]:
+    """The files that say what the model is, as opposed to its weights, by their names within the folder."""
+    found = {path for pattern in _DESCRIPTION for path in folder.glob(pattern) if path.is_file()}
+    return {path.relative_to(folder).as_posix(): path for path in sorted(found) if path.suffix != ".dvc"}
 
 
-def tokenizer_files(folder: Path) -> list[Path]:
-    """Empty unless a vocabulary is among them."""
-    found = _matching(folder, _TOKENIZER)
-    return found if any(path.name == "tokenizer.json" or "token" not in path.stem for path in found) else []
+def trained_files(folder: Path) -> dict[str, Path]:
+    """Those that a trainer saved with a checkpoint or an adapter. A tokenizer counts only with its vocabulary."""
+    found = {name: path for name, path in description_files(folder).items() if name not in (CONFIG, _ADAPTER)}
+    return found if _has_vocabulary(found) else {name: found[name] for name in found if not _is_tokenizers(name)}
 
 
-def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
-    found = {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
-    return sorted(path for path in found if path.suffix != ".dvc")
+def _is_tokenizers(name: str) -> bool:
+    return any(map(Path(name).match, _TOKENIZER))
+
+
+def _has_vocabulary(names: Iterable[str]) -> bool:
+    return any(name == "tokenizer.json" or "token" not in name for name in filter(_is_tokenizers, names))
 
 
 def pin(repository: str, revision: str | None) -> str:
@@ -66,15 +78,22 @@ def cached_weights(repository: str, commit: str) -> list[Path]:
     return next((found for pattern in _WEIGHTS if (found := sorted(Path(config).parent.glob(pattern)))), [])
 
 
-def write_description(
-    files: list[Path], trained_tokenizer: list[Path], checkpoint_config: dict[str, Any], folder: Path
-) -> None:
-    """A tokenizer saved with the checkpoint replaces the source's: training may have added tokens."""
+def write_description(layers: Sequence[Mapping[str, Path]], checkpoint_config: dict[str, Any], folder: Path) -> None:
+    """`layers` are the source's files, the checkpoint's and the adapter's. Later ones replace earlier ones."""
+    files: dict[str, Path] = {}
+    for layer in layers:
+        if _has_vocabulary(layer):  # Training may have added tokens, so two tokenizers' files must not mix.
+            files = {name: path for name, path in files.items() if not _is_tokenizers(name)}
+        files |= layer
+    if _ADAPTER in files:
+        raise KilnError(
+            f"{files[_ADAPTER]}: transformers would attach this adapter to the source. Give the base model as "
+            "`source`, and the adapter, in a folder of its own, as `adapter`."
+        )
     folder.mkdir()
-    if trained_tokenizer:
-        files = [file for file in files if not any(map(file.match, _TOKENIZER))] + trained_tokenizer
-    for file in files:
-        shutil.copyfile(file, folder / file.name)
+    for name, file in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        shutil.copyfile(file, folder / name)
     (folder / CHECKPOINT_CONFIG).write_text(json.dumps(checkpoint_config, indent=2, sort_keys=True) + "\n")
 
 
@@ -84,6 +103,11 @@ def _download(repository: str, revision: str | None, function: str, **arguments:
     try:
         return Path(getattr(huggingface_hub, function)(repository, revision=revision, **arguments))
     except (OSError, ValueError, huggingface_hub.errors.EntryNotFoundError) as error:
+        if any(isinstance(each, huggingface_hub.errors.GatedRepoError) for each in (error, error.__cause__)):
+            raise KilnError(
+                f"config.yaml: source '{repository}' is gated. Accept its terms on its hub page, and log in: "
+                "hf auth login"
+            ) from error
         raise KilnError(
             f"config.yaml: source '{repository}' is not a folder, and the hub did not give it at revision "
             f"{revision or 'main'} ({first_line(error)}). Check `source`, `revision` and the network."

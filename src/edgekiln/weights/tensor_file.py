@@ -76,6 +76,16 @@ class Weights:
         spellings = (name, f"{self.base_prefix}.{name}", name.removeprefix(f"{self.base_prefix}."))
         return next((spelt for spelt in spellings if spelt in self._entries or spelt in self.ties), None)
 
+    def first_name(self, name: str) -> str:
+        """The one name that all tied uses of a tensor are known by, with the backbone's prefix as `name` has it."""
+        if name.endswith(TRANSPOSED):
+            return self.first_name(name.removesuffix(TRANSPOSED)) + TRANSPOSED
+        spelt, prefix = self.spelling(name), f"{self.base_prefix}."
+        if spelt is None or spelt not in self.ties:
+            return name
+        first = self.ties[spelt]
+        return first if spelt == name else first.removeprefix(prefix) if spelt == prefix + name else prefix + first
+
     def __contains__(self, name: str) -> bool:
         return self.spelling(name) is not None
 

@@ -95,6 +95,7 @@ def route(package):
     ],
 )
 def test_linking_gives_what_the_converter_gives(tmp_path, monkeypatch, model, buckets, recipe, embedding):
+    monkeypatch.setattr("edgekiln.targets.coreml.headroom.with_headroom", lambda function, _: function)  # A later step.
     project, package = Project.tiny(tmp_path, model()), PACKAGE.replace("fp16", recipe)
     project.set("graphs.encoder_static", {"model": "tiny", "buckets": buckets, "embedding": embedding})
     project.build(package)

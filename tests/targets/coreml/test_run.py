@@ -1,6 +1,7 @@
 """The Mac path, against a stand-in for MLModel. It shows how Apple's runtime is called, not that it works."""
 
 import types
+import weakref
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -41,7 +42,7 @@ class MLNeuralEngineComputeDevice:
 @pytest.fixture
 def mac(monkeypatch):
     """Its Neural Engine gives NaN once `broken` is set."""
-    state = types.SimpleNamespace(broken=False)
+    state = types.SimpleNamespace(broken=False, has_no_plan=False)
 
     def model(path, function_name, compute_units):
         factor = np.nan if state.broken and compute_units in (ct.ComputeUnit.ALL, ct.ComputeUnit.CPU_AND_NE) else 1
@@ -51,13 +52,19 @@ def mac(monkeypatch):
             get_compiled_model_path=lambda: path,
         )
 
+    def load_plan(path, units):
+        """It covers the default function alone, as Apple's does."""
+        if state.has_no_plan:
+            raise RuntimeError("no plan today")
+        default = ct.utils.load_spec(path).description.defaultFunctionName
+        block = types.SimpleNamespace(operations=range({"L8": 3, "L16": 5}[default]))
+        plan.model_structure.program.functions = {default: types.SimpleNamespace(block=block)}
+        return plan
+
     plan = mock.create_autospec(compute_plan.MLComputePlan, instance=True)
-    plan.model_structure.program.functions = {
-        "L8": types.SimpleNamespace(block=types.SimpleNamespace(operations=[0, 1, 2]))
-    }
     usage = compute_plan.MLComputePlanDeviceUsage(MLNeuralEngineComputeDevice(), [])
     plan.get_compute_device_usage_for_mlprogram_operation = lambda operation: usage if operation else None
-    monkeypatch.setattr(compute_plan.MLComputePlan, "load_from_path", lambda path, units: plan)
+    monkeypatch.setattr(compute_plan.MLComputePlan, "load_from_path", load_plan)
     monkeypatch.setattr(verify, "sys", types.SimpleNamespace(platform="darwin"))
     monkeypatch.setattr(ct.models, "MLModel", model)
     return state
@@ -94,3 +101,27 @@ def test_off_a_mac_no_verification_is_written(built, capsys):
         assert main(["verify", "apple"]) == 0
     assert "no verification was written" in capsys.readouterr().out
     assert not Path("verification").exists()
+
+
+def test_each_function_has_its_placement_and_a_missing_plan_is_a_note(built, mac, capsys):
+    assert main(["verify", "apple"]) == 0
+    replays = built.json("verification/apple.json")["replays"]
+    assert [each["placement"] for each in replays[:2]] == [{"NeuralEngine": 2}, {"NeuralEngine": 4}]
+    mac.has_no_plan = True
+    assert main(["verify", "apple"]) == 0
+    assert "no compute plan (no plan today)" in capsys.readouterr().out
+
+
+def test_what_predict_was_given_outlives_the_call(built, monkeypatch):
+    seen = []
+
+    def predict(inputs):
+        seen.append(weakref.ref(inputs["x"]))
+        inputs["x"] = inputs["x"].astype(np.float32)  # As coremltools does.
+        seen.append(weakref.ref(inputs["x"]))
+        return {}
+
+    monkeypatch.setattr(ct.models, "MLModel", lambda *_, **__: types.SimpleNamespace(predict=predict))
+    runner = run.AppleRunner(Path(PACKAGE), "all")
+    runner.run("L8", {"x": np.ones((1, 8, 32), np.float16)})
+    assert [each() is not None for each in seen] == [True, True]

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edgekiln.config.gates import ABSOLUTE, DEFAULTS, LOWER_BOUNDS, SPEEDS
+from edgekiln.config.gates import ABSOLUTE, LOWER_BOUNDS, SPEEDS, limits
 from edgekiln.errors import KilnError
 from edgekiln.pipeline.job import Job
 from edgekiln.pipeline.model_jobs import required
@@ -28,14 +28,15 @@ def decide_job(jobs: "TargetJobs", recipe: str, outputs: dict[str, Path]) -> Job
     if options.method == "search" and not options.pin:
         span = {"buckets": jobs.graph.lengths} | jobs.span
         settings |= {"span": span, "gates": _aimed_at(jobs, recipe), "margin": options.margin}
+        settings["spares_unstable"] = not any("rel_l2_max" in own for own in jobs.gates.get(recipe, ()))
         inputs |= {} if options.start_from else {"sensitivity": jobs.model.sensitivity}
     return jobs.owner.task_job("decide", outputs, inputs=inputs, settings=settings)
 
 
 def _aimed_at(jobs: "TargetJobs", recipe: str) -> dict[str, float]:
     """One artifact serves all releases that ship it, so it must meet the strictest."""
-    defaults, aims = DEFAULTS[recipe].model_dump(exclude_none=True), dict[str, float]()
-    for name, limit in (item for own in jobs.gates.get(recipe, [{}]) for item in (defaults | own).items()):
+    aims = dict[str, float]()
+    for name, limit in (item for own in jobs.gates.get(recipe, [{}]) for item in limits(recipe, own).items()):
         aims[name] = (max if name in LOWER_BOUNDS else min)(limit, aims.get(name, limit))
     return {name: limit for name, limit in sorted(aims.items()) if name not in SPEEDS | ABSOLUTE}
 

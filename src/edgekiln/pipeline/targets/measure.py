@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgekiln.config import paths
+from edgekiln.config.gates import coarser
 from edgekiln.pipeline.job import Job
 from edgekiln.registry import QUANTIZED, TARGETS, TASKS
 
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 def measure_job(jobs: "TargetJobs", recipe: str, encoder_recipe: str | None, outputs: dict[str, Path]) -> Job:
     inputs, settings = jobs.model.reference()
+    for given, more in zip((inputs, settings), jobs.model.pretrained(), strict=True):
+        given.update(more)
     own_inputs, own_settings = jobs.measured_with(recipe)
     inputs |= jobs.runnable(recipe) | jobs.values(recipe) | own_inputs
     inputs |= jobs.model.sample_inputs("samples", "evaluation") | jobs.model.sample_inputs("seen", "calibration")
@@ -34,6 +37,7 @@ def measure_job(jobs: "TargetJobs", recipe: str, encoder_recipe: str | None, out
         | {
             "target": jobs.name,
             "functions": list(jobs.owner.traces),
+            "recipe": coarser(recipe, encoder_recipe),
             "precision": jobs.precision(recipe),
             "truncate": jobs.graph.truncate,
             "runner": TARGETS[jobs.name].runner,

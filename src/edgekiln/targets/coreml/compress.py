@@ -11,7 +11,7 @@ from edgekiln.graphs.labels import labelled
 from edgekiln.quantization.arithmetic import Scaled, block_size, compress
 from edgekiln.quantization.decisions import Kind, Layer, layer_name
 from edgekiln.targets.coreml.package import Function, Pending
-from edgekiln.targets.coreml.program import block_of, drop_dead, dtype_of, shape_of
+from edgekiln.targets.coreml.program import block_of, dtype_of, name_operation, set_operations, shape_of
 from edgekiln.weights.tensor_file import Weights
 
 _USES: dict[str, tuple[str, Kind]] = {
@@ -35,16 +35,15 @@ def compressed(function: Function, layers: Mapping[str, Layer], weights: Weights
         if argument and argument.name in function.pending:
             source, const = function.pending[argument.name], consts[argument.name]
             name = (
-                layer_name(source.shared_as, kind) if source.shared_as else _recognised(source, kind, layers, weights)
+                layer_name(weights.first_name(source.shared_as), kind)
+                if source.shared_as
+                else _recognised(source, kind, layers, weights)
             )
             if name in layers and layers[name].treatment != "float" and dtype_of(const.outputs[0].type) == np.float16:
                 argument.name = f"{operation.outputs[0].name}_{parameter}"
                 operations += _unpacking(argument.name, const, source, name, layers[name], pending)
         operations.append(operation)
-    copies = [type(operation).FromString(operation.SerializeToString()) for operation in operations]
-    del block.operations[:]
-    block.operations.extend(copies)
-    drop_dead(block)
+    set_operations(block, operations)
     return Function(function.name, function.spec, pending)
 
 
@@ -73,8 +72,7 @@ def _unpacking(
 
     def operation(op: str, result: str, arguments: Mapping[str, _Argument]) -> Any:
         made = MIL_pb2.Operation(type=op, outputs=[MIL_pb2.NamedValueType(name=result, type=const.outputs[0].type)])
-        made.attributes["name"].type.tensorType.dataType = MIL_pb2.STRING
-        made.attributes["name"].immediateValue.tensor.strings.values.append(labelled(name.rpartition(".")[0], result))
+        name_operation(made, labelled(name.rpartition(".")[0], result))
         for parameter, (data_type, sizes, get) in arguments.items():
             tensor = made.inputs[parameter].arguments.add().value.type.tensorType
             tensor.dataType, tensor.rank = data_type, len(sizes)

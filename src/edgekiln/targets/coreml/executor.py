@@ -1,5 +1,6 @@
 """Running a saved package without Core ML: each op is computed in fp32 and rounded to its declared type."""
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -10,8 +11,10 @@ import numpy as np
 import torch
 
 from edgekiln.errors import KilnError
+from edgekiln.targets.coreml import m1
 from edgekiln.targets.coreml.ops import EXACT, OPS, TENSOR_PARAMETERS
 from edgekiln.targets.coreml.program import BLOBS, SPEC, Values, block_of, dtype_of, is_blob, parse, shape_of
+from edgekiln.targets.coreml.validity import first_fault
 
 Hook = Callable[[str, str, torch.Tensor], None]  # The op's type, its output's name, and that output.
 
@@ -37,21 +40,29 @@ class _Step:
     fixed: dict[str, Any] = field(default_factory=dict)
     variables: dict[str, list[str]] = field(default_factory=dict)
     frees: list[str] = field(default_factory=list)
+    is_offset_slice: bool = False
 
 
 class Executor:
     def __init__(self, package: Path, *, flush_subnormals: bool = False, rounds: bool = True) -> None:
         self.package, self.flush_subnormals, self.rounds = package, flush_subnormals, rounds
+        self._on_m1 = False
         self.spec = parse(package / SPEC)
         self._read = Values(package / BLOBS if (package / BLOBS).exists() else None)
         self._blobs: dict[object, torch.Tensor] = {}  # Shared by the functions, as in the file.
         self._programs: dict[str, tuple[dict[str, torch.Tensor], list[_Step]]] = {}
 
+    def as_on_m1(self) -> "Executor":
+        """One that shares these weights, and overflows where an M1's Neural Engine is reported to."""
+        twin = copy.copy(self)
+        twin._on_m1 = True
+        return twin
+
     @torch.inference_mode()
     def run(self, function: str, inputs: Mapping[str, np.ndarray], hook: Hook | None = None) -> dict[str, np.ndarray]:
         definition = self.spec.mlProgram.functions[function]
         if function not in self._programs:
-            self._programs[function] = self._prepare(block_of(definition))
+            self._programs[function] = self._prepare(definition)
         constants, steps = self._programs[function]
         values, types = dict(constants), {}
         for declared in map(_Declared.of, definition.inputs):
@@ -67,6 +78,8 @@ class Executor:
             results = self._compute(step, arguments)
             for declared, result in zip(step.outputs, results, strict=True):
                 result = result if step.op in EXACT else self._rounded(result, declared.dtype)
+                if self._on_m1 and declared.dtype == _FP16:
+                    result = _overflowed_as_on_m1(step, result)
                 values[declared.name], types[declared.name] = (
                     self._checked(result, declared, step.op),
                     declared.dtype,
@@ -84,7 +97,11 @@ class Executor:
             raise KilnError(f"{self.package}: op {step.op} ({step.outputs[0].name}) cannot run: {error}") from error
         return [results] if isinstance(results, torch.Tensor) else results
 
-    def _prepare(self, block: Any) -> tuple[dict[str, torch.Tensor], list[_Step]]:
+    def _prepare(self, function: Any) -> tuple[dict[str, torch.Tensor], list[_Step]]:
+        block = block_of(function)
+        makers = {output.name: op for op in block.operations for output in op.outputs}
+        ranks = {value.name: value.type.tensorType.rank for op in block.operations for value in op.outputs}
+        ranks |= {value.name: value.type.tensorType.rank for value in function.inputs}
         stored = {op.outputs[0].name: op.attributes["val"] for op in block.operations if op.type == "const"}
         packed = {op.outputs[0].name: op for op in block.operations if op.type.startswith("constexpr_")}
         constants: dict[str, torch.Tensor] = {}
@@ -99,6 +116,10 @@ class Executor:
             if operation.outputs[0].name in packed:
                 continue
             step = _Step(operation.type, [_Declared.of(output) for output in operation.outputs])
+            if "x" in operation.inputs:
+                step.is_offset_slice = m1.is_offset_slice(
+                    operation, makers, ranks[operation.inputs["x"].arguments[0].name]
+                )
             for parameter, given in operation.inputs.items():
                 names = [argument.name for argument in given.arguments]
                 if parameter not in TENSOR_PARAMETERS and names[0] in stored:
@@ -109,6 +130,8 @@ class Executor:
                 constants |= {name: self._unpacked(packed[name], packed) for name in names if name in packed}
                 last_use |= dict.fromkeys(names, step)
             steps.append(step)
+        if fault := first_fault(function, self._read):
+            raise KilnError(f"{self.package}: Core ML would refuse it: {fault}. Write that step with other ops.")
         for name, step in last_use.items():
             if name not in block.outputs:
                 step.frees.append(name)
@@ -171,3 +194,13 @@ class Executor:
                 f"but the package declares {list(declared.shape)}."
             )
         return tensor
+
+
+def _overflowed_as_on_m1(step: _Step, result: torch.Tensor) -> torch.Tensor:
+    if step.op in m1.PRODUCTS:
+        return torch.where(result.abs() >= m1.MAX_PRODUCT, result * torch.inf, result)
+    if step.is_offset_slice:
+        return torch.where(result.abs() > m1.MAX_SLICED, result * torch.inf, result)
+    if step.op in ("softplus", "reduce_log_sum_exp"):
+        return torch.where(result > m1.MAX_EXPONENT, 0, result)
+    return result

@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from edgekiln.calibration.decisions import Calibration
 from edgekiln.compat.coremltools import import_lightly
 from edgekiln.errors import KilnError, some
 from edgekiln.graphs.binding import Constants
@@ -37,6 +38,7 @@ class Contents:
     quantization: Quantization | None = None
     enumerated: bool = False  # One function serves all buckets.
     in_fp32: Sequence[str] = ()  # Modules.
+    calibration: Calibration | None = None  # Its ranges show which operators need headroom.
 
     def constants(self, function: str, lowered: Graph) -> Constants:
         return Constants(lowered, self.weights, norm_scalars(self.graphs[function], self.decisions))
@@ -59,6 +61,7 @@ def build_package(path: Path, contents: Contents, compiled: Compiled | None, pro
     # Only now is it known whether torch is needed, which doubles the cost of this import.
     import_lightly(torch=functions is None)
     from edgekiln.targets.coreml.compress import compressed
+    from edgekiln.targets.coreml.headroom import with_headroom
     from edgekiln.targets.coreml.package import write_package
 
     recipe = contents.quantization.recipe if contents.quantization else contents.lowering.precision
@@ -73,6 +76,8 @@ def build_package(path: Path, contents: Contents, compiled: Compiled | None, pro
     offers = "with one function for" if contents.enumerated else "with the functions"
     summary = f"{origin} in {recipe}, {offers} {', '.join(contents.graphs)}."
     functions = functions or _converted(contents)
+    if calibration := contents.calibration:
+        functions = (with_headroom(function, calibration) for function in functions)
     if quantization := contents.quantization:
         functions = (compressed(function, quantization.layers, contents.weights) for function in functions)
     write_package(path, functions, summary, metadata)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from edgekiln.graphs.graph import Graph
 from edgekiln.graphs.norms import Decisions, lower_norms
+from edgekiln.targets.coreml.safe_forms import safe_forms
 
 
 @dataclass(frozen=True)
@@ -13,4 +14,5 @@ class Lowering:
     minimum_os: str
 
     def apply(self, graph: Graph, decisions: Decisions | None = None) -> Graph:
+        graph = safe_forms(graph, self.precision)
         return lower_norms(graph, precision=self.precision, scale_norms=self.scale_norms, decisions=decisions)

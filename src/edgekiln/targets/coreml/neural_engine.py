@@ -13,7 +13,8 @@ from edgekiln.calibration.decisions import FP16_MAX
 from edgekiln.errors import some
 from edgekiln.graphs.labels import OWN_FORWARD, label
 from edgekiln.host.runner import Review
-from edgekiln.targets.coreml.program import Values, block_of, dtype_of, label_of, shape_of
+from edgekiln.targets.coreml import m1
+from edgekiln.targets.coreml.program import block_of, dtype_of, label_of, shape_of
 
 _ARITHMETIC = frozenset({"add", "sub", "mul", "real_div", "floor_div", "mod", "pow", "matmul", "reduce_sum", "cumsum"})
 _DOUBTFUL = {
@@ -22,7 +23,7 @@ _DOUBTFUL = {
     "control flow": ("cond", "while_loop"),
     "a gather": ("gather",),
 }
-_MAX_RANK, _MAX_SIDE, _MAX_CHANNELS, _MAX_PRODUCT, _MAX_SLICED = 5, 16_384, 65_536, 32_768, 4_094
+_MAX_RANK, _MAX_SIDE, _MAX_CHANNELS = 5, 16_384, 65_536
 
 Finding = tuple[bool, str]  # Whether it blocks, and what it is.
 
@@ -83,18 +84,15 @@ class _Function:
             return
         if self._peak(operation) > FP16_MAX:
             yield False, "values beyond fp16"
-        elif operation.type in ("linear", "matmul", "conv") and self._peak(operation) >= _MAX_PRODUCT:
-            yield False, f"products that may reach {_MAX_PRODUCT:,}, where an M1 overflows,"
-        if self._cuts_last_axis(operation) and self._peak(self._makers.get(_argument(operation, "x"))) > _MAX_SLICED:
-            yield False, f"an offset slice of values that may exceed {_MAX_SLICED:,}, where an M1 overflows,"
+        elif operation.outputs[0].name.endswith(m1.SCALED):
+            return
+        elif operation.type in m1.PRODUCTS and self._peak(operation) >= m1.MAX_PRODUCT:
+            yield False, f"products that may reach {m1.MAX_PRODUCT:,.0f}, where an M1 overflows,"
+        if self._cuts_last_axis(operation) and self._peak(self._makers.get(_argument(operation, "x"))) > m1.MAX_SLICED:
+            yield False, f"an offset slice of values that may exceed {m1.MAX_SLICED:,.0f}, where an M1 overflows,"
 
     def _cuts_last_axis(self, operation: Any) -> bool:
-        parameter = {"split": "axis", "slice_by_index": "begin"}.get(operation.type)
-        given = self._makers.get(_argument(operation, parameter)) if parameter else None
-        if given is None or given.type != "const":
-            return False
-        value = Values()(given.attributes["val"]).ravel()[-1]
-        return bool(value in (-1, len(self._shapes[_argument(operation, "x")]) - 1) if parameter == "axis" else value)
+        return m1.is_offset_slice(operation, self._makers, len(self._shapes.get(_argument(operation, "x"), ())))
 
     def _module(self, operation: Any) -> str | None:
         return self._modules.get(label_of(operation) or "")
@@ -109,4 +107,4 @@ class _Function:
 
 
 def _argument(operation: Any, parameter: str) -> str:
-    return operation.inputs[parameter].arguments[0].name
+    return operation.inputs[parameter].arguments[0].name if parameter in operation.inputs else ""

@@ -93,6 +93,8 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0, batch_dims: int = 0, valid
 def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0, validate_indices: bool = False) -> Tensor:
     if batch_dims:
         raise NotImplementedError("batch_dims")
+    if (indices < 0).any():
+        raise IndexError("a negative index is out of bounds in Core ML")
     return x[indices.unbind(-1)]
 
 

@@ -33,6 +33,9 @@ BLOB_TYPES: dict[int, tuple[str, int]] = {
     MIL_pb2.FLOAT16: ("fp16", 16),
     MIL_pb2.FLOAT32: ("float", 32),
     MIL_pb2.INT32: ("int32", 32),
+    MIL_pb2.UINT32: ("uint32", 32),
+    MIL_pb2.INT16: ("int16", 16),
+    MIL_pb2.UINT16: ("uint16", 16),
     MIL_pb2.INT8: ("int8", 8),
     MIL_pb2.UINT8: ("uint8", 8),
     MIL_pb2.UINT6: ("uint6", 6),
@@ -67,6 +70,19 @@ def is_blob(value: Any) -> bool:
 
 def immediate(array: np.ndarray) -> Any:
     return helper.create_tensor_value(array)
+
+
+def name_operation(operation: Any, name: str) -> None:
+    operation.attributes["name"].type.tensorType.dataType = MIL_pb2.STRING
+    operation.attributes["name"].immediateValue.tensor.strings.values[:] = [name]
+
+
+def set_operations(block: Any, operations: list[Any]) -> None:
+    """Some of them may be the block's own, and those that nothing reads are dropped."""
+    copies = [type(operation).FromString(operation.SerializeToString()) for operation in operations]
+    del block.operations[:]
+    block.operations.extend(copies)
+    drop_dead(block)
 
 
 def drop_dead(block: Any) -> None:

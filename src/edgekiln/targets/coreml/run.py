@@ -1,12 +1,16 @@
 """Running a saved package: with Apple's runtime on a Mac, and emulated everywhere else."""
 
+import copy
+import shutil
 import sys
-from collections import Counter
+import tempfile
+from collections import Counter, deque
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import coremltools as ct
+import numpy as np
 from coremltools.models import compute_plan
 from coremltools.proto import FeatureTypes_pb2
 from google.protobuf.message import DecodeError
@@ -16,6 +20,7 @@ from edgekiln.host.runner import Arrays, Review, Runner, See, Signature, TensorT
 from edgekiln.targets.coreml.neural_engine import review
 from edgekiln.targets.coreml.program import SPEC, block_of, label_of, parse
 
+_KEPT_CALLS = 16
 _EMULATED = "edgekiln executor (emulated Core ML)"
 
 
@@ -71,7 +76,11 @@ class EmulatedRunner(_PackageRunner):
         self._executor.run(function, inputs, lambda _, name, tensor: see(labels[name], tensor.numpy()))
 
     def variants(self) -> Mapping[str, Runner]:
-        return {"subnormals_flushed": EmulatedRunner(self.path, flush_subnormals=True)} if self._is_narrow else {}
+        if not self._is_narrow:
+            return {}
+        on_m1 = copy.copy(self)
+        on_m1._executor = self._executor.as_on_m1()
+        return {"subnormals_flushed": EmulatedRunner(self.path, flush_subnormals=True), "m1_overflows": on_m1}
 
 
 class AppleRunner(_PackageRunner):
@@ -81,15 +90,26 @@ class AppleRunner(_PackageRunner):
         super().__init__(path, parse(path / SPEC))
         self._units = ct.ComputeUnit[compute_units.upper()]
         self._models: dict[str, Any] = {}
+        self._recent: deque[object] = deque(maxlen=_KEPT_CALLS)
         self.executed_by = f"Apple Core ML runtime (compute units: {compute_units})"
 
     def run(self, function: str, inputs: Arrays) -> Arrays:
-        return self._model(function).predict(dict(inputs))
+        # Core ML reads the arrays in place and lets go of them later, on a thread of its own. coremltools is reported
+        # to crash if Python has freed one by then, and it makes temporary copies of fp16 arrays inside this dict.
+        given = {name: np.ascontiguousarray(array) for name, array in inputs.items()}
+        self._recent.append((given, dict(given)))
+        return self._model(function).predict(given)
 
     def placement(self, function: str) -> dict[str, int]:
-        """How many operators the compute plan gives to each kind of device. It may cover only the default function."""
-        plan = compute_plan.MLComputePlan.load_from_path(self._model(function).get_compiled_model_path(), self._units)
-        planned = plan.model_structure.program.functions.get(_stored_name(self._spec, function))
+        """How many operators the compute plan gives to each kind of device."""
+        function = _stored_name(self._spec, function)
+        with tempfile.TemporaryDirectory() as folder:  # A plan covers only the default function, so that is changed.
+            package, spec = shutil.copytree(self.path, Path(folder, self.path.name)), copy.deepcopy(self._spec)
+            spec.description.defaultFunctionName = function
+            (package / SPEC).write_bytes(spec.SerializeToString())
+            model = ct.models.MLModel(str(package), function_name=function, compute_units=self._units)
+            plan = compute_plan.MLComputePlan.load_from_path(model.get_compiled_model_path(), self._units)
+        planned = plan.model_structure.program.functions.get(function)
         usages = map(plan.get_compute_device_usage_for_mlprogram_operation, planned.block.operations if planned else ())
         kinds = (type(usage.preferred_compute_device).__name__ for usage in usages if usage)
         return dict(Counter(kind.removeprefix("ML").removesuffix("ComputeDevice") for kind in kinds))
@@ -125,6 +145,6 @@ def _signatures(spec: Any) -> dict[str, Signature]:
 
     def at(length: int) -> Signature:
         inputs = {name: TensorType(dtype=kind.dtype, shape=[1, length]) for name, kind in stored["main"].inputs.items()}
-        return Signature(inputs=inputs, outputs=stored["main"].outputs)
+        return stored["main"].model_copy(update={"inputs": inputs}, deep=True)
 
     return {f"L{length}": at(length) for length in _enumerated(spec)} or stored

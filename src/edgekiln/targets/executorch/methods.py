@@ -82,7 +82,7 @@ class Methods:
             else:
                 continue
             source = names.get(weight.target, "") if weight.op == "get_attr" else ""
-            source += TRANSPOSED if node.target is _ATEN.addmm.default else ""
+            source = self._weights.first_name(source) + (TRANSPOSED if node.target is _ATEN.addmm.default else "")
             if replacement := self._replacement(source, layer_name(source, kind)):
                 module.add_submodule(f"quantized{index}", replacement)
                 node.op, node.target, node.args = "call_module", f"quantized{index}", arguments

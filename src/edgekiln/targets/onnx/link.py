@@ -33,10 +33,14 @@ class Format:
 def link(template: Path, weights: Weights, decided: Mapping[str, Layer]) -> ir.Model:
     model = ir.load(template)
     graph = model.graph
+    tied: dict[str, ir.Value] = {}
     for value in [value for value in graph.inputs if value.name.startswith(WEIGHT)]:
         graph.inputs.remove(value)
+        if (first := tied.setdefault(weights.first_name(value.name.removeprefix(WEIGHT)), value)) is not value:
+            value.replace_all_uses_with(first)
+    for name, value in tied.items():
         if value.uses():
-            _bind(graph, value, weights, decided)
+            _bind(graph, name, value, weights, decided)
     RemoveUnusedNodesPass()(model)
     return model
 
@@ -69,8 +73,7 @@ def save(model: ir.Model, form: Format, provenance: Provenance, path: Path, data
     path.write_bytes(ir.to_proto(model).SerializeToString(deterministic=True))
 
 
-def _bind(graph: ir.Graph, value: ir.Value, weights: Weights, decided: Mapping[str, Layer]) -> None:
-    name = value.name.removeprefix(WEIGHT)
+def _bind(graph: ir.Graph, name: str, value: ir.Value, weights: Weights, decided: Mapping[str, Layer]) -> None:
     tensor = weights.checked(name, value.shape.numpy())
     for user, position in list(value.uses()):
         if position == 1 and _is_linear(user, transposed=False) and name + TRANSPOSED in decided:

@@ -37,7 +37,7 @@ class VisionLanguage(Task):
         return stock.layout(model, type(model))
 
     def samples(self, path: Path) -> list[Sample]:
-        return read_questions(path)
+        return read_questions(path, self.ignored_fields)
 
     def batches(self, samples: Sequence[Sample]) -> Iterator[Batch]:
         return (Batch(partial(last_hidden, inputs=tensors(self.processed(sample)))) for sample in samples)

@@ -26,7 +26,7 @@ from edgekiln.weights.tensor_file import Weights
 class Vision(VisionLanguage):
     def __init__(self, whole: VisionLanguage) -> None:
         super().__init__(whole.source)
-        self._whole, self.choice = whole, whole.choice
+        self._whole, self.choice, self.ignored_fields = whole, whole.choice, whole.ignored_fields
 
     def build(self) -> nn.Module:
         return self._whole.build()

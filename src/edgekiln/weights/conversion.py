@@ -1,0 +1,38 @@
+"""Lets transformers convert a checkpoint that it would split, fuse or reorder on loading, such as one with experts."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+
+from edgekiln.errors import KilnError, first_line
+from edgekiln.weights.layout import Match, StockClass, unwrapped
+from edgekiln.weights.modules import state, ties
+
+
+def convert(tensors: Mapping[str, torch.Tensor], match: Match, stock: StockClass, origin: Path, output: Path) -> None:
+    """`match` is the nearest that the names come without converting, which shows any prefix of the trainer's."""
+    # By name, so that only the few checkpoints that need it wait for the import. The layout records its version.
+    kind = getattr(import_module("transformers"), stock.name)
+    pairs = ((unwrapped(saved), name) for name, saved in match.found.items())
+    prefix = next((saved.removesuffix(name) for saved, name in pairs if saved.endswith(name)), "")
+    given = {unwrapped(name).removeprefix(prefix): tensor for name, tensor in tensors.items()}
+    try:
+        model, report = kind.from_pretrained(
+            None,
+            config=kind.config_class.from_dict(stock.config),
+            state_dict=dict(given),
+            dtype=torch.float32,
+            output_loading_info=True,
+            use_kernels=False,
+        )
+    except (RuntimeError, ValueError) as error:
+        raise KilnError(
+            f"{origin}: transformers cannot load it as a {stock.name} ({first_line(error)}). "
+            "Check that `source` names the model that was trained."
+        ) from error
+    absent = {*report["missing_keys"], *ties(state(model))}
+    loaded = {name: tensor.contiguous().clone() for name, tensor in model.state_dict().items() if name not in absent}
+    save_file(loaded | {name: given.get(name, torch.zeros(0)).clone() for name in report["unexpected_keys"]}, output)
