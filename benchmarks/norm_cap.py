@@ -10,14 +10,13 @@ from harness import DEFAULT, ROOT
 from transformers import AutoModel, AutoTokenizer
 
 from edgekiln.calibration.decisions import Calibration, NormDecision
-from edgekiln.config.load import load_config
+from edgekiln.commands.rules import read_rules
 from edgekiln.graphs.graph import Graph
 from edgekiln.host.encoder import EncoderHost
-from edgekiln.pipeline.plan import Plan
+from edgekiln.host.provenance import Provenance
 from edgekiln.targets.coreml.link import Compiled, Contents, build_package
 from edgekiln.targets.coreml.lowering import Lowering
 from edgekiln.targets.coreml.run import EmulatedRunner
-from edgekiln.weights.provenance import Provenance
 from edgekiln.weights.tensor_file import Weights
 
 CHOICES = [(32, False), (128, False), (240, False), (8, True), (32, True), (128, True)]
@@ -25,15 +24,15 @@ CHOICES = [(32, False), (128, False), (240, False), (8, True), (32, True), (128,
 
 def link(path: Path, cap: float, per_token: bool) -> int:
     """Gives the number of norms that are scaled per token."""
-    job = Plan(load_config()).job("results/coreml/encoder_static_fp16.mlpackage")
+    job = read_rules().rules.jobs_now().job("results/coreml/encoder_static_fp16.mlpackage")
     inputs = job.inputs
     ranges = Calibration.load(inputs["calibration"]).measurements
     decisions = {name: NormDecision.of(measured, cap) for name, measured in ranges.items()}
     for decision in decisions.values():
         decision.per_token &= per_token
-    graphs = {name: Graph.load(inputs[name]) for name in job.settings["functions"]}
-    contents = Contents(graphs, Weights(inputs["weights"]), decisions, Lowering(**job.settings["lowering"]))
-    compiled = Compiled(Graph.load(inputs["marker"]), inputs["program"])
+    graphs = {name: Graph.load(path) for name, path in job.group("traces").items()}
+    contents = Contents(graphs, Weights(inputs["weights"]), decisions, Lowering(**job.params["lowering"]))
+    compiled = Compiled(Graph.load(inputs["converted/template"]), inputs["converted/program"])
     build_package(path, contents, compiled, Provenance.load(inputs["provenance"]))
     return sum(decision.per_token for decision in decisions.values())
 

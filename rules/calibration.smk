@@ -1,20 +1,26 @@
 rule calibrate:
-    """Each norm's input range on the calibration samples, and the scale that follows."""
+    """Measures each norm's input range on the calibration samples, and decides its scale."""
     input:
-        kiln.inputs(paths.CALIBRATION),
+        source="results/sources/{model}",
+        files=kiln.model.files,
+        weights="results/weights/{model}/model.safetensors",
+        samples=kiln.model.calibration_samples,
+        media=kiln.model.calibration_media,
     output:
-        calibration=paths.CALIBRATION,
+        calibration="results/calibration/{model}.json",
     log:
         "logs/calibrate/{model}.log",
+    wildcard_constraints:
+        **kiln.constraints(),
     conda:
         "../envs/edgekiln.yaml"
-    threads: kiln.spare_threads
+    threads: kiln.threads_beside("coreml_convert")
     resources:
         mem_mb=kiln.memory(base=1000, copies=2),
         runtime=kiln.minutes(base=5, per_gb=20),
     params:
-        job=kiln.command,
+        task=kiln.model.task,
     message:
         "Calibrating {wildcards.model}"
     shell:
-        "{params.job} {log:q}"
+        kiln.script("calibrate.py", in_git=["calibration"])

@@ -1,11 +1,14 @@
 rule coreml_convert:
-    """The converted program, without weights. A new checkpoint or bucket does not reach it."""
+    """Converts the template graph to a program without weights. A new checkpoint or bucket does not reach it."""
     input:
-        kiln.inputs(paths.COREML_PROGRAM),
+        template=kiln.on("coreml").template,
+        checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
-        program=directory(paths.COREML_PROGRAM),
+        program=directory("results/programs/coreml/{graph}_{recipe}"),
     log:
         "logs/coreml_convert/{graph}_{recipe}.log",
+    wildcard_constraints:
+        **kiln.constraints(recipe="fp16|fp32"),
     priority: 10
     conda:
         "../envs/edgekiln.yaml"
@@ -14,21 +17,31 @@ rule coreml_convert:
         mem_mb=kiln.memory(base=1000, copies=4),
         runtime=kiln.minutes(base=10, per_gb=10),
     params:
-        job=kiln.command,
+        precision=kiln.on("coreml").precision,
+        scale_norms=kiln.on("coreml").scale_norms,
+        minimum_os=kiln.on("coreml").minimum_os,
     message:
         "Converting {wildcards.graph} to Core ML {wildcards.recipe}"
     shell:
-        "{params.job} {log:q}"
+        kiln.script("coreml_convert.py", when=kiln.builds_for("coreml"))
 
 
 rule coreml_link:
-    """The package: a function per bucket, and one copy of the weights."""
+    """Writes the package: a function per bucket, and one copy of the weights."""
     input:
-        kiln.inputs(paths.COREML),
+        traces=kiln.on("coreml").traces,
+        converted=kiln.on("coreml").converted,
+        weights=kiln.model.weights,
+        provenance=kiln.model.provenance,
+        calibration=kiln.on("coreml").calibration,
+        decisions=kiln.on("coreml").decisions,
+        checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
-        package=directory(paths.COREML),
+        package=directory("results/coreml/{graph}_{recipe}.mlpackage"),
     log:
         "logs/coreml_link/{graph}_{recipe}.log",
+    wildcard_constraints:
+        **kiln.constraints(),
     conda:
         "../envs/edgekiln.yaml"
     threads: 1
@@ -36,8 +49,11 @@ rule coreml_link:
         mem_mb=kiln.memory(base=1000, copies=5),
         runtime=kiln.minutes(base=10, per_gb=30),
     params:
-        job=kiln.command,
+        functions=kiln.on("coreml").functions,
+        lowering=kiln.on("coreml").lowering,
+        enumerated=kiln.on("coreml").enumerated,
+        fp32_modules=kiln.on("coreml").fp32_modules,
     message:
         "Linking {output.package}"
     shell:
-        "{params.job} {log:q}"
+        kiln.script("coreml_link.py", when=kiln.builds_for("coreml"))

@@ -1,11 +1,18 @@
 rule executorch_lower:
-    """The program: a method per bucket, and one copy of the weights."""
+    """Writes the program: a method per bucket, and one copy of the weights."""
     input:
-        kiln.inputs(paths.EXECUTORCH),
+        traces=kiln.on("executorch").traces,
+        dynamic=kiln.on("executorch").dynamic_graph,
+        weights=kiln.model.weights,
+        provenance=kiln.model.provenance,
+        decisions=kiln.on("executorch").decisions,
+        checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
-        artifact=paths.EXECUTORCH,
+        artifact="results/executorch/{graph}_{recipe}.pte",
     log:
         "logs/executorch_lower/{graph}_{recipe}.log",
+    wildcard_constraints:
+        **kiln.constraints(),
     priority: 5
     conda:
         "../envs/edgekiln.yaml"
@@ -14,19 +21,20 @@ rule executorch_lower:
         mem_mb=kiln.memory(base=2000, copies=8),
         runtime=kiln.minutes(base=20, per_gb=60),
     params:
-        job=kiln.command,
+        functions=kiln.on("executorch").functions,
+        limit=kiln.on("executorch").limit,
+        backend=kiln.on("executorch").backend,
+        recipe="{recipe}",
     message:
         "Lowering {output.artifact}"
     shell:
-        "{params.job} {log:q}"
+        kiln.script("executorch_lower.py", when=kiln.builds_for("executorch"))
 
 
 rule runner:
-    """The C++ server for code predictors, against the libraries in the ExecuTorch wheel."""
-    input:
-        kiln.inputs(paths.RUNNER),
+    """Compiles the C++ server for code predictors, against the libraries in the ExecuTorch wheel."""
     output:
-        binary=paths.RUNNER,
+        binary="results/runner/edgekiln-runner",
     log:
         "logs/runner.log",
     conda:
@@ -36,8 +44,8 @@ rule runner:
         mem_mb=1000,
         runtime=10,
     params:
-        job=kiln.command,
+        sources=kiln.runner_sources,
     message:
         "Compiling {output.binary}"
     shell:
-        "{params.job} {log:q}"
+        kiln.script("compile_runner.py", then="make_executable.py")

@@ -1,11 +1,45 @@
-rule trace:
-    """One bucket's static graph, without weights."""
+rule check_samples:
+    """Reads every sample of a run that asks for a verdict, so that a bad one stops it before any conversion."""
     input:
-        kiln.inputs(paths.GRAPH),
+        source=kiln.model.source,
+        files=kiln.model.files,
+        samples=kiln.graph.measured_samples,
     output:
-        graph=paths.GRAPH,
+        checked=".edgekiln/checked/{graph}",
+    log:
+        "logs/check_samples/{graph}.log",
+    wildcard_constraints:
+        **kiln.constraints(),
+    priority: 20
+    localrule: True
+    conda:
+        "../envs/edgekiln.yaml"
+    threads: 1
+    resources:
+        mem_mb=kiln.memory(base=1000, copies=2),
+        runtime=10,
+    params:
+        task=kiln.graph.hosted_task,
+        spans=kiln.graph.measured_spans,
+        truncate=kiln.graph.truncate,
+    message:
+        "Checking the samples of {wildcards.graph}"
+    shell:
+        kiln.script("check_samples.py")
+
+
+rule trace:
+    """Captures one bucket's static graph, without weights."""
+    input:
+        source=kiln.model.source,
+        files=kiln.model.files,
+        checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
+    output:
+        graph="results/graphs/{graph}/L{length}.graph",
     log:
         "logs/trace/{graph}_L{length}.log",
+    wildcard_constraints:
+        **kiln.constraints(),
     conda:
         "../envs/edgekiln.yaml"
     threads: 1
@@ -13,21 +47,27 @@ rule trace:
         mem_mb=kiln.memory(base=1000, copies=1),
         runtime=kiln.minutes(base=5, per_gb=5),
     params:
-        job=kiln.command,
+        task=kiln.graph.architecture,
+        embedding=kiln.graph.embedding,
+        length=lambda wildcards: int(wildcards.length),
     message:
         "Tracing {wildcards.graph} at length {wildcards.length}"
     shell:
-        "{params.job} {log:q}"
+        kiln.script("trace.py")
 
 
 rule trace_marker:
-    """The same graph at a length that no other dimension has. It is the one that gets converted."""
+    """Captures the template: the same graph at a length that no other dimension has. Only it is converted."""
     input:
-        kiln.inputs(paths.MARKER_GRAPH),
+        source=kiln.model.source,
+        files=kiln.model.files,
+        checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
-        graph=paths.MARKER_GRAPH,
+        graph="results/graphs/{graph}/marker.graph",
     log:
         "logs/trace_marker/{graph}.log",
+    wildcard_constraints:
+        **kiln.constraints(),
     priority: 10
     conda:
         "../envs/edgekiln.yaml"
@@ -36,21 +76,26 @@ rule trace_marker:
         mem_mb=kiln.memory(base=1000, copies=1),
         runtime=kiln.minutes(base=5, per_gb=5),
     params:
-        job=kiln.command,
+        task=kiln.graph.architecture,
+        embedding=kiln.graph.embedding,
     message:
         "Tracing {wildcards.graph} for conversion"
     shell:
-        "{params.job} {log:q}"
+        kiln.script("trace.py", when=kiln.graph.has_buckets)
 
 
 rule export:
-    """One graph for all lengths, without weights."""
+    """Captures one graph for all lengths, without weights."""
     input:
-        kiln.inputs(paths.DYNAMIC_GRAPH),
+        source=kiln.model.source,
+        files=kiln.model.files,
+        checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
-        graph=paths.DYNAMIC_GRAPH,
+        graph="results/graphs/{graph}/dynamic.pt2",
     log:
         "logs/export/{graph}.log",
+    wildcard_constraints:
+        **kiln.constraints(),
     priority: 10
     conda:
         "../envs/edgekiln.yaml"
@@ -59,8 +104,8 @@ rule export:
         mem_mb=kiln.memory(base=1200, copies=1),
         runtime=kiln.minutes(base=10, per_gb=5),
     params:
-        job=kiln.command,
+        task=kiln.graph.dynamic_architecture,
     message:
         "Exporting {wildcards.graph} with a dynamic length"
     shell:
-        "{params.job} {log:q}"
+        kiln.script("export.py")

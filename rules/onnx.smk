@@ -1,11 +1,14 @@
 rule onnx_convert:
-    """The converted graph, without weights. A new checkpoint does not reach it."""
+    """Converts the dynamic graph, without weights. A new checkpoint does not reach it."""
     input:
-        kiln.inputs(paths.ONNX_PROGRAM),
+        graph="results/graphs/{graph}/dynamic.pt2",
+        checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
-        program=paths.ONNX_PROGRAM,
+        program="results/programs/onnx/{graph}.onnx",
     log:
         "logs/onnx_convert/{graph}.log",
+    wildcard_constraints:
+        **kiln.constraints(),
     priority: 10
     conda:
         "../envs/edgekiln.yaml"
@@ -14,22 +17,28 @@ rule onnx_convert:
         mem_mb=kiln.memory(base=1500, copies=1),
         runtime=kiln.minutes(base=10, per_gb=10),
     params:
-        job=kiln.command,
+        opset=kiln.on("onnx").opset,
     message:
         "Converting {wildcards.graph} to ONNX"
     shell:
-        "{params.job} {log:q}"
+        kiln.script("onnx_convert.py")
 
 
 rule onnx_link:
-    """The ONNX file. `data` is empty unless the weights lie outside it."""
+    """Writes the ONNX file. `data` is empty unless the weights lie outside it."""
     input:
-        kiln.inputs(paths.ONNX),
+        program="results/programs/onnx/{graph}.onnx",
+        weights=kiln.model.weights,
+        provenance=kiln.model.provenance,
+        decisions=kiln.on("onnx").decisions,
+        checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
-        artifact=paths.ONNX,
-        data=paths.ONNX_DATA,
+        artifact="results/onnx/{graph}_{recipe}.onnx",
+        data="results/onnx/{graph}_{recipe}.onnx.data",
     log:
         "logs/onnx_link/{graph}_{recipe}.log",
+    wildcard_constraints:
+        **kiln.constraints(),
     conda:
         "../envs/edgekiln.yaml"
     threads: 1
@@ -37,8 +46,13 @@ rule onnx_link:
         mem_mb=kiln.memory(base=500, copies=4),
         runtime=kiln.minutes(base=5, per_gb=10),
     params:
-        job=kiln.command,
+        recipe="{recipe}",
+        ir_version=kiln.on("onnx").ir_version,
+        max_length=kiln.on("onnx").limit,
+        external_data=kiln.on("onnx").external_data,
+        metadata=kiln.on("onnx").metadata,
+        data_name="{graph}_{recipe}.onnx.data",  # The file refers to it, so a twin graph's result would not do.
     message:
         "Linking {output.artifact}"
     shell:
-        "{params.job} {log:q}"
+        kiln.script("onnx_link.py", when=kiln.builds_for("onnx"))

@@ -1,58 +1,34 @@
-rule host:
-    """What the host code needs beside an artifact: the tokenizer and the embedding table."""
-    input:
-        kiln.inputs(paths.HOST),
-    output:
-        host=directory(paths.HOST),
-    log:
-        "logs/host/{graph}_{recipe}.log",
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
-    resources:
-        mem_mb=kiln.memory(base=800, copies=1),
-        runtime=kiln.minutes(base=5, per_gb=2),
-    params:
-        job=kiln.command,
-    message:
-        "Writing the host files of {wildcards.graph}"
-    shell:
-        "{params.job} {log:q}"
-
-
-rule dynamic_host:
-    """The same for a graph that does its own lookups."""
-    input:
-        kiln.inputs(paths.DYNAMIC_HOST),
-    output:
-        host=directory(paths.DYNAMIC_HOST),
-    log:
-        "logs/dynamic_host/{graph}.log",
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
-    resources:
-        mem_mb=kiln.memory(base=800, copies=0),
-        runtime=kiln.minutes(base=5, per_gb=2),
-    params:
-        job=kiln.command,
-    message:
-        "Writing the host files of {wildcards.graph}"
-    shell:
-        "{params.job} {log:q}"
-
-
 rule measure:
-    """The saved artifact, through the shipping host code, against the unmodified model."""
+    """Runs the saved artifact through the host code that ships, against the user's own model."""
     input:
-        kiln.inputs(paths.MEASUREMENT),
+        source=kiln.model.source,
+        files=kiln.model.files,
+        samples=kiln.model.evaluation_samples,
+        media=kiln.model.evaluation_media,
+        calibration_samples=kiln.model.calibration_samples,
+        calibration_media=kiln.model.calibration_media,
+        # The reference.
+        base=kiln.model.base,
+        adapter=kiln.model.adapter_files,
+        pretrained=kiln.model.pretrained,
+        # What is judged.
+        shipped=kiln.measurement.shipped,
+        encoder=kiln.measurement.encoder_files,
+        server=kiln.measurement.server,
+        # For locating a fault.
+        baseline=kiln.measurement.baseline,
+        weights=kiln.model.weights,
+        traces=kiln.artifact.traces,
+        calibration=kiln.artifact.calibration,
+        ranges=kiln.artifact.ranges,
+        decisions=kiln.artifact.decisions,
     output:
-        measurement=paths.MEASUREMENT,
-        golden=directory(paths.GOLDEN),
+        measurement="results/measurements/{target}/{graph}_{recipe}.json",
+        golden=directory("results/golden/{target}/{graph}_{recipe}"),
     log:
         "logs/measure/{target}_{graph}_{recipe}.log",
     wildcard_constraints:
-        graph=paths.MEASURED,
+        **kiln.constraints(graph=kiln.MEASURED),
     conda:
         "../envs/edgekiln.yaml"
     threads: kiln.threads
@@ -60,21 +36,40 @@ rule measure:
         mem_mb=kiln.memory(base=1000, copies=6),
         runtime=kiln.minutes(base=10, per_gb=60),
     params:
-        job=kiln.command,
+        task=kiln.graph.hosted_task,
+        adapter=kiln.model.adapter,
+        hub=kiln.model.hub_weights,
+        target="{target}",
+        recipe=kiln.measurement.recipe,
+        functions=kiln.artifact.functions,
+        span=kiln.measurement.span,
+        truncate=kiln.graph.truncate,
+        precision=kiln.artifact.precision,
+        fp32_modules=kiln.artifact.fp32_modules,
+        try_fp16=kiln.artifact.try_fp16,
+        encoder=kiln.measurement.encoder,
+        runner=kiln.measurement.runner,
+        runner_options=kiln.artifact.runner_options,
+        platform=kiln.measurement.platform,
+        latency=kiln.unkeyed("logs/latency/{target}/{graph}_{recipe}.json"),
     message:
         "Measuring {wildcards.graph} ({wildcards.target} {wildcards.recipe}) against the model"
     shell:
-        "{params.job} {log:q}"
+        kiln.script("measure.py", in_git=["measurement"])
 
 
 rule costs:
-    """Size and speed against fp32. The times go to logs/latency/."""
+    """Measures size and speed against fp32. The times go to logs/latency/."""
     input:
-        kiln.inputs(paths.COSTS),
+        artifacts=kiln.release.artifacts,
+        baselines=kiln.release.baselines,
+        golden=kiln.release.golden,
     output:
-        costs=paths.COSTS,
+        costs="results/costs/{release}.json",
     log:
         "logs/costs/{release}.log",
+    wildcard_constraints:
+        **kiln.constraints(),
     conda:
         "../envs/edgekiln.yaml"
     threads: kiln.quiet_threads
@@ -82,21 +77,28 @@ rule costs:
         mem_mb=kiln.memory(base=1000, copies=4),
         runtime=kiln.minutes(base=10, per_gb=20),
     params:
-        job=kiln.command,
+        release="{release}",
+        target=kiln.release.target,
+        runner=kiln.release.runner,
+        runner_options=kiln.release.runner_options,
+        limits=kiln.release.cost_limits,
+        platform=kiln.release.timed_on,
     message:
         "Timing {wildcards.release} against fp32"
     shell:
-        "{params.job} {log:q}"
+        kiln.script("costs.py", in_git=["costs"], when=kiln.release.costs)
 
 
 rule samples:
-    """Every sample's text from the artifact, from the model, and as it should be."""
+    """Lists every sample's text from the artifact, from the model, and as it should be."""
     input:
-        kiln.inputs(paths.SAMPLES),
+        measurements=kiln.release.measurements,
     output:
-        samples=paths.SAMPLES,
+        samples="results/samples/{release}.jsonl",
     log:
         "logs/samples/{release}.log",
+    wildcard_constraints:
+        **kiln.constraints(),
     localrule: True
     conda:
         "../envs/edgekiln.yaml"
@@ -104,22 +106,24 @@ rule samples:
     resources:
         mem_mb=200,
         runtime=5,
-    params:
-        job=kiln.command,
     message:
         "Listing the outputs of {wildcards.release}"
     shell:
-        "{params.job} {log:q}"
+        kiln.script("samples.py", in_git=["samples"])
 
 
 rule gate:
-    """The verdict. A fail stops the build here and keeps the report."""
+    """Gives the verdict. A fail stops the build here, and keeps the report."""
     input:
-        kiln.inputs(paths.PARITY),
+        measurements=kiln.release.measurements,
+        costs=kiln.release.costs,
+        samples=kiln.release.samples,
     output:
-        parity=paths.PARITY,
+        parity=report("results/parity/{release}.json", category="edgekiln"),
     log:
         "logs/gate/{release}.log",
+    wildcard_constraints:
+        **kiln.constraints(),
     localrule: True
     conda:
         "../envs/edgekiln.yaml"
@@ -128,8 +132,10 @@ rule gate:
         mem_mb=200,
         runtime=5,
     params:
-        job=kiln.command,
+        release="{release}",
+        graphs=kiln.release.judged,
+        gates=kiln.release.gates,
     message:
         "Judging {wildcards.release}"
     shell:
-        "{params.job} {log:q}"
+        kiln.script("gate.py", then="stop_on_fail.py", metrics=["parity"], due_if=kiln.release.failure)

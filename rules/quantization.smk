@@ -1,11 +1,17 @@
 rule sensitivity:
-    """What each treatment of each layer adds to the error. All targets share it."""
+    """Measures what each treatment of each layer adds to the error. All targets share the result."""
     input:
-        kiln.inputs(paths.SENSITIVITY),
+        source="results/sources/{model}",
+        files=kiln.model.files,
+        weights="results/weights/{model}/model.safetensors",
+        samples=kiln.model.calibration_samples,
+        media=kiln.model.calibration_media,
     output:
-        sensitivity=paths.SENSITIVITY,
+        sensitivity="results/sensitivity/{model}.json",
     log:
         "logs/sensitivity/{model}.log",
+    wildcard_constraints:
+        **kiln.constraints(),
     conda:
         "../envs/edgekiln.yaml"
     threads: kiln.threads
@@ -13,21 +19,33 @@ rule sensitivity:
         mem_mb=kiln.memory(base=3000, copies=3),
         runtime=kiln.minutes(base=10, per_gb=30),
     params:
-        job=kiln.command,
+        task=kiln.model.task,
     message:
         "Ranking the layers of {wildcards.model}"
     shell:
-        "{params.job} {log:q}"
+        kiln.script("sensitivity.py", in_git=["sensitivity"])
 
 
 rule decide:
-    """Each layer's treatment: the cheapest that meet the gate on the calibration samples."""
+    """Chooses each layer's treatment: the cheapest that meet the gate on the calibration samples."""
     input:
-        kiln.inputs(paths.DECISIONS),
+        source=kiln.model.source,
+        files=kiln.model.files,
+        weights=kiln.model.weights,
+        samples=kiln.model.calibration_samples,
+        media=kiln.model.calibration_media,
+        graph=kiln.decisions.first_trace,
+        dynamic=kiln.decisions.dynamic_graph,
+        sensitivity=kiln.decisions.sensitivity,
+        pin=kiln.decisions.pin,
+        start_from=kiln.decisions.start_from,
+        checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
-        decisions=paths.DECISIONS,
+        decisions="results/quantization/{target}/{graph}_{recipe}.json",
     log:
         "logs/decide/{target}_{graph}_{recipe}.log",
+    wildcard_constraints:
+        **kiln.constraints(),
     conda:
         "../envs/edgekiln.yaml"
     threads: kiln.threads
@@ -35,8 +53,16 @@ rule decide:
         mem_mb=kiln.memory(base=1500, copies=3),
         runtime=kiln.minutes(base=15, per_gb=60),
     params:
-        job=kiln.command,
+        task=kiln.graph.task,
+        target="{target}",
+        recipe="{recipe}",
+        prices=kiln.decisions.prices,
+        plain=kiln.decisions.plain,
+        span=kiln.decisions.span,
+        gates=kiln.decisions.gates,
+        margin=kiln.decisions.margin,
+        spares_unstable=kiln.decisions.spares_unstable,
     message:
         "Choosing how to quantize {wildcards.graph} ({wildcards.target} {wildcards.recipe})"
     shell:
-        "{params.job} {log:q}"
+        kiln.script("decide.py", in_git=["decisions"], when=kiln.is_quantized)

@@ -1,11 +1,15 @@
 rule release:
-    """The self-contained bundle, and its delivery to `copy_to`."""
+    """Bundles a release that has passed, and delivers it to `copy_to`."""
     input:
-        kiln.inputs(paths.RELEASE),
+        parity="results/parity/{release}.json",
+        graphs=kiln.release.contents,
+        verification=kiln.release.verification,
     output:
-        release=directory(paths.RELEASE),
+        release=directory("results/release/{release}"),
     log:
         "logs/release/{release}.log",
+    wildcard_constraints:
+        **kiln.constraints(),
     localrule: True
     conda:
         "../envs/edgekiln.yaml"
@@ -14,8 +18,13 @@ rule release:
         mem_mb=300,
         runtime=15,
     params:
-        job=kiln.command,
+        release="{release}",
+        target=kiln.release.target,
+        graphs=kiln.release.manifest,
+        verified=kiln.release.verified,
+        copy_to=kiln.unkeyed(kiln.release.copy_to),
+        copy_as=kiln.unkeyed(kiln.release.copy_as),
     message:
         "Bundling {wildcards.release}"
     shell:
-        "{params.job} {log:q}"
+        kiln.script("release.py", then="deliver.py", due_if=kiln.release.pending_delivery)

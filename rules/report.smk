@@ -1,9 +1,9 @@
 rule report:
-    """The page for people. Every run writes it as it ends, after a failure too; this rule lets it be a target."""
+    """Lets the page for people be a target. Every run writes it as it ends, after a failure too."""
     input:
         kiln.verdicts,
     output:
-        touch(paths.REPORT),
+        touch("results/report.html"),
     localrule: True
     message:
         "Writing the report"

@@ -1,11 +1,16 @@
 rule describe:
-    """The architecture and tokenizer. Local, as it downloads and compute nodes may have no network."""
+    """Gathers the architecture and the tokenizer. It is local, as compute nodes may have no network."""
     input:
-        kiln.inputs(paths.SOURCE),
+        after=kiln.unkeyed(kiln.model.training_outputs),
+        saved=kiln.model.descriptions,
+        tokens=kiln.model.tokens,
+        readout=kiln.model.readout,
     output:
-        source=directory(paths.SOURCE),
+        source=directory("results/sources/{model}"),
     log:
         "logs/describe/{model}.log",
+    wildcard_constraints:
+        **kiln.constraints(),
     priority: 10
     localrule: True
     conda:
@@ -15,46 +20,54 @@ rule describe:
         mem_mb=500,
         runtime=30,
     params:
-        job=kiln.command,
+        repository=kiln.model.repository,
+        revision=kiln.model.revision,
+        checkpoint_config=kiln.model.checkpoint_config,
+        prefetch_weights=kiln.unkeyed(kiln.model.uses_source_weights),
     message:
         "Fetching {wildcards.model}"
     shell:
-        "{params.job} {log:q}"
+        kiln.script("describe.py")
 
 
 rule layout:
-    """The tensor names and shapes that checkpoints are held against."""
+    """Lists the tensor names and shapes that checkpoints are held against."""
     input:
-        kiln.inputs(paths.LAYOUT),
+        source="results/sources/{model}",
+        files=kiln.model.files,
     output:
-        layout=paths.LAYOUT,
+        layout="results/layouts/{model}.json",
     log:
         "logs/layout/{model}.log",
+    wildcard_constraints:
+        **kiln.constraints(),
     conda:
         "../envs/edgekiln.yaml"
     threads: 1
     resources:
-        mem_mb=kiln.memory(base=800, copies=0),
+        mem_mb=800,
         runtime=5,
     params:
-        job=kiln.command,
+        task=kiln.model.saved_architecture,
     message:
         "Listing the tensors of {wildcards.model}"
     shell:
-        "{params.job} {log:q}"
+        kiln.script("layout.py")
 
 
 rule weights:
-    """The source's weights, or the mean of the selected checkpoints."""
+    """Reads the source's weights, or averages the selected checkpoints."""
     input:
-        kiln.inputs(paths.WEIGHTS),
+        layout=kiln.model.layouts,
+        checkpoints=kiln.model.checkpoint_files,
+        source=kiln.model.source_weights,
     output:
-        weights=paths.WEIGHTS,
-        provenance=paths.PROVENANCE,
+        weights="results/weights/{model}/model.safetensors",
+        provenance="results/weights/{model}/provenance.json",
     log:
         "logs/weights/{model}.log",
     wildcard_constraints:
-        model=kiln.models(adapted=False),
+        **kiln.constraints(model=kiln.models(adapted=False)),
     priority: 5
     conda:
         "../envs/edgekiln.yaml"
@@ -63,22 +76,28 @@ rule weights:
         mem_mb=kiln.memory(base=800, copies=3),
         runtime=kiln.minutes(base=5, per_gb=10),
     params:
-        job=kiln.command,
+        origin=kiln.model.origin,
+        checkpoints=kiln.model.checkpoints,
+        reading=kiln.model.reading,
     message:
         "Reading the weights of {wildcards.model}"
     shell:
-        "{params.job} {log:q}"
+        kiln.script("average.py", in_git=["provenance"])
 
 
 rule backbone:
-    """The same, once for all models that put an adapter on it."""
+    """Does the same, once for all models that put an adapter on these weights."""
     input:
-        kiln.inputs(paths.BACKBONE),
+        layout=kiln.model.layouts,
+        checkpoints=kiln.model.checkpoint_files,
+        source=kiln.model.source_weights,
     output:
-        weights=paths.BACKBONE,
-        provenance=paths.BACKBONE_PROVENANCE,
+        weights="results/backbones/{backbone}/model.safetensors",
+        provenance="results/backbones/{backbone}/provenance.json",
     log:
         "logs/backbone/{backbone}.log",
+    wildcard_constraints:
+        **kiln.constraints(),
     priority: 5
     conda:
         "../envs/edgekiln.yaml"
@@ -87,24 +106,30 @@ rule backbone:
         mem_mb=kiln.memory(base=800, copies=3),
         runtime=kiln.minutes(base=5, per_gb=10),
     params:
-        job=kiln.command,
+        origin=kiln.model.origin,
+        checkpoints=kiln.model.checkpoints,
+        reading=kiln.model.reading,
     message:
         "Reading a backbone's weights"
     shell:
-        "{params.job} {log:q}"
+        kiln.script("average.py", in_git=["provenance"])
 
 
 rule merge:
-    """The backbone with one adapter merged in."""
+    """Merges one adapter into its backbone."""
     input:
-        kiln.inputs(paths.WEIGHTS),
+        source="results/sources/{model}",
+        files=kiln.model.files,
+        base=kiln.model.backbone,
+        provenance=kiln.model.backbone_provenance,
+        adapter=kiln.model.adapter_files,
     output:
-        weights=paths.WEIGHTS,
-        provenance=paths.PROVENANCE,
+        weights="results/weights/{model}/model.safetensors",
+        provenance="results/weights/{model}/provenance.json",
     log:
         "logs/merge/{model}.log",
     wildcard_constraints:
-        model=kiln.models(adapted=True),
+        **kiln.constraints(model=kiln.models(adapted=True)),
     conda:
         "../envs/edgekiln.yaml"
     threads: kiln.threads
@@ -112,8 +137,9 @@ rule merge:
         mem_mb=kiln.memory(base=1000, copies=5),
         runtime=kiln.minutes(base=5, per_gb=10),
     params:
-        job=kiln.command,
+        task=kiln.model.architecture,
+        adapter=kiln.model.adapter,
     message:
         "Merging the adapter of {wildcards.model}"
     shell:
-        "{params.job} {log:q}"
+        kiln.script("merge.py", in_git=["provenance"])

@@ -1,28 +1,24 @@
-# Snakemake schedules; `kiln` knows each job's inputs and whether its content key has changed.
+# `kiln.model.x`, `kiln.graph.x` and the like are input and params functions that read config.yaml; see
+# src/edgekiln/pipeline/. `kiln.script` runs a file of scripts/, and has a content key decide when it must.
 
-from edgekiln.config import paths
-from edgekiln.pipeline.workflow import Kiln
+import edgekiln.pipeline.workflow
 
-kiln = Kiln(workflow, config)
-
-
-wildcard_constraints:
-    model=paths.NAME,
-    graph=paths.NAME,
-    release=paths.NAME,
-    backbone=paths.NAME,
-    target=paths.NAME,
-    recipe=kiln.recipes,
-    length=r"\d+",
+kiln = edgekiln.pipeline.workflow.Kiln(workflow, config)
 
 
 include: "weights.smk"
 include: "calibration.smk"
 include: "graphs.smk"
 include: "quantization.smk"
-include: "coreml.smk"
-include: "onnx.smk"
-include: "executorch.smk"
+include: "host.smk"
 include: "parity.smk"
 include: "release.smk"
 include: "report.smk"
+
+
+for _target_rules in kiln.target_rules:
+
+    include: _target_rules
+
+
+kiln.rules.wrap()

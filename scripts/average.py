@@ -1,14 +1,10 @@
-"""Write the mean of the selected checkpoints, or the source's own weights."""
+"""Writes the mean of the selected checkpoints, or the source's own weights."""
 
-from edgekiln.pipeline.execute import main
-from edgekiln.pipeline.job import Job
+from edgekiln.store.job import Job
+from edgekiln.weights.base import base_weights
 
 
 def build(job: Job) -> None:
-    from edgekiln.weights.base import base_weights
-
-    base_weights(job.inputs, job.outputs["weights"], **job.settings).save(job.outputs["provenance"])
-
-
-if __name__ == "__main__":
-    main(build)
+    files = [list(job.group(f"checkpoints/{index}").values()) for index in range(len(job.params["checkpoints"]))]
+    layouts, source = list(job.group("layout").values()), list(job.group("source").values())
+    base_weights(layouts, source, files, job.outputs["weights"], **job.params).save(job.outputs["provenance"])

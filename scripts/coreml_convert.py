@@ -1,19 +1,13 @@
-"""Convert the marker graph to a Core ML program without weights."""
+"""Converts the template graph to a Core ML program without weights."""
 
-from edgekiln.pipeline.execute import main
-from edgekiln.pipeline.job import Job
+from edgekiln.store.job import Job
+from edgekiln.targets.coreml.workarounds import import_converter
 
 
 def build(job: Job) -> None:
-    from edgekiln.compat.coremltools import import_lightly
-
-    import_lightly(torch=True)
+    import_converter()  # First, or the next ones import all of coremltools.
     from edgekiln.graphs.graph import Graph
     from edgekiln.targets.coreml.compile import compile_program
     from edgekiln.targets.coreml.lowering import Lowering
 
-    compile_program(Graph.load(job.inputs["marker"]), Lowering(**job.settings), job.outputs["program"])
-
-
-if __name__ == "__main__":
-    main(build)
+    compile_program(Graph.load(job.inputs["template"]), Lowering(**job.params), job.outputs["program"])

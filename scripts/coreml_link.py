@@ -1,38 +1,30 @@
-"""Write a Core ML package from the graphs, the weights and the norm scales."""
+"""Writes a Core ML package from the graphs, the weights and the norm scales."""
 
-from edgekiln.pipeline.execute import main
-from edgekiln.pipeline.job import Job
+from edgekiln.calibration.decisions import Calibration
+from edgekiln.calibration.overflow import kept_in_fp32, peaks
+from edgekiln.graphs.graph import Graph
+from edgekiln.host.provenance import Provenance
+from edgekiln.store.job import Job
+from edgekiln.targets.coreml.link import Compiled, Contents, build_package
+from edgekiln.targets.coreml.lowering import Lowering
+from edgekiln.weights.tensor_file import Weights
+from edgekiln.weights.treatments import Decisions
 
 
 def build(job: Job) -> None:
-    from edgekiln.calibration.decisions import Calibration
-    from edgekiln.graphs.graph import Graph
-    from edgekiln.graphs.overflow import kept_in_fp32, peaks
-    from edgekiln.quantization.decisions import Decisions
-    from edgekiln.targets.coreml.link import Compiled, Contents, build_package
-    from edgekiln.targets.coreml.lowering import Lowering
-    from edgekiln.weights.provenance import Provenance
-    from edgekiln.weights.tensor_file import Weights
-
-    inputs = job.inputs
-    graphs = {name: Graph.load(inputs[name]) for name in job.settings["functions"]}
+    inputs, params, converted = job.inputs, job.params, job.group("converted")
+    graphs = {name: Graph.load(path) for name, path in job.group("traces").items()}
     calibration = Calibration.load(inputs["calibration"]) if "calibration" in inputs else None
-    longest = graphs[job.settings["functions"][-1]]
-    sizes = peaks(longest, calibration, scaled=True) if calibration else {}
-    quantization = Decisions.load(inputs["decisions"]) if "decisions" in inputs else None
+    longest = graphs[params["functions"][-1]]
     contents = Contents(
         graphs,
         Weights(inputs["weights"]),
         calibration.decisions if calibration else {},
-        Lowering(**job.settings["lowering"]),
-        quantization,
-        job.settings["enumerated"],
-        kept_in_fp32(longest, sizes, job.settings["fp32_modules"]),
+        Lowering(**params["lowering"]),
+        Decisions.load(inputs["decisions"]) if "decisions" in inputs else None,
+        params["enumerated"],
+        kept_in_fp32(longest, peaks(longest, calibration, scaled=True) if calibration else {}, params["fp32_modules"]),
         calibration,
     )
-    compiled = Compiled(Graph.load(inputs["marker"]), inputs["program"]) if "program" in inputs else None
+    compiled = Compiled(Graph.load(converted["template"]), converted["program"]) if converted else None
     build_package(job.outputs["package"], contents, compiled, Provenance.load(inputs["provenance"]))
-
-
-if __name__ == "__main__":
-    main(build)

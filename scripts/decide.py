@@ -1,14 +1,9 @@
-"""Decide each layer's treatment for one artifact."""
+"""Decides each layer's treatment for one artifact."""
 
-from edgekiln.pipeline.execute import main
-from edgekiln.pipeline.job import Job
+from edgekiln.parity.simulated_gate import SimulatedGate
+from edgekiln.quantization.decide import Decider, Settings
+from edgekiln.store.job import Job
 
 
 def build(job: Job) -> None:
-    from edgekiln.quantization.decide import Decider, Settings
-
-    Decider(job.inputs, Settings(**job.settings)).decide().save(job.outputs["decisions"])
-
-
-if __name__ == "__main__":
-    main(build)
+    Decider(job.inputs, Settings(**job.params), SimulatedGate).decide().save(job.outputs["decisions"])

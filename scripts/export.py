@@ -1,18 +1,12 @@
-"""Capture one graph for all lengths."""
+"""Captures one graph for all lengths."""
 
-from edgekiln.pipeline.execute import main
-from edgekiln.pipeline.job import Job
+from edgekiln.graphs.dynamic import export
+from edgekiln.store.job import Job
+from edgekiln.tasks.load import load_task
+from edgekiln.weights.modules import untied
 
 
 def build(job: Job) -> None:
-    from edgekiln.graphs.dynamic import export
-    from edgekiln.tasks.load import load_task
-    from edgekiln.weights.modules import untied
-
-    task = load_task(job.inputs["source"], **job.settings["task"])
+    task = load_task(job.inputs["source"], **job.params["task"])
     model = untied(task.build().eval())
-    export(model, task.dynamic_part(model, job.settings["task"]["part"]), task.max_length(), job.outputs["graph"])
-
-
-if __name__ == "__main__":
-    main(build)
+    export(model, task.dynamic_part(model, job.params["task"]["part"]), task.max_length(), job.outputs["graph"])

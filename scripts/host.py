@@ -1,17 +1,13 @@
-"""Write the files that a graph's host reads."""
+"""Writes the files that a graph's host reads."""
 
-from edgekiln.pipeline.execute import main
-from edgekiln.pipeline.job import Job
+from edgekiln.store.job import Job
+from edgekiln.tasks.load import load_task
+from edgekiln.weights.tensor_file import Weights
 
 
 def build(job: Job) -> None:
-    from edgekiln.tasks.load import load_task
-    from edgekiln.weights.tensor_file import Weights
-
-    task = load_task(job.inputs["source"], **job.settings["task"])
-    tables = Weights(job.inputs["weights"]) if "weights" in job.inputs else None
-    task.write_host_files(job.outputs["host"], tables, job.settings["table_dtype"], job.settings["labels"])
-
-
-if __name__ == "__main__":
-    main(build)
+    task = load_task(job.inputs["source"], **job.params["task"])
+    tables, dtype = (
+        (Weights(job.inputs["weights"]), job.params["table_dtype"]) if "weights" in job.inputs else (None, "fp32")
+    )
+    task.write_host_files(job.outputs["host"], tables, dtype, job.params["labels"])

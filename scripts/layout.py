@@ -1,14 +1,8 @@
-"""List the tensors that a model's checkpoints must have."""
+"""Lists the tensors that a model's checkpoints must have."""
 
-from edgekiln.pipeline.execute import main
-from edgekiln.pipeline.job import Job
+from edgekiln.store.job import Job
+from edgekiln.tasks.load import load_task
 
 
 def build(job: Job) -> None:
-    from edgekiln.tasks.load import load_task
-
-    load_task(job.inputs["source"], **job.settings["task"]).layout().save(job.outputs["layout"])
-
-
-if __name__ == "__main__":
-    main(build)
+    load_task(job.inputs["source"], **job.params["task"]).layout().save(job.outputs["layout"])

@@ -1,24 +1,17 @@
-"""Capture one static graph, at a bucket's length or at the marker length."""
+"""Captures one static graph: at a bucket's length or, without one, as the template."""
 
-from edgekiln.pipeline.execute import main
-from edgekiln.pipeline.job import Job
+from functools import partial
+
+from edgekiln.graphs.trace import trace, trace_template
+from edgekiln.store.job import Job
+from edgekiln.tasks.load import load_task
+from edgekiln.weights.modules import untied
 
 
 def build(job: Job) -> None:
-    from functools import partial
-
-    from edgekiln.graphs.trace import trace, trace_marker
-    from edgekiln.tasks.load import load_task
-    from edgekiln.weights.modules import untied
-
-    task = load_task(job.inputs["source"], **job.settings["task"])
+    task = load_task(job.inputs["source"], **job.params["task"])
     model = untied(task.build().eval())
-    part_at = partial(task.part, model, job.settings["task"]["part"])
-    length = job.settings["length"]
-    marker = partial(trace_marker, unit=task.length_unit, example=task.example_length)
-    at_length = partial(trace, length=length) if length else marker
-    at_length(model, part_at, host_lookup=job.settings["embedding"] == "host").save(job.outputs["graph"])
-
-
-if __name__ == "__main__":
-    main(build)
+    part_at = partial(task.part, model, job.params["task"]["part"])
+    template = partial(trace_template, unit=task.length_unit, example=task.example_length)
+    capture = partial(trace, length=job.params["length"]) if "length" in job.params else template
+    capture(model, part_at, host_lookup=job.params["embedding"] == "host").save(job.outputs["graph"])

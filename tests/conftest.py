@@ -13,7 +13,7 @@ import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 from projects import Project  # noqa: E402
 
-from edgekiln.pipeline.process import GC_THRESHOLDS  # noqa: E402
+from edgekiln.store.process import GC_THRESHOLDS  # noqa: E402
 
 gc.set_threshold(*GC_THRESHOLDS)
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)

@@ -2,24 +2,22 @@
 
 import json
 import os
+import re
 import runpy
 import shutil
 import subprocess
 import sys
 import textwrap
 from contextlib import chdir
-from functools import partial
 from pathlib import Path
 
 import tiny
 import torch
 import yaml
+from forked import snakemake_in
 
-from edgekiln.config.load import load_config
+from edgekiln.commands.rules import read_rules
 from edgekiln.errors import KilnError
-from edgekiln.pipeline.execute import execute
-from edgekiln.pipeline.job import Job
-from edgekiln.pipeline.plan import Plan
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGE = "results/coreml/encoder_static_fp16.mlpackage"
@@ -81,16 +79,24 @@ class Project:
         for step in steps:
             torch.save(tiny.loud_model(step, gain).state_dict(), self / f"checkpoints/step_{step}.pt")
 
-    def build(self, target=RELEASE):
-        """Runs the due jobs' own scripts in this process, which saves their imports. Gives what was built."""
+    def build(self, target=RELEASE, *arguments):
+        """Gives what was built, and leaves what Snakemake printed in `said`. Raises the build's errors."""
         before = len(self.jobs())
-        with chdir(self.folder):
-            plan = Plan(load_config())
-            for job in [job for job in plan.lineage(plan.job(target)) if plan.is_due(job)]:
-                script = runpy.run_path(str(job.script))
-                execute(job, partial(Job.run, build=script["build"]))
-                script.get("finish", lambda job: None)(job)
+        if not (self / "Snakefile").exists():
+            shutil.copy(ROOT / "Snakefile", self.folder)
+        arguments = [str(target), "-j1", "--scheduler", "greedy", *arguments]
+        status, self.said = snakemake_in(self.folder, arguments, self.environment())
+        errors = dict.fromkeys(re.findall(r"(?m)^Error: (.*)", self.said))
+        logs = [(self / log).read_text() for log in re.findall(r"The details are in (\S+)\.", "\n".join(errors))]
+        assert "Traceback" not in self.said and bool(status) == bool(errors), self.said[-4000:]
+        if status:
+            print(*logs)
+            raise KilnError("\n".join(errors))
         return {job["output"] for job in self.jobs()[before:] if job["action"] == "built"}
+
+    def job(self, target):
+        with chdir(self.folder):
+            return read_rules().rules.jobs_now().job(target)
 
     def ship(self, target, graph, recipe, **settings):
         """Builds the release `app`, and gives its report whatever the verdict."""

@@ -1,60 +1,93 @@
-"""The built-in tasks and targets. Entries are names, so that looking one up imports nothing."""
+"""Lists the tasks and targets. Another package adds its own through an entry point; see docs/extending.md."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import entry_points
+from pkgutil import resolve_name
+from typing import Any
+
+from edgekiln.errors import KilnError, first_line, nearest
+
+
+@dataclass(frozen=True)
+class PartKind:
+    """What the workflow must know of one part of a task's model, without loading it."""
+
+    fed_by: str | None = None  # The part whose output it runs on.
+    has_cache: bool = False  # It decodes step by step.
+    has_tables: bool = False  # Its host looks rows up for it, on every target.
+    needs_buckets: bool = False  # Even on a target whose length is dynamic.
+    fp32_by_default: bool = False
 
 
 @dataclass(frozen=True)
 class TaskEntry:
     task: str  # module:class
-    parts: tuple[str, ...]
+    parts: Mapping[str, PartKind] = field(default_factory=lambda: {"encoder": PartKind()})
     targets: tuple[str, ...] | None = None  # Set if the task's engine loads only these.
     keys: tuple[str, ...] = ()  # Of a model's settings, those that not every task has.
     served_on: str | None = None  # The target on which parity runs through the C++ runner.
-    names_files: bool = False  # Whether its samples do.
-    extra: str | None = None  # The optional dependencies that it needs. A target needs those of its own name.
+    names_files: bool = True  # Whether its samples may.
+    extra: str | None = None  # The optional dependencies that it needs.
 
 
-@dataclass(frozen=True)
-class TargetEntry:
-    runner: str  # module:function that opens a saved artifact
-    recipes: tuple[str, ...]  # The default one first.
-    jobs: str  # module:class that plans its artifacts
-    other_route: str  # A setting to try when conversion is at fault.
-    needs_buckets: bool = False
-
-
+_DECODER = PartKind(has_cache=True, has_tables=True)
 TASKS = {
-    "text-encoder": TaskEntry("edgekiln.tasks.text_encoder:TextEncoder", ("encoder",), keys=("head",)),
-    "ctc": TaskEntry(
-        "edgekiln.tasks.ctc:WaveformCtc", ("encoder",), ("onnx",), keys=("tokens",), names_files=True, extra="speech"
+    "text-encoder": TaskEntry("edgekiln.tasks.text_encoder:TextEncoder", keys=("head",), names_files=False),
+    "ctc": TaskEntry("edgekiln.tasks.ctc:WaveformCtc", targets=("onnx",), keys=("tokens",), extra="speech"),
+    "seq2seq": TaskEntry(
+        "edgekiln.tasks.seq2seq:Seq2Seq",
+        {"encoder": PartKind(), "decoder": PartKind(fed_by="encoder", has_cache=True, has_tables=True)},
+        keys=("generation",),
+        names_files=False,
     ),
-    "seq2seq": TaskEntry("edgekiln.tasks.seq2seq:Seq2Seq", ("encoder", "decoder"), keys=("generation",)),
-    "causal-lm": TaskEntry("edgekiln.tasks.causal_lm:CausalLM", ("decoder",), keys=("generation",)),
-    "code-predictor": TaskEntry("edgekiln.tasks.code_predictor:CodePredictor", ("decoder",), served_on="executorch"),
+    "causal-lm": TaskEntry(
+        "edgekiln.tasks.causal_lm:CausalLM", {"decoder": _DECODER}, keys=("generation",), names_files=False
+    ),
+    "code-predictor": TaskEntry(
+        "edgekiln.tasks.code_predictor:CodePredictor", {"decoder": _DECODER}, served_on="executorch", names_files=False
+    ),
     "image-choice": TaskEntry(
-        "edgekiln.tasks.image_choice.task:ImageChoice", ("vision", "text"), keys=("choice",), names_files=True
+        "edgekiln.tasks.image_choice.task:ImageChoice",
+        {
+            "vision": PartKind(has_tables=True, needs_buckets=True, fp32_by_default=True),
+            "text": PartKind(fed_by="vision", has_tables=True, needs_buckets=True),
+        },
+        keys=("choice",),
     ),
+}
+_TARGETS = {
+    "coreml": "edgekiln.targets.coreml.target:CoreMLTarget",
+    "onnx": "edgekiln.targets.onnx.target:OnnxTarget",
+    "executorch": "edgekiln.targets.executorch.target:ExecuTorchTarget",
 }
 
-TARGETS = {
-    "coreml": TargetEntry(
-        "edgekiln.targets.coreml.run:open_package",
-        ("fp16", "fp32", "int8", "lut6", "lut4"),
-        "edgekiln.pipeline.targets.coreml:CoreMLJobs",
-        "`coreml.route: plain`",
-        needs_buckets=True,
-    ),
-    "onnx": TargetEntry(
-        "edgekiln.targets.onnx.run:OnnxRunner",
-        ("fp32", "int8"),
-        "edgekiln.pipeline.targets.onnx:OnnxJobs",
-        "another `onnx.opset`",
-    ),
-    "executorch": TargetEntry(
-        "edgekiln.targets.executorch.run:ProgramRunner",
-        ("fp32", "int8"),
-        "edgekiln.pipeline.targets.executorch:ExecuTorchJobs",
-        "`executorch.backend: portable`",
-    ),
-}
-QUANTIZED = ("int8", "lut6", "lut4")
+
+@cache
+def tasks() -> dict[str, TaskEntry]:
+    """The built-in ones, and those of other packages."""
+    return _installed("edgekiln.tasks") | TASKS
+
+
+@cache
+def targets() -> dict[str, Any]:
+    """Each is a subclass of `edgekiln.targets.target.Target`."""
+    own = {name: resolve_name(reference) for name, reference in _TARGETS.items()}
+    return own | {name: target for name, target in _installed("edgekiln.targets").items() if name not in own}
+
+
+def target_named(name: str) -> Any:
+    if name not in targets():
+        raise KilnError(f"No installed package has the target '{name}'. {nearest(name, targets())}")
+    return targets()[name]
+
+
+def _installed(group: str) -> dict[str, Any]:
+    found = {}
+    for point in entry_points(group=group):
+        try:
+            found[point.name] = point.load()
+        except (ImportError, AttributeError) as error:
+            raise KilnError(f"{point.value}: cannot be loaded ({first_line(error)}). Mend or uninstall it.") from error
+    return found

@@ -9,9 +9,8 @@ from projects import PACKAGE, RELEASE, Project
 import edgekiln.host
 from edgekiln.commands.main import main
 from edgekiln.compat.imports import hidden
-from edgekiln.config.load import load_config
 from edgekiln.errors import KilnError
-from edgekiln.pipeline.plan import Plan
+from edgekiln.store.code import installed_version
 
 
 def test_init_makes_a_project_that_plans_the_main_job_and_sends_no_telemetry(tmp_path):
@@ -75,10 +74,11 @@ def test_the_template_builds_as_it_is_and_an_existing_model_is_kept(tmp_path, ca
 
 
 def test_a_missing_extra_is_named_with_its_install_command(built, monkeypatch):
-    plan = Plan(load_config(), lambda package: "absent" if package == "onnxscript" else "1")
-    assert plan.job(PACKAGE).step == "coreml_link"
+    absent = lambda package: "absent" if package == "onnxscript" else installed_version(package)  # noqa: E731
+    monkeypatch.setattr("edgekiln.pipeline.workflow.installed_version", absent)
+    assert built.build(PACKAGE) == set()
     with pytest.raises(KilnError, match=r"onnxscript is not installed.*pip install 'edgekiln\[onnx\]'"):
-        plan.job("results/onnx/encoder_static_fp32.onnx")
+        built.build("results/onnx/encoder_static_fp32.onnx")
     monkeypatch.delitem(sys.modules, "edgekiln.targets.coreml.run", raising=False)
     with hidden(["coremltools"]), pytest.raises(KilnError, match=r"pip install 'edgekiln\[coreml\]'"):
         edgekiln.host.load(RELEASE)

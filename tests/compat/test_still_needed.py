@@ -19,20 +19,20 @@ from coremltools.converters.mil.mil import Block, Program
 from projects import ROOT
 from transformers import AutoProcessor
 
-from edgekiln.compat import coremltools, executorch, snakemake
 from edgekiln.compat.transformers import image_text_processor
 from edgekiln.pipeline.environment import pins
+from edgekiln.targets.coreml import workarounds as coremltools
+from edgekiln.targets.executorch import workarounds as executorch
 
 
 def test_the_patched_versions_are_the_pinned_ones():
     assert coremltools.VERSION == version("coremltools") == pins()["coremltools"]
-    assert snakemake.VERSION == version("snakemake") == pins()["snakemake"]
     assert pins()["executorch"] == executorch.VERSION
 
 
 @pytest.mark.parametrize(("how", "loaded"), [("import coremltools", "True"), ("import_lightly(torch=False)", "False")])
 def test_coremltools_imports_every_framework_it_finds(how, loaded):
-    script = f"from edgekiln.compat.coremltools import *; {how}; print('torch' in sys.modules)"
+    script = f"from edgekiln.targets.coreml.workarounds import *; {how}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == loaded
 
 

@@ -95,8 +95,8 @@ def test_the_committed_schema_is_current_and_judges_configs():
 
 def test_planning_the_default_project_needs_no_ml_library_and_no_hub():
     script = (
-        "import sys, edgekiln.pipeline.workflow as w; plan = w.Plan(w.load_config());"
-        "[job.record for job in plan.lineage(plan.job('results/release/apple'))];"
+        "import sys; from edgekiln.commands.rules import read_rules; jobs = read_rules().rules.jobs_now();"
+        "[job.code for job in jobs.lineage(jobs.job('results/release/apple'))];"
         "print(sorted({'torch', 'transformers', 'coremltools', 'huggingface_hub'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == "[]\n"

@@ -10,9 +10,9 @@ from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassificatio
 
 import edgekiln.host
 from edgekiln.errors import KilnError
+from edgekiln.host.checksums import sha256
 from edgekiln.parity.compare import compare_outputs as compare
 from edgekiln.parity.compare import pool
-from edgekiln.release.checksums import sha256
 from edgekiln.targets.coreml import specialise
 from edgekiln.targets.coreml.run import EmulatedRunner
 

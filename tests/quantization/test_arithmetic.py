@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 import scipy.linalg
+from edgekiln.targets.onnx.prices import LADDERS
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.cluster import KMeans
 
-from edgekiln.quantization.arithmetic import IntegerMatmul, compress
-from edgekiln.quantization.decisions import Layer, LayerSensitivity
-from edgekiln.quantization.ladders import cost, steps
-from edgekiln.targets.onnx.ladders import LADDERS
+from edgekiln.quantization.upgrades import cost, steps
+from edgekiln.weights.rounding import IntegerMatmul, compress
+from edgekiln.weights.treatments import Layer, LayerSensitivity
 
 seeds, widths = st.integers(0, 1000), st.sampled_from([17, 24, 32, 96, 128])
 

@@ -10,10 +10,10 @@ import torch
 from projects import Project
 
 from edgekiln.errors import KilnError
-from edgekiln.quantization.decisions import Decisions, Layer
 from edgekiln.quantization.sensitivity import analyse
 from edgekiln.quantization.simulate import Simulation
 from edgekiln.tasks.text_encoder import TextEncoder
+from edgekiln.weights.treatments import Decisions, Layer
 
 DECISIONS = "results/quantization/onnx/encoder_static_int8.json"
 SENSITIVITY = "results/sensitivity/tiny.json"
@@ -64,8 +64,8 @@ def test_the_search_follows_the_strictest_gate_and_never_reads_the_evaluation_sa
         release = {"target": "onnx", "graphs": {"encoder_static": "int8"}, "gates": {"rel_l2_mean": limit}}
         spiky.set(f"releases.{name}", release)
     assert spiky.build(DECISIONS) == {DECISIONS}
-    strict = spiky.json(DECISIONS)
-    assert (usual["aims"], strict["aims"]) == ({"rel_l2_mean": 0.0375}, {"rel_l2_mean": 7.5e-7})
+    strict, worst = spiky.json(DECISIONS), {"rel_l2_max": 0.1125}
+    assert (usual["aims"], strict["aims"]) == ({"rel_l2_mean": 0.0375} | worst, {"rel_l2_mean": 7.5e-7} | worst)
     assert strict["layers"][VALUE]["treatment"] == "float"
 
 

@@ -9,8 +9,8 @@ import tiny
 
 import edgekiln.host
 from edgekiln.calibration.decisions import Calibration
+from edgekiln.host.manifest import Manifest
 from edgekiln.parity.report import Measurement, Parity
-from edgekiln.release.manifest import Manifest
 from edgekiln.release.verify import verify
 from edgekiln.store.dvc_files import committed_records, lock_agrees
 

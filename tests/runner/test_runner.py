@@ -13,12 +13,11 @@ from pathlib import Path
 import generators
 import numpy as np
 import pytest
-from projects import APP
+from projects import APP, ROOT
 
 import edgekiln.host
 from edgekiln.errors import KilnError
 from edgekiln.host.served import environment
-from edgekiln.pipeline.runner_job import SOURCES
 from edgekiln.targets.executorch.compile_runner import compile_runner
 
 FRAMES = np.random.default_rng(5).normal(size=(8, 2, 40)).astype(np.float32)
@@ -32,7 +31,9 @@ def predictor(tmp_path_factory):
     with chdir(folder):
         report = project.ship("executorch", "decoder", "fp32")
     compile_runner(
-        SOURCES, folder / "checked", "-fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all -O0"
+        ROOT / "runner",
+        folder / "checked",
+        "-fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all -O0",
     )
     return folder, oracle, report
 

@@ -1,7 +1,7 @@
 """Measuring the input of every LayerNorm and RMSNorm in the fp32 model, and the largest value in every module."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +12,16 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from edgekiln.calibration.decisions import CAP, MEASURED_OPS, NORM_OPS, Calibration, NormDecision, NormRange
 from edgekiln.errors import KilnError
 from edgekiln.graphs.modules import running_module, standardise_norms
-from edgekiln.tasks.samples import calibration_samples
-from edgekiln.tasks.task import Task
+from edgekiln.graphs.part import Batch
 
 _MASKS_BELOW = -1e8
 _SLICING_OPS = frozenset({"slice", "select", "narrow", "chunk", "split", "split_with_sizes", "unbind", "roll", "pad"})
 
 
-def calibrate(task: Task, model: nn.Module, samples_file: Path) -> Calibration:
-    samples = calibration_samples(task.samples, samples_file)
+def calibrate(model: nn.Module, batches: Iterable[Batch], samples: int, samples_file: Path) -> Calibration:
     standardise_norms(model)
     with torch.inference_mode(), running_module(model) as module, _Observer(module, samples_file) as observer:
-        for batch in task.batches(samples):
+        for batch in batches:
             observer.real = batch.real
             if not (batch.run(model) < math.inf).all():  # -inf is a mask.
                 raise _not_finite(samples_file, "the model's output")
@@ -35,9 +33,7 @@ def calibrate(task: Task, model: nn.Module, samples_file: Path) -> Calibration:
     decisions = {name: NormDecision.of(measured) for name, measured in ranges.items()}
     peaks = {name: float(f"{peak:.3g}") for name, peak in observer.peaks.items()}
     sliced = {name: float(f"{peak:.3g}") for name, peak in observer.sliced.items()}
-    return Calibration(
-        samples=len(samples), cap=CAP, measurements=ranges, decisions=decisions, peaks=peaks, sliced=sliced
-    )
+    return Calibration(samples=samples, cap=CAP, measurements=ranges, decisions=decisions, peaks=peaks, sliced=sliced)
 
 
 class _Observer(TorchDispatchMode):

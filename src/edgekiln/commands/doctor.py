@@ -8,11 +8,11 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from edgekiln.config.load import CONFIG_FILE, load_config
+from edgekiln.commands.rules import read_rules
+from edgekiln.config.load import CONFIG_FILE
 from edgekiln.errors import KilnError
 from edgekiln.extras import EXTRAS, missing
 from edgekiln.pipeline.environment import pins
-from edgekiln.pipeline.plan import Plan
 from edgekiln.store.cache import dvc_root
 from edgekiln.store.code import installed_version
 
@@ -39,7 +39,7 @@ def _packages() -> Iterator[Finding]:
         elif found == "absent" and any(package in packages for packages in EXTRAS.values()):
             yield "note", missing(package)
         else:
-            level = "fault" if found == "absent" or package == "snakemake" else "note"
+            level = "fault" if found == "absent" else "note"
             yield (
                 level,
                 f"{package} is {found}; edgekiln is tested with {pinned}: pip install {package}=={pinned}",
@@ -68,9 +68,10 @@ def _project() -> Iterator[Finding]:
             "no DVC repository: builds work, but results are not tracked. Set it up with: edgekiln init .",
         )
     try:
-        plan = Plan(load_config())
-        jobs = {job.name: job for release in plan.releases.values() for job in plan.lineage(plan.job(release.folder))}
-        due = sum(plan.is_due(job) for job in jobs.values())
+        kiln = read_rules()
+        now = kiln.rules.jobs_now()
+        jobs = {job.name: job for release in kiln.releases for job in now.lineage(now.job(release))}
+        due = sum(map(now.is_due, jobs.values()))
     except KilnError as error:
         yield "fault", str(error)
     else:

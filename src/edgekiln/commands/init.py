@@ -9,7 +9,7 @@ from pathlib import Path
 
 from edgekiln.config.load import json_schema
 from edgekiln.errors import KilnError, nearest
-from edgekiln.pipeline.job import WORKFLOW
+from edgekiln.store.code import WORKFLOW
 from edgekiln.store.hashes import IGNORED
 
 _COMMON = ("Snakefile", "profiles/default/config.yaml", "profiles/slurm/config.yaml")

@@ -3,11 +3,11 @@
 import logging
 from pathlib import Path
 
-from edgekiln.compat.coremltools import import_lightly
 from edgekiln.config.paths import RELEASE
 from edgekiln.errors import KilnError, nearest
 from edgekiln.extras import naming_extras
-from edgekiln.release.manifest import Manifest
+from edgekiln.host.manifest import Manifest
+from edgekiln.registry import target_named
 
 
 def release_folder(name: str) -> Path:
@@ -20,8 +20,10 @@ def release_folder(name: str) -> Path:
 
 
 def prepare_runtime(folder: Path) -> None:
-    """coremltools warns at import about other frameworks, and about not being on a Mac."""
-    if Manifest.of(folder).target == "coreml":
-        logging.getLogger("coremltools").setLevel(logging.ERROR)
-        with naming_extras():
-            import_lightly(torch=False)
+    """Converters warn at import about other frameworks, and about the machine that they are on."""
+    with naming_extras():
+        logging.disable(logging.WARNING)
+        try:
+            target_named(Manifest.of(folder).target).prepare_process()
+        finally:
+            logging.disable(logging.NOTSET)

@@ -9,15 +9,18 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import chdir, suppress
 from pathlib import Path
+from typing import Any
 
-from edgekiln.config.load import load_config
+from edgekiln.commands.rules import read_rules
 from edgekiln.config.paths import WEIGHTS
 from edgekiln.errors import KilnError, nearest, some
-from edgekiln.pipeline.changes import setting_changes, version_changes
-from edgekiln.pipeline.plan import Plan
+from edgekiln.pipeline.project import Project
+from edgekiln.pipeline.workflow import Kiln
 from edgekiln.store.atomic import remove, replacing
-from edgekiln.store.code import installed_version
+from edgekiln.store.changes import setting_changes, version_changes
+from edgekiln.store.code import installed_version, source_md5
 from edgekiln.store.dvc_files import STAGES_FILE, committed_records
+from edgekiln.store.freshness import Jobs
 from edgekiln.store.hashes import STATE, digest
 from edgekiln.store.history import Archive, check_out
 from edgekiln.store.pointers import pointed_md5
@@ -63,10 +66,17 @@ def _lineage(target: str, made_by: dict[str, Record]) -> list[Record]:
     return list(records.values())
 
 
+def _rules(overrides: dict[str, object] | None = None) -> Kiln:
+    try:
+        return read_rules(overrides)
+    except KilnError:  # The commit's Snakefile may read files that a checkout does not have.
+        return read_rules(overrides, users_too=False)
+
+
 def _pinned(lineage: list[Record]) -> dict[str, object]:
     """Config overrides that hold each hub source at the commit it had then."""
     described = {Path(r.output).name: r.settings for r in lineage if r.step == "describe"}
-    models = load_config().models
+    models = _rules().project.config.models
     same = {name: s for name, s in described.items() if name in models and models[name].source == s["repository"]}
     unpinned = {name: s for name, s in same.items() if s["repository"] and len(models[name].revision or "") != 40}
     return {"models": {name: {"revision": settings["revision"]} for name, settings in unpinned.items()}}
@@ -74,17 +84,18 @@ def _pinned(lineage: list[Record]) -> dict[str, object]:
 
 def _check_current(lineage: list[Record], made_by: dict[str, Record], revision: str) -> None:
     """A commit can hold a change that was never built. Its recorded result is then not that commit's."""
-    plan = Plan(load_config(overrides=_pinned(lineage)))
+    kiln = _rules(_pinned(lineage))
+    jobs = kiln.rules.jobs_now()
     for record in lineage:
-        if change := next(_unbuilt_changes(record, made_by, plan), None):
+        if change := next(_unbuilt_changes(record, made_by, kiln.project, jobs), None):
             raise KilnError(
                 f"{record.output}: was out of date at {revision} ({change}). Use the commit that built it, "
                 f"or check {revision} out and run snakemake."
             )
 
 
-def _unbuilt_changes(record: Record, made_by: dict[str, Record], plan: Plan) -> Iterator[str]:
-    for content in record.inputs.values():
+def _unbuilt_changes(record: Record, made_by: dict[str, Record], project: Project, jobs: Jobs) -> Iterator[str]:
+    for content in (*record.inputs.values(), *record.opened):
         path = Path(content.path)
         if content.path in made_by:
             same = content in made_by[content.path].outputs.values()
@@ -92,21 +103,45 @@ def _unbuilt_changes(record: Record, made_by: dict[str, Record], plan: Plan) -> 
             same = content.is_at(path) if path.exists() else pointed_md5(path) in (None, content.md5)
         if not same:
             yield f"input {path} changed"
-    if not plan.makes(record.output):
+    if not jobs.maker(record.output):
         yield "config.yaml no longer defines it"
-    with suppress(KilnError):  # Planning some jobs needs checkpoints, which a checkout does not have.
-        for jobs in plan.models.values():
-            if (
-                record.step == "average"
-                and jobs.model.checkpoints
-                and Path(record.output) in (jobs.weights, jobs.backbone)
-            ):
-                chosen = [checkpoint.name for checkpoint in select(jobs.model.checkpoints, pulled=False)]
+    with suppress(KilnError):
+        for model in project.models.values():
+            if record.step == "average" and model.settings.checkpoints and Path(record.output) == model.base:
+                chosen = [checkpoint.name for checkpoint in select(model.settings.checkpoints, pulled=False)]
                 if chosen != [checkpoint["name"] for checkpoint in record.settings["checkpoints"]]:
                     yield f"it selects {some(chosen)}"
-        settings = plan.job(record.output).settings
-        # Which machine measured it is not something that the commit says.
-        yield from setting_changes(record.settings | {"platform": settings.get("platform")}, settings)
+    job = jobs.declared(record.output).job
+    # A checkout of edgekiln itself holds the library too.
+    held = {name: path for name in record.code if (path := Path("src" * name.startswith("edgekiln/"), name)).is_file()}
+    code = {name: source_md5(path) for name, path in held.items() if Path("src/edgekiln").is_dir()}
+    code |= {name: md5 for name, md5 in job.code.files.items() if not name.startswith(("edgekiln/", "scripts/"))}
+    yield from (f"code {name} changed" for name in code if code[name] != record.code.get(name))
+    if not job.error:  # Some params need checkpoints, which a checkout does not have.
+        script = f"scripts/{job.script.name}"
+        params = (
+            job.params if record.code.get(script) == job.code.files[script] else _shared(job.params, record.settings)
+        )
+        before = record.settings if params is job.params else _shared(record.settings, job.params)
+        yield from setting_changes(_of_the_commit(before), _of_the_commit(params))
+
+
+def _shared(value: Any, other: Any) -> Any:
+    """What both have: another version of edgekiln hands its scripts other params."""
+    if isinstance(value, dict) and isinstance(other, dict):
+        return {
+            key: _shared(value[key], other[key])
+            for key in value
+            if other.get(key) is not None and value[key] is not None and key != "sources"
+        }
+    if isinstance(value, list) and isinstance(other, list) and len(value) == len(other):
+        return list(map(_shared, value, other))
+    return value
+
+
+def _of_the_commit(params: dict[str, Any]) -> dict[str, Any]:
+    """A commit says nothing of the machine that measured, or of its environment variables."""
+    return params | {"platform": None, "task": params.get("task", {}) | {"env": None}}
 
 
 def _rebuild(
@@ -115,7 +150,7 @@ def _rebuild(
     # Even a graph needs its model's checkpoints, for the config that they may carry.
     models = [Path(record.output).name for record in lineage if record.step == "describe"]
     needed = lineage + [record for name in models for record in _lineage(WEIGHTS.format(model=name), made_by)]
-    for content in (c for record in needed for c in record.inputs.values() if c.path not in made_by):
+    for content in (c for record in needed for c in (*record.inputs.values(), *record.opened) if c.path not in made_by):
         path = Path(content.path)
         inside = path.resolve().is_relative_to(scratch.resolve())
         if not (archive.provide(content) if inside else content.is_at(path)):

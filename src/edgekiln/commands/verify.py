@@ -4,13 +4,14 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 from edgekiln.commands.releases import prepare_runtime, release_folder
 from edgekiln.config import paths
 from edgekiln.config.load import CONFIG_FILE
 from edgekiln.errors import KilnError
-from edgekiln.release.manifest import Manifest
+from edgekiln.host.manifest import Manifest
 from edgekiln.release.verify import check_files, verify
 
 
@@ -39,22 +40,19 @@ def verify_release(name: str, out: Path | None) -> Iterator[str]:
 @contextmanager
 def _candidate(name: str) -> Iterator[Path]:
     """A release that waits for its verification has no folder yet, or only an older one."""
-    if not CONFIG_FILE.exists() or Path(name, "manifest.json").exists():
+    if not CONFIG_FILE.exists() or Path(name, "manifest.json").exists() or not find_spec("snakemake"):
         yield release_folder(name)
         return
-    from edgekiln.config.load import load_config
-    from edgekiln.pipeline.plan import Plan
+    from edgekiln.commands.rules import read_rules
     from edgekiln.release.bundle import bundle
 
-    config = load_config()
-    if name not in config.releases or not config.releases[name].require_verification:
+    kiln = read_rules()
+    if name not in kiln.project.releases or not kiln.project.releases[name].verified:
         yield release_folder(name)
         return
-    plan = Plan(config)
-    jobs = plan.releases[name]
-    inputs, settings = jobs.bundled()
-    if absent := [path for path in inputs.values() if not path.exists()]:
-        raise KilnError(f"{absent[0]}: is missing. Get it with `dvc pull`, or build {jobs.parity}.")
+    job = kiln.rules.jobs_now().declared(kiln.project.releases[name].folder).job
+    if absent := [path for role, path in job.inputs.items() if role != "verification" and not path.exists()]:
+        raise KilnError(f"{absent[0]}: is missing. Get it with `dvc pull`, or build {job.inputs['parity']}.")
     with tempfile.TemporaryDirectory() as scratch:
-        bundle(Path(scratch, name), inputs, **settings)
+        bundle(Path(scratch, name), job.inputs, name, job.params["target"], job.params["graphs"])
         yield Path(scratch, name)

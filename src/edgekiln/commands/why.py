@@ -1,35 +1,30 @@
-"""edgekiln why: what a build would do, without doing it."""
+"""edgekiln why says what a build would do, without doing it."""
 
 from collections.abc import Iterator
 
-from edgekiln.config.load import load_config
-from edgekiln.pipeline.changes import changes
-from edgekiln.pipeline.job import Job, earlier_runs
-from edgekiln.pipeline.plan import Plan
+from edgekiln.commands.rules import read_rules
+from edgekiln.store.freshness import Jobs
+from edgekiln.store.job import Job, earlier_runs
 
 
 def why(target: str) -> Iterator[str]:
-    plan = Plan(load_config())
-    due = [job for job in plan.lineage(plan.job(target)) if plan.is_due(job)]
+    jobs = read_rules().rules.jobs_now()
+    due = [job for job in jobs.lineage(jobs.job(target)) if jobs.is_due(job)]
     if not due:
-        yield f"{target} is up to date."
+        yield f"{target} is up to date" + (
+            ", unless a rule of yours runs first." if jobs.follows_users_rule(jobs.job(target)) else "."
+        )
     for job in due:
-        yield f"{job.output}: {_outlook(plan, job)}"
-        yield from (f"  {reason}" for reason in (*_also_changed(plan, job), *plan.reasons(job)))
+        known = jobs.own_changes(job) if jobs.waits_for(job) else []
+        yield f"{job.output}: {_outlook(jobs, job, known)}"
+        yield from (f"  {reason}" for reason in (*known, *jobs.reasons(job)))
 
 
-def _outlook(plan: Plan, job: Job) -> str:
-    if plan.waits_for(job):
-        return "would rebuild" if _also_changed(plan, job) else "would rebuild if its inputs come out different"
-    if plan.is_built(job):
+def _outlook(jobs: Jobs, job: Job, known: list[str]) -> str:
+    """`known` is what already differs, for a job that waits for others."""
+    if jobs.waits_for(job):
+        return "would rebuild" if known else "would rebuild if its inputs come out different"
+    if jobs.is_built(job):
         return "is built, but would run again"
-    known = earlier_runs(job.record().key, plan.committed)
-    return "would be restored, or rebuilt if the cache lacks it" if known else "would rebuild"
-
-
-def _also_changed(plan: Plan, job: Job) -> list[str]:
-    """For a job that waits for others: what is already known to differ."""
-    previous = plan.previous(job)
-    if previous is None or not plan.waits_for(job):
-        return []
-    return changes(previous, job.record(assume={c.path: c for c in previous.inputs.values() if plan.makes(c.path)}))
+    is_cached = not jobs.unmade(job) and earlier_runs(job.record().key, jobs.committed)
+    return "would be restored, or rebuilt if the cache lacks it" if is_cached else "would rebuild"

@@ -21,6 +21,8 @@ class Checkpoints(Section):
     """Pattern that matches the run's checkpoint files or folders."""
     files: list[str] = []
     """Checkpoints to average, oldest first, instead of a pattern."""
+    after: str | None = None
+    """An output of one of your own rules. The checkpoints are looked for only once it is built."""
     average_last: PositiveInt | None = None
     """Average this many, by step number. Default: the newest alone, or all of `files`."""
     best: str | Best | None = None

@@ -121,6 +121,9 @@ COSTS = SPEEDS | {"size_mb", "size_ratio"}
 ABSOLUTE = frozenset({"cer", "wer", "chrf", "empty_outputs", "score"})
 
 
+QUANTIZED = ("int8", "lut6", "lut4")
+
+
 def coarser(recipe: str, other: str | None) -> str:
     """A decoder is judged end to end, so by the coarser of its own recipe and its encoder's."""
     return max(recipe, other or recipe, key=list(DEFAULTS).index)

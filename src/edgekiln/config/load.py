@@ -19,16 +19,22 @@ CONFIG_FILE = Path("config.yaml")
 def load_config(path: Path = CONFIG_FILE, overrides: Mapping[str, Any] | None = None) -> Config:
     """The validated config. `overrides` is what Snakemake's --config and --configfile gave."""
     try:
-        return Config.model_validate(_overlay(_read(path), overrides or {}))
+        return Config.model_validate(read_settings(path, overrides or {}))
     except ValidationError as invalid:
         # A value that fits no member of a union is reported once per member; the deepest says most.
         error = max(invalid.errors(), key=lambda error: (error["type"] != "string_type", len(error["loc"])))
         raise KilnError(f"{path}: {_explain(error)}") from invalid
 
 
+def read_settings(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """All keys, the user's own too. Another file may stand in for config.yaml, if it has the models."""
+    return _overlay(_read(path) if path.exists() or "models" not in overrides else {}, overrides)
+
+
 def json_schema() -> str:
     """For editors. It describes the full spellings and the short ones that are in common use."""
     schema = Config.model_json_schema()
+    schema["additionalProperties"] = True
     model, graph = (schema["$defs"][name]["properties"] for name in ("Model", "Graph"))
     model["adapter"]["anyOf"].append({"type": "string"})
     model["checkpoints"]["anyOf"] += [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]

@@ -1,9 +1,11 @@
 """The typed model of config.yaml."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from difflib import get_close_matches
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, create_model, field_validator, model_validator
 
 from edgekiln.config.checkpoints import Adapter, Checkpoints
 from edgekiln.config.choice import Choice
@@ -11,12 +13,12 @@ from edgekiln.config.gates import Gates
 from edgekiln.config.generation import Generation
 from edgekiln.config.paths import NAME
 from edgekiln.config.section import Section
-from edgekiln.config.targets import CoreML, ExecuTorch, Onnx, Quantization
+from edgekiln.config.subclasses import extended_task
+from edgekiln.config.targets import Quantization
 from edgekiln.errors import nearest, some
-from edgekiln.registry import TARGETS, TASKS
+from edgekiln.registry import TASKS, PartKind, TaskEntry, targets, tasks
 
 MAX_LENGTH = 16_384  # The Neural Engine's reported limit for one axis.
-_FEEDERS = {"decoder": "encoder", "text": "vision"}  # A part, to the part whose output it runs on.
 
 
 def _path_safe(name: str) -> str:
@@ -54,7 +56,9 @@ class Model(Section):
     options: dict[str, Any] = {}
     """Keyword arguments for your own task class."""
     files: list[str] = []
-    """Files or folders that your own task opens itself, so that a change to one rebuilds."""
+    """Files or folders that your own task reads and that a build cannot see it open."""
+    env: list[str] = []
+    """Environment variables that your own task reads, so that a change to one rebuilds."""
     tokens: str | None = None
     """A CTC model's tokens.txt. Default: made from the source's vocabulary."""
     calibration: str = "data/calibration.txt"
@@ -64,14 +68,22 @@ class Model(Section):
     ignore_fields: list[str] = []
     """Fields of the sample files that are no input of the model. Any other that the task does not read is refused."""
 
+    @cached_property
+    def entry(self) -> TaskEntry:
+        """A class of the user's has the parts of the task that it extends."""
+        if self.task in tasks():
+            return tasks()[self.task]
+        base = extended_task(self.task)
+        return TaskEntry(self.task, TASKS[base].parts) if base else TaskEntry(self.task)
+
     @model_validator(mode="after")
     def _usable(self) -> Self:
-        if self.task not in TASKS and ".py:" not in self.task:
-            raise ValueError(f"unknown task '{self.task}'. {nearest(self.task, TASKS)} Yours is file.py:Class.")
+        if self.task not in tasks() and ".py:" not in self.task:
+            raise ValueError(f"unknown task '{self.task}'. {nearest(self.task, tasks())} Yours is file.py:Class.")
         if self.source is None and (self.task in TASKS or self.checkpoints is None):
             raise ValueError("`source` is missing. Give a hub id or a folder.")
-        if (self.options or self.files) and self.task in TASKS:
-            raise ValueError(f"`{'options' if self.options else 'files'}` is for a task of your own. Remove it.")
+        if self.task in TASKS and (given := [key for key in ("options", "files", "env") if getattr(self, key)]):
+            raise ValueError(f"`{given[0]}` is for a task of your own. Remove it.")
         for key in ("head", "tokens", "generation", "choice") if self.task in TASKS else ():
             if key not in TASKS[self.task].keys and getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(f"task {self.task} has no `{key}`. Remove it.")
@@ -82,7 +94,7 @@ class Model(Section):
         return self
 
 
-class Graph(Section):
+class _Graph(Section):
     model: str
     """The model this graph is cut from."""
     part: str = "encoder"
@@ -102,27 +114,16 @@ class Graph(Section):
     truncate: bool = False
     """Cut input that exceeds the largest bucket, and report it, instead of refusing it."""
     quantization: Quantization = Quantization()
-    coreml: CoreML = CoreML()
-    onnx: Onnx = Onnx()
-    executorch: ExecuTorch = ExecuTorch()
+    _kind: PartKind = PartKind()  # The config sets it, as it knows the model's task.
 
     @property
-    def is_decoder(self) -> bool:
-        return self.part == "decoder"
-
-    @property
-    def is_fp32_by_default(self) -> bool:
-        return self.part == "vision"
-
-    @property
-    def always_has_tables(self) -> bool:
-        """Whether its host looks things up on every target."""
-        return self.part in ("decoder", "vision", "text")
+    def kind(self) -> PartKind:
+        return self._kind
 
     @property
     def lengths(self) -> list[int]:
         """Of its functions. A decoder always has the single step, and its buckets are for reading a prompt."""
-        return sorted({1, *self.buckets}) if self.is_decoder else self.buckets
+        return sorted({1, *self.buckets}) if self.kind.has_cache else self.buckets
 
     @property
     def longest(self) -> int | None:
@@ -151,19 +152,29 @@ class Graph(Section):
     def _ascending(cls, value: list[int]) -> list[int]:
         return sorted(set(value))
 
-    @model_validator(mode="after")
-    def _one_limit(self) -> Self:
+    def check(self) -> None:
+        """Raises ValueError for settings that its kind of part, or a target, cannot take."""
         if self.buckets and self.max_length:
             raise ValueError("the largest of `buckets` is the longest input. Remove `max_length`.")
-        foreign: tuple[str, ...] = ("max_length", "embedding") if self.is_decoder else ("cache_length",)
-        foreign += () if self.part in _FEEDERS else ("encoder",)
+        foreign: tuple[str, ...] = ("max_length", "embedding") if self.kind.has_cache else ("cache_length",)
+        foreign += () if self.kind.fed_by else ("encoder",)
+        foreign += ("truncate", "embedding") if self.kind.needs_buckets else ()
         if given := [key for key in foreign if getattr(self, key) != type(self).model_fields[key].default]:
             raise ValueError(f"part {self.part} has no `{given[0]}`. Remove it.")
-        if self.coreml.shapes == "enumerated" and (self.embedding != "graph" or not 1 < len(self.buckets) <= 128):
-            raise ValueError("enumerated shapes take token ids. Set `embedding: graph`, and give 2 to 128 `buckets`.")
-        if self.is_decoder and self.lengths[-1] > self.cache_length:
+        if self.kind.needs_buckets and not self.buckets:
+            raise ValueError(f"part {self.part} needs its lengths on every target. Add `buckets`.")
+        if self.kind.has_cache and self.lengths[-1] > self.cache_length:
             raise ValueError(f"a bucket is longer than the cache. Raise `cache_length` to {self.lengths[-1]} or more.")
-        return self
+        for target in targets().values():
+            target.check(self)
+
+
+if TYPE_CHECKING:
+    Graph = _Graph
+else:  # Each target brings the keys under its own name.
+    Graph = create_model(
+        "Graph", __base__=_Graph, **{name: (each.Settings, each.Settings()) for name, each in targets().items()}
+    )
 
 
 class Names(Section):
@@ -200,28 +211,26 @@ class Release(Section):
     copy_as: Names | None = None
     """Deliver only the model and its tokens, under these names."""
 
+    @field_validator("graphs", mode="before")
+    @classmethod
+    def _as_mapping(cls, value: Any) -> Any:
+        """The config fills in a recipe that is left empty, as the default depends on the graph."""
+        given = dict.fromkeys(map(str, value)) if isinstance(value, list) else value
+        return {name: recipe or "" for name, recipe in given.items()} if isinstance(given, dict) else given
+
     @model_validator(mode="after")
     def _buildable(self) -> Self:
-        if self.target not in TARGETS:
-            raise ValueError(f"unknown target '{self.target}'. {nearest(self.target, TARGETS)}")
-        recipes = TARGETS[self.target].recipes
-        for recipe in self.graphs.values():
+        if self.target not in targets():
+            raise ValueError(f"unknown target '{self.target}'. {nearest(self.target, targets())}")
+        recipes = targets()[self.target].recipes
+        for recipe in filter(None, self.graphs.values()):
             if recipe not in recipes:
                 raise ValueError(f"{self.target} has no recipe '{recipe}'. {nearest(recipe, recipes)}")
-        if self.require_verification and self.target != "coreml":
+        if self.require_verification and not targets()[self.target].verified_on:
             raise ValueError("`require_verification` is for Core ML, whose parity may be emulated. Remove it.")
         if self.copy_as and (not self.copy_to or len(self.graphs) > 1):
             raise ValueError("`copy_as` names the files of one graph in `copy_to`. Set that, and ship one graph.")
         return self
-
-
-def _with_recipes(release: Any, towers: list[str]) -> Any:
-    if not (isinstance(release, dict) and isinstance(release.get("graphs"), list | dict)):
-        return release
-    given = release["graphs"] if isinstance(release["graphs"], dict) else dict.fromkeys(map(str, release["graphs"]))
-    target = TARGETS.get(str(release.get("target")))
-    usual = target.recipes[0] if target else "fp32"
-    return release | {"graphs": {name: given[name] or ("fp32" if name in towers else usual) for name in given}}
 
 
 class Config(Section):
@@ -233,17 +242,16 @@ class Config(Section):
 
     @classmethod
     def expand(cls, value: Any) -> Any:
-        """A default recipe depends on the graph's part, which a release does not know."""
-        if not (isinstance(value, dict) and isinstance(value.get("releases"), dict)):
+        """Other keys are for the user's own rules, unless one looks like a slip."""
+        if not isinstance(value, dict):
             return value
-        graphs = value["graphs"].items() if isinstance(value.get("graphs"), dict) else ()
-        towers = [name for name, graph in graphs if isinstance(graph, dict) and graph.get("part") == "vision"]
-        return value | {"releases": {name: _with_recipes(each, towers) for name, each in value["releases"].items()}}
+        slips = {key for key in value if get_close_matches(str(key).lower(), cls.model_fields, cutoff=0.8)}
+        return {key: value[key] for key in value if key in slips}
 
     def encoder_of(self, name: str) -> str | None:
         """The graph that feeds this one, if one does."""
         graph = self.graphs[name]
-        feeder = graph.model, _FEEDERS.get(graph.part)
+        feeder = graph.model, graph.kind.fed_by
         found = [key for key, other in self.graphs.items() if (other.model, other.part) == feeder]
         if graph.encoder and graph.encoder not in found:
             raise ValueError(
@@ -264,23 +272,21 @@ class Config(Section):
             if graph.model not in self.models:
                 hint = nearest(graph.model, self.models)
                 raise ValueError(f"graphs.{name}: unknown model '{graph.model}'. {hint}")
-            task = TASKS.get(self.models[graph.model].task)
-            if task and graph.part not in task.parts:
-                raise ValueError(f"graphs.{name}: unknown part '{graph.part}'. {nearest(graph.part, task.parts)}")
-            if task and "vision" in task.parts:
-                self._check_joined(name, graph)
-            self.encoder_of(name)
+            model = self.models[graph.model]
+            if model.task in tasks() and graph.part not in (parts := model.entry.parts):
+                raise ValueError(f"graphs.{name}: unknown part '{graph.part}'. {nearest(graph.part, parts)}")
+            graph._kind = model.entry.parts.get(graph.part, PartKind())
+            try:
+                graph.check()
+            except ValueError as error:
+                raise ValueError(f"graphs.{name}: {error}") from error
+        for name, graph in self.graphs.items():
+            if not self.encoder_of(name) and graph.kind.fed_by and graph.kind.needs_buckets:
+                raise ValueError(
+                    f"graphs.{name}: it runs on another part's output. Add a graph of its model with "
+                    f"`part: {graph.kind.fed_by}`."
+                )
         return self
-
-    def _check_joined(self, name: str, graph: Graph) -> None:
-        if not graph.buckets:
-            raise ValueError(f"graphs.{name}: part {graph.part} needs its lengths on every target. Add `buckets`.")
-        if graph.truncate or graph.embedding != "host":
-            raise ValueError(f"graphs.{name}: part {graph.part} has no `truncate` or `embedding`. Remove it.")
-        if graph.part == "text" and not any(
-            (other.model, other.part) == (graph.model, "vision") for other in self.graphs.values()
-        ):
-            raise ValueError(f"graphs.{name}: it runs on image tokens. Add a graph of its model with `part: vision`.")
 
     @model_validator(mode="after")
     def _releases_have_graphs(self) -> Self:
@@ -288,22 +294,24 @@ class Config(Section):
             for graph in release.graphs:
                 if graph not in self.graphs:
                     raise ValueError(f"releases.{name}: unknown graph '{graph}'. {nearest(graph, self.graphs)}")
-                task = self.models[self.graphs[graph].model].task
-                if task in TASKS and release.target not in (targets := TASKS[task].targets or TARGETS):
+                model, target = self.models[self.graphs[graph].model], targets()[release.target]
+                if release.target not in (loaded := model.entry.targets or targets()):
                     raise ValueError(
-                        f"releases.{name}: the engine of task {task} loads only {some(targets)}. Use that."
+                        f"releases.{name}: the engine of task {model.task} loads only {some(loaded)}. Use that."
                     )
+                usual = "fp32" if self.graphs[graph].kind.fp32_by_default else target.recipes[0]
+                release.graphs[graph] = release.graphs[graph] or usual
                 if (encoder := self.encoder_of(graph)) and encoder not in release.graphs:
                     raise ValueError(f"releases.{name}: '{graph}' runs on the output of '{encoder}'. Ship that too.")
-                if release.copy_as and self.graphs[graph].always_has_tables:
+                if release.copy_as and self.graphs[graph].kind.has_tables:
                     raise ValueError(
                         f"releases.{name}: a {self.graphs[graph].part} graph needs its host's tables. Remove `copy_as`."
                     )
-                if release.copy_as and release.target != "onnx" and self.graphs[graph].has_host_table:
+                if release.copy_as and not target.is_always_dynamic and self.graphs[graph].has_host_table:
                     raise ValueError(
                         f"releases.{name}: `copy_as` would leave out the embedding table that '{graph}' needs. "
                         "Set `embedding: graph` on it, or remove `copy_as`."
                     )
-                if TARGETS[release.target].needs_buckets and not self.graphs[graph].lengths:
+                if target.needs_buckets and not self.graphs[graph].lengths:
                     raise ValueError(f"releases.{name}: graph '{graph}' needs fixed lengths. Add `buckets`.")
         return self

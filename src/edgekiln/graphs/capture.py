@@ -14,12 +14,12 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from edgekiln.graphs.canonical import DECOMPOSITIONS, PLACEMENT, SHAPE_ONLY, canonical
 from edgekiln.graphs.graph import DType, Graph, Node, Ref, Type, leaves, map_leaves
 from edgekiln.graphs.masks import finite
 from edgekiln.graphs.modules import running_module
 from edgekiln.graphs.part import MASK, Part
 from edgekiln.graphs.randomness import calling_line, is_random, random_error
-from edgekiln.graphs.spellings import DECOMPOSITIONS, PLACEMENT, SHAPE_ONLY, canonical
 
 
 class Unsupported(Exception):

@@ -12,13 +12,13 @@ class Underivable(Exception):
     """One graph cannot be had from the other by changing numbers; the message says where."""
 
 
-def length_map(marker: Graph, bucket: Graph) -> dict[int, int]:
-    """Every integer of the marker's graph, with the one value that it has in the bucket's."""
+def length_map(template: Graph, bucket: Graph) -> dict[int, int]:
+    """Every integer of the template's graph, with the one value that it has in the bucket's."""
     mapping = {axis: axis for axis in _AXES}
-    if (marker.inputs, marker.outputs, len(marker.body())) != (bucket.inputs, bucket.outputs, len(bucket.body())):
+    if (template.inputs, template.outputs, len(template.body())) != (bucket.inputs, bucket.outputs, len(bucket.body())):
         raise Underivable("the graph has another structure at this length")
-    for one, other in zip(marker.body(), bucket.body(), strict=True):
-        for old, new in zip_longest(_facts(marker, one), _facts(bucket, other), fillvalue=...):
+    for one, other in zip(template.body(), bucket.body(), strict=True):
+        for old, new in zip_longest(_facts(template, one), _facts(bucket, other), fillvalue=...):
             if type(old) is int and type(new) is int:
                 if mapping.setdefault(old, new) != new:
                     raise Underivable(f"the number {old} in {one.place} is both a length and something else")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import torch
+from torch import nn
 
 IDS, MASK = "input_ids", "attention_mask"
 
@@ -26,3 +27,12 @@ class Part:
     metadata: Mapping[str, str] = field(default_factory=dict)  # What the app's engine reads from the artifact.
     mask: str | None = None  # An input that holds only ones and zeros.
     float_only: bool = True  # Refuse comparisons, gathers and integer arithmetic, which suit no Neural Engine.
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One run of the model that calibration watches."""
+
+    run: Callable[[nn.Module], torch.Tensor]
+    real: torch.Tensor | None = None  # [batch, length]; False on padding, which is not measured.
+    prepare: Callable[[nn.Module], object] = lambda model: None  # What `run` does first, and only once: decoding.

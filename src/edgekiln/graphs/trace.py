@@ -16,7 +16,7 @@ from edgekiln.graphs.switches import float_switches
 from edgekiln.weights.tensor_file import TRANSPOSED
 
 # Primes, so that multiples of the length are unlikely to be another dimension. Short ones suit short models.
-_MARKERS = (23, 29, 37, 43, 53, 13, 11)
+_TEMPLATE_LENGTHS = (23, 29, 37, 43, 53, 13, 11)
 
 PartAt = Callable[[int], Part]
 
@@ -45,11 +45,13 @@ def trace(model: nn.Module, part_at: PartAt, length: int, *, host_lookup: bool) 
     return graph
 
 
-def trace_marker(model: nn.Module, part_at: PartAt, *, host_lookup: bool, unit: int = 1, example: int = 37) -> Graph:
+def trace_template(model: nn.Module, part_at: PartAt, *, host_lookup: bool, unit: int = 1, example: int = 37) -> Graph:
     """The graph at a length whose every use can be told from the model's fixed dimensions."""
     graphs: list[Graph] = []
     failure = None
-    for length in dict.fromkeys((*_MARKERS, example)):  # The last is for a model that takes none of the others.
+    for length in dict.fromkeys(
+        (*_TEMPLATE_LENGTHS, example)
+    ):  # The last is for a model that takes none of the others.
         try:
             graphs.append(trace(model, part_at, length * unit, host_lookup=host_lookup))
         except KilnError as error:

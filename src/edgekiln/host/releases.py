@@ -6,9 +6,9 @@ from typing import Any
 
 from edgekiln.errors import KilnError, nearest
 from edgekiln.host.hosts import open_host
+from edgekiln.host.manifest import Manifest
 from edgekiln.host.runner import open_runner
-from edgekiln.registry import TARGETS
-from edgekiln.release.manifest import Manifest
+from edgekiln.registry import target_named
 
 
 def open_release(release_dir: str | PathLike[str], graph: str | None, *, trust_code: bool = False) -> Any:
@@ -26,6 +26,6 @@ def open_release(release_dir: str | PathLike[str], graph: str | None, *, trust_c
 
 def _open_graph(folder: Path, manifest: Manifest, name: str, *, trust_code: bool = False) -> Any:
     entry = manifest.graphs[name]
-    runner = open_runner(TARGETS[manifest.target].runner, folder / entry.artifact, entry.runner_options)
+    runner = open_runner(target_named(manifest.target).runner, folder / entry.artifact, entry.runner_options)
     partners = {"encoder": _open_graph(folder, manifest, entry.encoder)} if entry.encoder else {}
     return open_host(folder / entry.host, runner, truncate=entry.truncate, trust_code=trust_code, **partners)

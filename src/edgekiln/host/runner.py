@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from edgekiln.extras import naming_extras
 
 Arrays = Mapping[str, np.ndarray]
-See = Callable[[str, np.ndarray], None]  # Is given a module's label, and a value that the module has computed.
+Observer = Callable[[str, np.ndarray], None]  # Is given a module's label, and a value that the module has computed.
 DYNAMIC = "forward"  # The one function of an artifact that takes any length.
 
 
@@ -53,7 +53,7 @@ class Runner(Protocol):
         """What an app's runtime must offer to load the artifact."""
         return {}
 
-    def watch(self, function: str, inputs: Arrays, see: See) -> None:
+    def watch(self, function: str, inputs: Arrays, see: Observer) -> None:
         """Run it, and show the values inside."""
         return None
 

@@ -19,7 +19,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from edgekiln.graphs.graph import leaves
 from edgekiln.graphs.labels import label
 from edgekiln.graphs.masks import MASKED
-from edgekiln.host.runner import See
+from edgekiln.host.runner import Observer
 
 _KEPT_BYTES = 2e9
 
@@ -73,7 +73,7 @@ class Boundaries:
         self._by_label: dict[str, list[int]] = defaultdict(list)
         follow(model, run, self._keep)
 
-    def errors(self, watch: Callable[[See], object]) -> dict[int, float]:
+    def errors(self, watch: Callable[[Observer], object]) -> dict[int, float]:
         """By index into `found`, in order. A boundary that the run does not show is left out."""
         nearest: dict[int, float] = {}
 
@@ -109,6 +109,6 @@ def _error(actual: np.ndarray, expected: np.ndarray) -> float:
     return error if math.isfinite(error) else math.inf
 
 
-def as_run(model: nn.Module, run: Callable[[], object]) -> Callable[[See], None]:
+def as_run(model: nn.Module, run: Callable[[], object]) -> Callable[[Observer], None]:
     """Another model, or the same one under a simulation."""
     return lambda see: follow(model, run, lambda boundary: see(label(boundary.module), boundary.values))

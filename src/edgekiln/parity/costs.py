@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from edgekiln.config.gates import SPEEDS, breach
+from edgekiln.host.golden import load_golden
 from edgekiln.host.runner import Arrays, Runner, open_runner
 from edgekiln.machine import cpu
 from edgekiln.parity.report import Costs, DecodingLatency, Latencies, Latency, Size
-from edgekiln.release.golden import load_golden
 from edgekiln.store.hashes import size_of
 from edgekiln.tasks.answers import Timing
 
@@ -32,10 +32,11 @@ class Pair:
 
     @classmethod
     def of(cls, graph: str, inputs: Mapping[str, Path], runner: str, options: dict[str, Any]) -> "Pair":
-        def files(*roles: str) -> list[Path]:
-            return [inputs[f"{graph}/{role}"] for role in roles if f"{graph}/{role}" in inputs]
-
-        return cls(files("artifact", "data"), files("baseline", "baseline_data"), files("golden")[0], runner, options)
+        artifact, baseline = (
+            [path for role, path in inputs.items() if role.startswith(f"{group}/{graph}/")]
+            for group in ("artifacts", "baselines")
+        )
+        return cls(artifact, baseline, inputs[f"golden/{graph}"], runner, options)
 
 
 def assess(pairs: Mapping[str, Pair], limits: Mapping[str, float], again: str) -> tuple[Costs, Latencies]:

@@ -2,7 +2,7 @@
 
 from edgekiln.calibration.decisions import FP16_MAX, Calibration
 from edgekiln.parity.report import Diagnosis
-from edgekiln.registry import TARGETS
+from edgekiln.registry import target_named
 
 
 def fix_for(found: Diagnosis, target: str, ranges: Calibration | None, *, scaled: bool, method: str | None) -> str:
@@ -16,7 +16,7 @@ def fix_for(found: Diagnosis, target: str, ranges: Calibration | None, *, scaled
             "Padding or the traced length reaches the result: apply the mask there, or use a graph without `buckets`."
         )
     if found.stage == "conversion":
-        return f"Set {TARGETS[target].other_route} on the graph, or write that step with other operators."
+        return f"Set {target_named(target).other_route} on the graph, or write that step with other operators."
     if found.stage == "precision":
         return _for_precision(found, ranges, scaled)
     if method == "plain":

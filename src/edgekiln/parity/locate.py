@@ -12,19 +12,19 @@ from torch import nn
 
 from edgekiln.errors import KilnError
 from edgekiln.graphs.part import Part
-from edgekiln.host.runner import DYNAMIC, See
+from edgekiln.host.runner import DYNAMIC, Observer
 from edgekiln.parity.boundaries import Boundaries, as_run
-from edgekiln.parity.candidate import Candidate, Subject
 from edgekiln.parity.compare import Output, compare_outputs
+from edgekiln.parity.hosted import HostedRunner, RunnerSpec
 from edgekiln.parity.report import Culprit, Diagnosis, Stage
 from edgekiln.parity.rewritten import PartRunner
-from edgekiln.quantization.decisions import Layer
 from edgekiln.quantization.simulate import Simulation
 from edgekiln.tasks.task import Trial
+from edgekiln.weights.treatments import Layer
 
 log = logging.getLogger(__name__)
 
-Watch = Callable[[See], object]
+Watch = Callable[[Observer], object]
 
 # What each stage adds to a module's output when nothing is wrong.
 _NOISE: dict[Stage, float] = {
@@ -52,20 +52,20 @@ class Locator:
     reference: nn.Module  # The user's own.
     merged: nn.Module  # With the weights that the artifact was made from.
     part: Callable[[str], Part]  # Of a function, on the merged model.
-    rewritten: Subject | None  # None for a dynamic length, where the part stands in.
+    rewritten: RunnerSpec | None  # None for a dynamic length, where the part stands in.
     layers: Mapping[str, Layer] = field(default_factory=dict)  # Empty unless it is quantized.
     truncate: bool = False
     has_adapter: bool = False
 
-    def __call__(self, trial: Trial, candidates: Mapping[str, Candidate]) -> Diagnosis:
+    def __call__(self, trial: Trial, runners: Mapping[str, HostedRunner]) -> Diagnosis:
         try:
-            return self._diagnose(trial, candidates)
+            return self._diagnose(trial, runners)
         except Exception as error:  # The verdict stands without this.
             log.warning("The error could not be traced to a module (%s: %s).", type(error).__name__, error)
             return Diagnosis(trial=trial.name, function=trial.function)
 
-    def _diagnose(self, trial: Trial, candidates: Mapping[str, Candidate]) -> Diagnosis:
-        artifact, model_run = candidates["artifact"], trial.quick or trial.reference
+    def _diagnose(self, trial: Trial, runners: Mapping[str, HostedRunner]) -> Diagnosis:
+        artifact, model_run = runners["artifact"], trial.quick or trial.reference
         with torch.inference_mode():
             expected = model_run(self.reference)
         if _error(expected, expected):  # The model itself gives NaN or zeros, which no stage is to blame for.
@@ -78,28 +78,28 @@ class Locator:
         on_trial = partial(model_run, self.merged)
         on_call = on_trial if by_trial else partial(PartRunner(part, artifact).run, function, inputs)
 
-        def step(candidate: Candidate, against: Output, output: Output | None = None) -> _Step:
-            output = _output(candidate, trial) if output is None else output
-            assert candidate.runner
-            watch = partial(candidate.runner.watch, function, candidate.calls[function][0] if by_trial else inputs)
-            return _Step(_error(output, against), watch, candidate.runner.watched_by)
+        def step(hosted: HostedRunner, against: Output, output: Output | None = None) -> _Step:
+            output = _output(hosted, trial) if output is None else output
+            assert hosted.runner
+            watch = partial(hosted.runner.watch, function, hosted.calls[function][0] if by_trial else inputs)
+            return _Step(_error(output, against), watch, hosted.runner.watched_by)
 
         steps: dict[Stage, _Step] = {}
         with torch.inference_mode():
             loaded = _Step(_error(on_trial(), expected), as_run(self.merged, on_trial), "torch")
         if self.has_adapter or loaded.error > 10 * _NOISE["loading"]:
             steps["merge" if self.has_adapter else "loading"] = loaded
-        sound = candidates.get("baseline", artifact)
-        subject = self.rewritten or replace(sound.subject, open=partial(PartRunner, part, artifact))
-        rewritten = candidates.get("rewritten") or Candidate("the graph", subject, truncate=self.truncate)
+        sound = runners.get("baseline", artifact)
+        spec = self.rewritten or replace(sound.spec, open=partial(PartRunner, part, artifact))
+        rewritten = runners.get("rewritten") or HostedRunner("the graph", spec, truncate=self.truncate)
         steps["rewrite"] = step(rewritten, expected)
         if self.rewritten is None:
             steps["rewrite"] = replace(steps["rewrite"], watch=as_run(self.merged, on_call), seen_by="torch")
         assert artifact.runner
         whole = step(artifact, expected, actual)
         if unrounded := artifact.runner.unrounded():
-            wide = Candidate(
-                "the unrounded run", replace(artifact.subject, open=lambda: unrounded), truncate=self.truncate
+            wide = HostedRunner(
+                "the unrounded run", replace(artifact.spec, open=lambda: unrounded), truncate=self.truncate
             )
             output = _output(wide, trial)
             with torch.inference_mode(), Simulation(self.merged).under(self.layers, others="half"):
@@ -185,10 +185,10 @@ def _first_jump(errors: Mapping[int, float], whole: float, noise: float) -> tupl
     return max(rises, key=rises.__getitem__), False
 
 
-def _output(candidate: Candidate, trial: Trial) -> Output:
-    output = candidate.attempt(trial, keep_calls=True)
+def _output(hosted: HostedRunner, trial: Trial) -> Output:
+    output = hosted.attempt(trial, keep_calls=True)
     if output is None:
-        raise KilnError(candidate.problem)
+        raise KilnError(hosted.problem)
     return output
 
 

@@ -10,9 +10,10 @@ import torch
 from torch import nn
 
 from edgekiln.config.gates import limits
+from edgekiln.host.checksums import sha256
+from edgekiln.host.golden import save_golden
 from edgekiln.host.runner import DYNAMIC, Arrays, Runner
 from edgekiln.machine import cpu
-from edgekiln.parity.candidate import Candidate, Subject
 from edgekiln.parity.compare import (
     Comparison,
     Output,
@@ -23,11 +24,10 @@ from edgekiln.parity.compare import (
     spread,
     stored,
 )
+from edgekiln.parity.hosted import HostedRunner, RunnerSpec
 from edgekiln.parity.instability import Instability
 from edgekiln.parity.report import NO_CHOICE, Diagnosis, Excerpt, Measurement, Result, TrialScore
 from edgekiln.progress import progress
-from edgekiln.release.checksums import sha256
-from edgekiln.release.golden import save_golden
 from edgekiln.tasks.answers import Answer, Timing, values_of
 from edgekiln.tasks.task import Trial
 
@@ -39,11 +39,11 @@ _NAMES = {
 }
 _WORST, _SHOWN_VALUES, _SHOWN_CHARACTERS = 5, 6, 400
 
-Diagnose = Callable[[Trial, Mapping[str, Candidate]], Diagnosis]
+Diagnose = Callable[[Trial, Mapping[str, HostedRunner]], Diagnosis]
 
 
 @dataclass(frozen=True)
-class Bench:
+class Comparator:
     model: nn.Module
     trials: Sequence[Trial]
     functions: Sequence[str]
@@ -60,19 +60,21 @@ class Bench:
     def measure(
         self,
         artifact_path: Path,
-        saved: Subject,
-        rewritten: Subject | None,
+        saved: RunnerSpec,
+        rewritten: RunnerSpec | None,
         golden: Path,
         *,
-        baseline: Subject | None = None,
-        in_fp16: Subject | None = None,
+        baseline: RunnerSpec | None = None,
+        in_fp16: RunnerSpec | None = None,
         diagnose: Diagnose | None = None,
     ) -> Measurement:
-        subjects = {"artifact": saved, "rewritten": rewritten, "baseline": baseline, "in_fp16": in_fp16}
-        named = {role: Candidate(_NAMES[role], each, truncate=self.truncate) for role, each in subjects.items() if each}
+        specs = {"artifact": saved, "rewritten": rewritten, "baseline": baseline, "in_fp16": in_fp16}
+        named = {role: HostedRunner(_NAMES[role], each, truncate=self.truncate) for role, each in specs.items() if each}
         artifact = named["artifact"]
         variants = self._variants(artifact)
-        scores: dict[Candidate, list[tuple[Trial, Comparison]]] = {c: [] for c in (*named.values(), *variants.values())}
+        scores: dict[HostedRunner, list[tuple[Trial, Comparison]]] = {
+            c: [] for c in (*named.values(), *variants.values())
+        }
         goldens: dict[str, tuple[Arrays, Arrays]] = {}
         excerpts = []
         with torch.inference_mode():
@@ -81,13 +83,13 @@ class Bench:
         for index, trial in enumerate(progress(self.trials, f"Measuring {artifact_path.name}")):
             with torch.inference_mode():
                 expected = early.pop(index) if index in early else trial.reference(self.model)
-            for candidate, own in scores.items():
-                if (actual := candidate.attempt(trial, keep_calls=trial.golden)) is None:
+            for hosted, own in scores.items():
+                if (actual := hosted.attempt(trial, keep_calls=trial.golden)) is None:
                     continue
                 own.append(
                     (trial, compare_outputs(actual, expected, trial.truth, labels=self.labels, constants=constants))
                 )
-                if candidate is artifact:
+                if hosted is artifact:
                     excerpts.append(self._excerpt(trial, own[-1][1], actual, expected))
                     self.timings.extend([actual.timing] if isinstance(actual, Answer) and actual.timing else [])
             if trial.golden and not artifact.problem:
@@ -102,27 +104,27 @@ class Bench:
         instability = Instability(self.model, self.trials, self.recipe, constants)
         limit = limits(self.recipe, {})["rel_l2_max"]
 
-        def result(candidate: Candidate) -> Result:
-            is_judged = candidate in (artifact, *variants.values())
-            unstable = instability.explain([score.rel_l2 for _, score in scores[candidate]], limit) if is_judged else {}
+        def result(hosted: HostedRunner) -> Result:
+            is_judged = hosted in (artifact, *variants.values())
+            unstable = instability.explain([score.rel_l2 for _, score in scores[hosted]], limit) if is_judged else {}
             # A function that no trial knows of is listed, so that the gate finds it untested.
-            functions = dict.fromkeys([*self.functions, *(name for name in candidate.functions if name != DYNAMIC)])
-            return result_of(scores[candidate], functions, self.text_metrics, self.pooled_metrics, unstable)
+            functions = dict.fromkeys([*self.functions, *(name for name in hosted.functions if name != DYNAMIC)])
+            return result_of(scores[hosted], functions, self.text_metrics, self.pooled_metrics, unstable)
 
-        results = {role: result(candidate) for role, candidate in (named | dict(variants)).items()}
+        results = {role: result(hosted) for role, hosted in (named | dict(variants)).items()}
         spared = [named.get("in_fp16"), *(variants.values() if artifact.problem else ())]  # Those would repeat it.
         problems = [each.problem for each in scores if each.problem and each not in spared]
         # A fault is looked for on a trial that the model does not already account for.
         explained = {(each.name, each.function) for result in results.values() for each in result.unstable}
         suspects = {
-            candidate: [pair for pair in scores[candidate] if (pair[0].name, pair[0].function) not in explained]
-            for candidate in (artifact, *variants.values())
+            hosted: [pair for pair in scores[hosted] if (pair[0].name, pair[0].function) not in explained]
+            for hosted in (artifact, *variants.values())
         }
         worst = None if problems else _worst_trial(suspects, artifact)
         needs = dict(artifact.runner.needs()) if artifact.runner else {}
-        for candidate in suspects:
-            if worst and candidate is not worst[0]:  # The diagnosis loads further copies of the weights.
-                candidate.close()
+        for hosted in suspects:
+            if worst and hosted is not worst[0]:  # The diagnosis loads further copies of the weights.
+                hosted.close()
         return Measurement(
             executed_by=artifact.executed_by,
             cpu=cpu(),
@@ -148,13 +150,13 @@ class Bench:
             ],
         )
 
-    def _variants(self, artifact: Candidate) -> Mapping[str, Candidate]:
-        def candidate(name: str, runner: Runner) -> Candidate:
-            subject = replace(artifact.subject, open=lambda: runner)
-            return Candidate(f"the artifact with {name}", subject, truncate=self.truncate)
+    def _variants(self, artifact: HostedRunner) -> Mapping[str, HostedRunner]:
+        def hosted(name: str, runner: Runner) -> HostedRunner:
+            spec = replace(artifact.spec, open=lambda: runner)
+            return HostedRunner(f"the artifact with {name}", spec, truncate=self.truncate)
 
         runners = artifact.runner.variants() if artifact.runner and not artifact.problem else {}
-        return {name: candidate(name, runner) for name, runner in runners.items()}
+        return {name: hosted(name, runner) for name, runner in runners.items()}
 
     def _excerpt(self, trial: Trial, score: Comparison, actual: Output, expected: Output) -> Excerpt:
         """Texts as they are; of numbers, those from the largest difference on."""
@@ -178,12 +180,12 @@ class Bench:
 
 
 def _worst_trial(
-    scores: Mapping[Candidate, Sequence[tuple[Trial, Comparison]]], artifact: Candidate
-) -> tuple[Candidate, Trial] | None:
+    scores: Mapping[HostedRunner, Sequence[tuple[Trial, Comparison]]], artifact: HostedRunner
+) -> tuple[HostedRunner, Trial] | None:
     """A variant, or a made-up input, is looked into only where it is far worse than a sample as it is."""
     tried = [
-        (_badness(score.rel_l2) / 2 ** (trial.edge + (candidate is not artifact)), candidate, trial)
-        for candidate, own in scores.items()
+        (_badness(score.rel_l2) / 2 ** (trial.edge + (hosted is not artifact)), hosted, trial)
+        for hosted, own in scores.items()
         for trial, score in own
     ]
     return max(tried, key=lambda each: each[0])[1:] if tried else None

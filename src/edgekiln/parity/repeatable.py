@@ -3,6 +3,7 @@
 An artifact would freeze one draw of its noise, or one value of its hidden state, and still agree with that same draw.
 """
 
+import pickle
 import random
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -79,7 +80,7 @@ def _unsaved(model: nn.Module) -> dict[str, Any]:
 
 
 def _generators() -> tuple[object, ...]:
-    return random.getstate(), str(np.random.get_state()[1:3])
+    return random.getstate(), pickle.dumps(np.random.get_state())
 
 
 def _same(one: Any, other: Any) -> bool:

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
+from edgekiln.calibration.norms import Decisions, lower_norms, norm_scalars
 from edgekiln.graphs.binding import Constants
 from edgekiln.graphs.graph import Graph, Node
 from edgekiln.graphs.labels import label
-from edgekiln.graphs.norms import Decisions, lower_norms, norm_scalars
 from edgekiln.graphs.part import Part
 from edgekiln.graphs.replay import After, GraphModule, signature
-from edgekiln.host.runner import Arrays, Runner, See
+from edgekiln.host.runner import Arrays, Observer, Runner
 from edgekiln.weights.tensor_file import Weights
 
 
@@ -44,7 +44,7 @@ class RewrittenRunner(Runner):
     def run(self, function: str, inputs: Arrays) -> Arrays:
         return self._run(function, inputs, lambda node, name, tensor: self._kept(tensor))
 
-    def watch(self, function: str, inputs: Arrays, see: See) -> None:
+    def watch(self, function: str, inputs: Arrays, see: Observer) -> None:
         def show(node: Node, name: str, tensor: torch.Tensor) -> torch.Tensor:
             see(label(node.module), tensor.numpy())
             return self._kept(tensor)

@@ -10,28 +10,29 @@ from typing import Any
 from torch import nn
 
 from edgekiln.calibration.decisions import FP16_MAX, Calibration
+from edgekiln.calibration.overflow import kept_in_fp32, peaks
+from edgekiln.calibration.streams import streams
 from edgekiln.config.paths import CALL_TIMES
 from edgekiln.graphs.graph import Graph
-from edgekiln.graphs.overflow import kept_in_fp32, peaks
 from edgekiln.graphs.part import Part
-from edgekiln.graphs.streams import streams
+from edgekiln.host.checksums import sha256
 from edgekiln.host.hosts import open_host
 from edgekiln.host.runner import DYNAMIC, open_runner
-from edgekiln.parity.candidate import Subject
 from edgekiln.parity.costs import decoding_latency
 from edgekiln.parity.fixes import fix_for
+from edgekiln.parity.hosted import RunnerSpec
 from edgekiln.parity.locate import Locator
-from edgekiln.parity.measure import Bench
+from edgekiln.parity.measure import Comparator
 from edgekiln.parity.reference import Reference, load_reference, pretrained_folder
 from edgekiln.parity.repeatable import check_repeatable
 from edgekiln.parity.report import CallTimes, Measurement
 from edgekiln.parity.rewritten import RewrittenRunner
-from edgekiln.parity.trials import Span, read_trials
-from edgekiln.quantization.decisions import Decisions
-from edgekiln.release.checksums import sha256
+from edgekiln.parity.trials import read_trials
 from edgekiln.tasks.load import load_task
+from edgekiln.tasks.span import Span
 from edgekiln.weights.modules import fill
 from edgekiln.weights.tensor_file import Weights
+from edgekiln.weights.treatments import Decisions
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,7 @@ class Settings:
     runner: str
     runner_options: dict[str, Any]
     platform: str
-    dynamic: bool = False
-    limit: int | None = None
+    span: dict[str, Any]
     encoder: dict[str, Any] | None = None  # Its `truncate` and `runner_options`, if one feeds this graph.
     fp32_modules: list[str] = field(default_factory=list)
     try_fp16: bool = False
@@ -65,7 +65,9 @@ class _Setup:
     def __init__(self, inputs: Mapping[str, Path], settings: Settings, scratch: Path) -> None:
         self.inputs, self.settings, self.scratch = inputs, settings, scratch
         self.task = load_task(inputs["source"], **settings.task)
-        self.graphs = {name: Graph.load(inputs[name]) for name in settings.functions if name in inputs}
+        self.graphs = {
+            name: Graph.load(inputs[role]) for name in settings.functions if (role := f"traces/{name}") in inputs
+        }
         self.is_scaled = "calibration" in inputs  # As `ranges`, it is only read and the artifact does not follow it.
         ranges = inputs.get("calibration", inputs.get("ranges"))
         self.ranges = Calibration.load(ranges) if ranges else None
@@ -73,23 +75,27 @@ class _Setup:
 
     def measure(self, golden: Path, latency: Path | None) -> Measurement:
         inputs, settings, task = self.inputs, self.settings, self.task
-        span = Span([int(name.removeprefix("L")) for name in settings.functions], settings.dynamic, settings.limit)
-        samples, trials = read_trials(task, span, inputs["samples"], inputs["seen"], truncate=settings.truncate)
+        span = Span(**settings.span)
+        samples, trials = read_trials(
+            task, span, inputs["samples"], inputs["calibration_samples"], truncate=settings.truncate
+        )
         if trials and not task.is_built_in:
             check_repeatable(self._merged, fill(task.build(), Weights(inputs["weights"])), trials[0].reference)
         functions = list(dict.fromkeys([*settings.functions, *(trial.function for trial in trials)]))
         shown = {sample.name: sample.summary for sample in samples}
         model = self._reference.model
         metrics = task.text_metrics, task.pooled_metrics
-        bench = Bench(model, trials, functions, task.gives_labels, settings.truncate, settings.recipe, *metrics, shown)
+        comparator = Comparator(
+            model, trials, functions, task.gives_labels, settings.truncate, settings.recipe, *metrics, shown
+        )
         rewritten = self._rewritten(settings.precision, scaled=self.is_scaled) if self.graphs else None
         layers = self.decisions.layers if self.decisions else {}
         locator = Locator(model, self._merged, self._part, rewritten, layers, settings.truncate, bool(settings.adapter))
         # What else runs on every trial shows where an error arises: the fp32 artifact, or the rewritten graphs.
-        baseline = self._saved("baseline") if "baseline" in inputs else None
-        measured = bench.measure(
-            inputs["artifact"],
-            self._saved("artifact"),
+        baseline = self._saved("baseline") if "baseline/artifact" in inputs else None
+        measured = comparator.measure(
+            inputs["shipped/artifact"],
+            self._saved("shipped"),
             None if baseline or settings.encoder else rewritten,
             golden,
             baseline=baseline,
@@ -98,9 +104,9 @@ class _Setup:
         )
         if latency:
             latency.parent.mkdir(parents=True, exist_ok=True)
-            CallTimes(sha256=measured.sha256, median_ms=bench.call_ms).save(latency.with_suffix(CALL_TIMES))
-        if latency and bench.timings:
-            decoding_latency(bench.timings, measured.executed_by).save(latency)
+            CallTimes(sha256=measured.sha256, median_ms=comparator.call_ms).save(latency.with_suffix(CALL_TIMES))
+        if latency and comparator.timings:
+            decoding_latency(comparator.timings, measured.executed_by).save(latency)
         self._add_facts(measured)
         return measured
 
@@ -108,8 +114,8 @@ class _Setup:
         inputs, settings, ranges = self.inputs, self.settings, self.ranges
         measured.reference = self._reference.loaded_by
         measured.remarks += self.task.remarks()
-        if "data" in inputs and inputs["data"].stat().st_size:
-            measured.companions = {inputs["data"].name: sha256(inputs["data"])}
+        if (data := inputs.get("shipped/data")) and data.stat().st_size:
+            measured.companions = {data.name: sha256(data)}
         if self.decisions:
             measured.treatments = self.decisions.shares()
         if found := measured.diagnosis:
@@ -125,30 +131,29 @@ class _Setup:
             measured.rescaled = {norm: divisor for norm, divisor in divisors.items() if divisor > 1}
         if not measured.problems and self.graphs:
             modules = dict.fromkeys((node.module for graph in self.graphs.values() for node in graph.nodes), 0.0)
-            measured.neural_engine = dict(self._saved("artifact").open().review(modules | sizes))
+            measured.neural_engine = dict(self._saved("shipped").open().review(modules | sizes))
 
-    def _saved(self, role: str) -> Subject:
+    def _saved(self, role: str) -> RunnerSpec:
         inputs, settings = self.inputs, self.settings
 
         def partners() -> dict[str, Any]:
             if settings.encoder is None:
                 return {"server": inputs["server"]} if "server" in inputs else {}
-            runner = open_runner(settings.runner, inputs[f"encoder/{role}"], settings.encoder["runner_options"])
-            return {"encoder": open_host(host_files("encoder/"), runner, truncate=settings.encoder["truncate"])}
+            runner = open_runner(
+                settings.runner, inputs[f"encoder/{role}/artifact"], settings.encoder["runner_options"]
+            )
+            return {"encoder": open_host(inputs[f"encoder/{role}/host"], runner, truncate=settings.encoder["truncate"])}
 
-        def host_files(graph: str) -> Path:
-            return inputs.get(f"{graph}{role}_host", inputs[f"{graph}host"])
+        opened = partial(open_runner, settings.runner, inputs[f"{role}/artifact"], settings.runner_options)
+        return RunnerSpec(opened, inputs[f"{role}/host"], partners)
 
-        opened = partial(open_runner, settings.runner, inputs[role], settings.runner_options)
-        return Subject(opened, host_files(""), partners)
-
-    def _rewritten(self, precision: str, *, scaled: bool, rounds: bool = False) -> Subject:
+    def _rewritten(self, precision: str, *, scaled: bool, rounds: bool = False) -> RunnerSpec:
         decisions = self.ranges.decisions if self.ranges and scaled else None
         opened = partial(
             RewrittenRunner, self.graphs, Weights(self.inputs["weights"]), precision, decisions, rounds=rounds
         )
-        soundest = self._saved("baseline" if "baseline" in self.inputs else "artifact")
-        return Subject(opened, self._exact_host_files, soundest.partners if self.settings.encoder else dict)
+        soundest = self._saved("baseline" if "baseline/artifact" in self.inputs else "shipped")
+        return RunnerSpec(opened, self._exact_host_files, soundest.partners if self.settings.encoder else dict)
 
     @cached_property
     def _exact_host_files(self) -> Path:
@@ -169,6 +174,8 @@ class _Setup:
     @cached_property
     def _reference(self) -> Reference:
         inputs, adapter = self.inputs, self.settings.adapter
-        whole = load_task(inputs["source"], **self.settings.task | {"part": None})
-        files = adapter and {"tensors": inputs["adapter"], "config": inputs.get("adapter_config"), **adapter}
+        whole = load_task(
+            inputs["source"], **{key: value for key, value in self.settings.task.items() if key != "part"}
+        )
+        files = adapter and {"tensors": inputs["adapter/tensors"], "config": inputs.get("adapter/config"), **adapter}
         return load_reference(whole, Weights(inputs["base"]), pretrained_folder(inputs, self.settings.hub), files)

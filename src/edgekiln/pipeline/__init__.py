@@ -1,1 +1,1 @@
-"""Which jobs exist, which are due, and how one runs. Imports no ML library."""
+"""Joins config.yaml to the rules, and ends each build with its verdicts. It imports no ML library."""

@@ -1,13 +1,14 @@
-"""The environment that jobs run in."""
+"""Sets up the environment that jobs run in."""
 
+import hashlib
+import platform
 import re
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import edgekiln
-from edgekiln.pipeline.job import WORKFLOW
-from edgekiln.store.code import installed_version
+from edgekiln.store.code import WORKFLOW, installed_version
 from edgekiln.store.hashes import STATE
 
 JOB_VARIABLES = {
@@ -41,3 +42,10 @@ def library_path() -> str:
         with suppress(FileExistsError):
             link.symlink_to(package)
     return str(link.parent.absolute())
+
+
+def runner_sources() -> dict[str, str]:
+    """The C++ runner's files lie outside the project, so their hashes are params and not inputs."""
+    files = filter(Path.is_file, sorted((WORKFLOW / "runner").iterdir()))
+    hashes = {path.name: hashlib.md5(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest() for path in files}
+    return hashes | {"platform": f"{platform.system()} {platform.machine()}"}

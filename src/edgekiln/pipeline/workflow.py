@@ -1,181 +1,144 @@
-"""What the rule files see: the plan's answers, as Snakemake's input, params and resource functions."""
+"""Defines `kiln`, the one name that edgekiln's rules add to a Snakefile. Through it they read config.yaml."""
 
 import atexit
-import hashlib
 import os
-import shlex
-import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, ClassVar
 
-from edgekiln.compat import snakemake as compat
 from edgekiln.config import paths
-from edgekiln.config.load import CONFIG_FILE, load_config
+from edgekiln.config.gates import QUANTIZED
+from edgekiln.config.load import CONFIG_FILE, load_config, read_settings
 from edgekiln.errors import KilnError
-from edgekiln.pipeline import warm
-from edgekiln.pipeline.environment import JOB_VARIABLES, library_path, pinned_version
-from edgekiln.pipeline.execute import CACHE, FORCED, JOB_LOG
-from edgekiln.pipeline.job import WORKFLOW, Job
-from edgekiln.pipeline.plan import Plan
-from edgekiln.pipeline.report import write_report
-from edgekiln.pipeline.summary import failures, summarise
-from edgekiln.pipeline.tracking import track
-from edgekiln.registry import TARGETS
-from edgekiln.store.atomic import write_atomically
-from edgekiln.store.cache import Cache
-from edgekiln.store.code import installed_version
-from edgekiln.store.hashes import STATE
+from edgekiln.pipeline.ending import Ending
+from edgekiln.pipeline.environment import JOB_VARIABLES, library_path, pinned_version, runner_sources
+from edgekiln.pipeline.project import Names, Project
+from edgekiln.registry import targets
+from edgekiln.store.code import WORKFLOW, installed_version
+from edgekiln.store.rules import Script, Unkeyed, Wildcards
+from edgekiln.store.snakemake import KeyedRules, stop
+from edgekiln.store.users_rules import UsersRules
 
 RULES = WORKFLOW / "rules" / "workflow.smk"
+_PRELOADS = {"torch": "torch", "transformers": "edgekiln.compat.transformers:import_models"}
+
+
+class Lookup:
+    """Each of its attributes is an input or params function, which reads that attribute of a job's view."""
+
+    def __init__(self, view: Callable[[Names], object], **fixed: str) -> None:
+        self._view, self._fixed = view, fixed
+
+    def __getattr__(self, name: str) -> Callable[[Wildcards], Any]:
+        return lambda wildcards: getattr(self._view(vars(wildcards) | self._fixed), name)
 
 
 class Kiln:
-    def __init__(self, workflow: Any, overrides: dict[str, Any]) -> None:
-        self._workflow = workflow
-        self._conda = compat.uses_conda(workflow)
-        self._started = time.time()
-        self._logged_before = JOB_LOG.stat().st_size if JOB_LOG.exists() else 0
-        self._planned: dict[str, Job] = {}
-        self._asked_for: set[str] | None = None
-        with _plain_errors():
-            self._config = load_config(CONFIG_FILE, overrides)
-            self._plan = self._new_plan()
-            compat.leave_outputs_to_jobs(RULES.parent)
-        compat.before_dag(workflow, self._check_targets)
+    latest: ClassVar["Kiln | None"] = None  # For the commands, which have Snakemake read the Snakefile.
+    unkeyed, MEASURED = Unkeyed, paths.MEASURED
+
+    def __init__(self, workflow: Any, config: dict[str, Any]) -> None:
+        self._workflow, self._config = workflow, config
+        try:
+            config.update(read_settings(CONFIG_FILE, config))  # The user's rules may read their own keys from it.
+            settings = load_config(CONFIG_FILE, config)
+        except KilnError as error:
+            stop(error)
+        users = UsersRules(lambda: (rule for rule in workflow.rules if not isinstance(rule.shellcmd, Script)))
+        self.project = project = Project(settings, users, self._version_of)
+        preloads = _PRELOADS | {
+            package: load
+            for each in settings.releases.values()
+            for package, load in targets()[each.target].preloads.items()
+        }
+        self.rules = KeyedRules(workflow, project, self._variables, preloads)
+        self.rules.on_first_use = self._begin
+        self.model, self.graph, self.release = Lookup(project.model), Lookup(project.graph), Lookup(project.release)
+        self.artifact, self.decisions = Lookup(project.artifact), Lookup(project.decisions)
+        self.measurement = Lookup(project.measurement)
+        self._ending = Ending(self.rules, project)
         if workflow.is_main_process:
-            os.environ[FORCED] = ""
-            for inherited in (warm.ADDRESS, CACHE):
-                os.environ.pop(inherited, None)
-            atexit.register(self._finish)
+            # Not onsuccess or onerror: neither fires when there is nothing to do, and users may want them.
+            atexit.register(self._ending.finish)
+        Kiln.latest = self
 
     @property
     def releases(self) -> list[str]:
-        return [str(release.folder) for release in self._plan.releases.values()]
+        return [str(release.folder) for release in self.project.releases.values()]
 
     @property
     def verdicts(self) -> list[str]:
-        return [str(release.parity) for release in self._plan.releases.values()]
+        return [str(release.parity) for release in self.project.releases.values()]
 
     @property
-    def recipes(self) -> str:
-        return "|".join(sorted({recipe for entry in TARGETS.values() for recipe in entry.recipes}))
+    def target_rules(self) -> list[str]:
+        return [str(RULES.parent / target.rules) for target in targets().values()]
+
+    def on(self, target: str) -> Lookup:
+        """As `artifact`, for a rule of that target, which has no {target} wildcard."""
+        return Lookup(self.project.artifact, target=target)
+
+    def builds_for(self, target: str) -> Callable[[Wildcards], bool]:
+        return lambda wildcards: self.project.defines(vars(wildcards) | {"target": target})
+
+    def is_quantized(self, wildcards: Wildcards) -> bool:
+        return wildcards.recipe in QUANTIZED
+
+    def script(self, name: str | Path, then: str | None = None, **options: Any) -> Script:
+        """The `shell` of a rule with a content key. A bare name is a file in scripts/. See `Script.of` for the rest."""
+        return Script.of(WORKFLOW / "scripts" / name, WORKFLOW / "scripts" / then if then else None, **options)
+
+    def constraints(self, **narrower: str) -> Mapping[str, str]:
+        """Each rule is given these, as global ones would reach the user's rules too."""
+        names = dict.fromkeys(("model", "backbone", "graph", "target", "release"), paths.NAME)
+        return names | {"recipe": "|".join(self.project.wildcard_values()["recipe"]), "length": r"\d+"} | narrower
 
     def models(self, *, adapted: bool) -> str:
         """A wildcard constraint for the models with, or without, an adapter."""
-        names = [name for name, model in self._config.models.items() if bool(model.adapter) == adapted]
-        return "|".join(names) or "(?!)"
+        return "|".join(name for name, model in self.project.models.items() if bool(model.adapter) == adapted) or "(?!)"
 
-    def inputs(self, pattern: str) -> Callable[..., list[str]]:
-        """The job's input files. Asking for them also schedules the job, if its key says it is due."""
-
-        def inputs(wildcards: Any) -> list[str]:
-            with _plain_errors():
-                job = self._plan.job(pattern.format(**wildcards))
-                if self._workflow.is_main_process and job.name not in self._planned:
-                    self._schedule(job)
-            return list(dict.fromkeys(map(str, job.inputs.values())))
-
-        return inputs
-
-    def command(self, wildcards: Any, output: Any, threads: int) -> str:
-        """Users' settings travel in a file, so none of their text meets the shell."""
-        job = self._plan.job(output[0])
-        content = job.model_dump_json().encode()
-        file = STATE / "jobs" / f"{hashlib.md5(content).hexdigest()[:16]}.json"
-        if not file.exists() and not self._workflow.dryrun:
-            write_atomically(file, content)
-        variables = JOB_VARIABLES | {"RAYON_NUM_THREADS": str(threads)}
-        # -P keeps scripts/ off the import path, where host.py and the like would shadow a user's modules.
-        python = ["python" if self._conda else sys.executable, "-P"]
-        if self._conda:
-            variables["PYTHONPATH"] = os.pathsep.join(filter(None, [library_path(), os.getenv("PYTHONPATH")]))
-        assignments = [f"{name}={value}" for name, value in variables.items()]
-        return shlex.join(["env", *assignments, *python, str(job.script), str(file)])
+    def runner_sources(self, wildcards: Wildcards) -> dict[str, str]:
+        self.project.need("executorch")
+        return runner_sources()
 
     def memory(self, base: int, copies: float) -> Callable[..., int]:
         """Megabytes: `base` for the libraries, and so many copies of the weights."""
-        return lambda wildcards: base + int(copies * self._size_mb(wildcards))
+        return lambda wildcards: base + int(copies * self.project.size_mb(dict(wildcards)))
 
     def minutes(self, base: int, per_gb: int) -> Callable[..., int]:
-        return lambda wildcards: base + int(per_gb * self._size_mb(wildcards) / 1000)
+        return lambda wildcards: base + int(per_gb * self.project.size_mb(dict(wildcards)) / 1000)
 
     def threads(self, wildcards: Any) -> int:
         """For jobs that run the model. Snakemake lowers this to the cores it has."""
-        size = self._size_mb(wildcards)
+        size = self.project.size_mb(dict(wildcards))
         return 1 if size < 20 else 2 if size < 1000 else 4 if size < 4000 else 8
 
     def quiet_threads(self, wildcards: Any) -> int:
         """For timing: all local cores, so that nothing runs beside it."""
-        return self._workflow.cores if compat.runs_locally(self._workflow) else 1
+        return self._workflow.cores if self.rules.runs_locally else 1
 
-    def spare_threads(self, wildcards: Any) -> int:
-        """Few enough to run beside a conversion, which is the longest job of a first build, instead of after it."""
-        converting = any(job.step == "coreml_convert" and self._plan.is_due(job) for job in self._planned.values())
-        if converting and compat.runs_locally(self._workflow):
-            return max(1, min(self.threads(wildcards), self._workflow.cores - 1))
-        return self.threads(wildcards)
+    def threads_beside(self, step: str) -> Callable[..., int]:
+        """Few enough to run beside a longer job of that script, instead of after it."""
 
-    def _size_mb(self, wildcards: Any) -> float:
-        plan, names = self._plan, dict(wildcards)
-        if "model" in names:
-            return plan.models[names["model"]].size_mb()
-        if "graph" in names:
-            return plan.graphs[names["graph"].rpartition("+")[2]].model.size_mb()
-        if "release" in names:
-            return max(graph.model.size_mb() for graph, _ in plan.releases[names["release"]].graphs)
-        return next(m for m in plan.models.values() if m.backbone.parent.name == names["backbone"]).size_mb()
+        def threads(wildcards: Any) -> int:
+            is_shared = self.rules.runs_locally and any(job.step == step for job in self.rules.scheduled.values())
+            return (
+                max(1, min(self.threads(wildcards), self._workflow.cores - 1)) if is_shared else self.threads(wildcards)
+            )
 
-    def _new_plan(self) -> Plan:
-        return Plan(self._config, pinned_version if self._conda else installed_version)
+        return threads
 
-    def _schedule(self, job: Job) -> None:
-        self._planned[job.name] = job
-        outputs = list(map(str, job.outputs.values()))
-        if self._asked_for is None:
-            self._asked_for = compat.forced_files(self._workflow)
-        forced = self._asked_for.intersection(outputs) or compat.rule_is_forced(self._workflow, outputs[0])
-        if forced:
-            os.environ[FORCED] += f" {job.name}"
-        if forced or self._plan.is_due(job):
-            compat.schedule(self._workflow, outputs)
-            self._warm_up(job)
-            if CACHE not in os.environ:  # Asking DVC takes a quarter of a second, so jobs are told.
-                os.environ[CACHE] = str(Cache.of_project().folder)
+    def _version_of(self, package: str) -> str:
+        return pinned_version(package) if self.rules.uses_conda else installed_version(package)
 
-    def _warm_up(self, job: Job) -> None:
-        possible = sys.platform == "linux" and not self._conda and compat.runs_locally(self._workflow)
-        loads_a_model = "transformers" in job.packages or any(module.endswith(".py") for module in job.modules)
-        if possible and warm.ADDRESS not in os.environ and loads_a_model:
-            warm.start(JOB_VARIABLES)
+    def _variables(self) -> dict[str, str]:
+        if not self.rules.uses_conda:
+            return JOB_VARIABLES
+        return JOB_VARIABLES | {"PYTHONPATH": os.pathsep.join(filter(None, [library_path(), os.getenv("PYTHONPATH")]))}
 
-    def _check_targets(self, targets: list[str]) -> None:
-        """Snakemake's own message for a wrong path offers no right one."""
-        with _plain_errors():
-            for target in targets:
-                if os.path.relpath(target) != paths.REPORT and not compat.is_foreign(
-                    self._workflow, target, RULES.parent
-                ):
-                    self._plan.job(target)
-
-    def _finish(self) -> None:
-        # Not onsuccess or onerror: neither fires when there is nothing to do, and users may want them.
-        if self._planned and compat.executed(self._workflow):
-            try:
-                plan, planned = self._new_plan(), list(self._planned.values())
-                track(plan)
-                summarise(plan, planned, self._started)
-                write_report(plan, failures(planned, self._started), self._logged_before)
-            except (KilnError, OSError) as error:
-                print(f"Error: {error}", file=sys.stderr)
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    """Snakemake would wrap the message in a traceback."""
-    try:
-        yield
-    except KilnError as error:
-        print(f"Error: {error}", file=sys.stderr, flush=True)
-        os._exit(1)
+    def _begin(self) -> None:
+        if load_config(CONFIG_FILE, self._config).model_dump() != self.project.config.model_dump():
+            raise KilnError(
+                f"{self._workflow.main_snakefile}: changes `models`, `graphs` or `releases` after edgekiln has read "
+                "them. Move `configfile:`, `workdir:` and any change to `config` above `include: RULES`."
+            )

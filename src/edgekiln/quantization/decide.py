@@ -1,7 +1,7 @@
 """One artifact's decisions: searched for, reused, pinned or plain."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import inf, prod
@@ -13,16 +13,16 @@ import torch
 from edgekiln.errors import KilnError, some
 from edgekiln.graphs.dynamic import interface_of
 from edgekiln.graphs.graph import Graph
-from edgekiln.parity.trials import Span
-from edgekiln.quantization.decisions import Decisions, Kind, Layer, Sensitivity, Treatment, layer_name
-from edgekiln.quantization.ladders import Ladders, saved_bytes, steps
 from edgekiln.quantization.layers import Call, Intercept
-from edgekiln.quantization.search import Rehearsal, search
+from edgekiln.quantization.search import Gate, search
 from edgekiln.quantization.sensitivity import analyse
+from edgekiln.quantization.upgrades import saved_bytes, steps
 from edgekiln.tasks.load import load_task
 from edgekiln.tasks.samples import Sample, calibration_samples
+from edgekiln.tasks.span import Span
 from edgekiln.weights.modules import fill, state
 from edgekiln.weights.tensor_file import TRANSPOSED, Weights
+from edgekiln.weights.treatments import Decisions, Kind, Layer, Prices, Sensitivity, Treatment, layer_name
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Settings:
     task: dict[str, Any]
     target: str
     recipe: str
-    ladders: Ladders
+    prices: Prices
     plain: Mapping[Kind, Treatment]
     # The rest is for a search.
     span: dict[str, Any] | None = None
@@ -44,8 +44,9 @@ class Settings:
 
 
 class Decider:
-    def __init__(self, inputs: Mapping[str, Path], settings: Settings) -> None:
-        self._inputs, self._settings = inputs, settings
+    def __init__(self, inputs: Mapping[str, Path], settings: Settings, gate_for: Callable[..., Gate]) -> None:
+        """`gate_for` takes the task, the model, the trials, and the last three of the settings."""
+        self._inputs, self._settings, self._gate_for = inputs, settings, gate_for
         self._task = load_task(inputs["source"], **settings.task)
         self._weights = Weights(inputs["weights"])
         self._model = fill(self._task.build(), self._weights)
@@ -53,10 +54,10 @@ class Decider:
 
     def decide(self) -> Decisions:
         settings = self._settings
-        if not any(kind in settings.ladders for kind, _ in self._present.values()):
+        if not any(kind in settings.prices for kind, _ in self._present.values()):
             raise KilnError(
                 f"config.yaml: {type(self._model).__name__} has no layer that {settings.target} can quantize "
-                f"({some(settings.ladders)} layers of 16 by 16 or more), so {settings.recipe} would change nothing. "
+                f"({some(settings.prices)} layers of 16 by 16 or more), so {settings.recipe} would change nothing. "
                 "Use a float recipe."
             )
         decided = self._decide()
@@ -77,21 +78,19 @@ class Decider:
         earlier = self._earlier(self._inputs["start_from"]) if "start_from" in self._inputs else None
         # A calibration text may be longer than the artifact takes.
         trials = Span(**settings.span).trials(self._task, self._samples, truncate=True)
-        rehearsal = Rehearsal(
+        gate = self._gate_for(
             self._task, self._model, trials, settings.gates, settings.margin, settings.spares_unstable
         )
-        is_small = (
-            earlier and sum(saved_bytes(layer, settings.ladders) for layer in earlier.values()) >= self._to_save()
-        )
-        if is_small and earlier and rehearsal.attempt(earlier, None).met:
+        is_small = earlier and sum(saved_bytes(layer, settings.prices) for layer in earlier.values()) >= self._to_save()
+        if is_small and earlier and gate.attempt(earlier, None).met:
             fields |= {"method": "reused", "layers": earlier}
         else:
             ranked = {name: layer for name, layer in self._sensitivity().layers.items() if name in self._present}
             fields |= {
                 "method": "search",
-                "layers": search(steps(ranked, settings.ladders), rehearsal, self._to_save()).layers,
+                "layers": search(steps(ranked, settings.prices), gate, self._to_save()).layers,
             }
-        return Decisions(**fields, aims=rehearsal.aims, attempts=rehearsal.attempts)
+        return Decisions(**fields, aims=gate.aims, attempts=gate.attempts)
 
     def _to_save(self) -> float:
         """The bytes by which the size gates need the artifact to be smaller than fp32."""
@@ -144,15 +143,15 @@ class Decider:
         return {name: layer for name, layer in found.items() if name in used}
 
     def _earlier(self, path: Path) -> dict[str, Layer]:
-        layers, ladders = Decisions.load(path).layers, self._settings.ladders
-        expected = {name: layer for name, layer in self._present.items() if layer[0] in ladders}
+        layers, prices = Decisions.load(path).layers, self._settings.prices
+        expected = {name: layer for name, layer in self._present.items() if layer[0] in prices}
         given = {name: (layer.kind, layer.shape) for name, layer in layers.items()}
         fix = "Copy it again from a search for this graph and target."
         if differing := [name for name in expected | given if expected.get(name) != given.get(name)]:
             raise KilnError(f"{path}: its layers and this graph's differ in {some(differing)}. {fix}")
         for name, layer in layers.items():
-            if layer.treatment not in ladders[layer.kind]:
-                offered = some(ladders[layer.kind], 9)
+            if layer.treatment not in prices[layer.kind]:
+                offered = some(prices[layer.kind], 9)
                 raise KilnError(f"{path}: {name} is '{layer.treatment}', but this recipe has {offered}. {fix}")
             channels = set(layer.float_channels)
             if len(channels) < len(layer.float_channels) or not channels <= set(range(layer.shape[1])):

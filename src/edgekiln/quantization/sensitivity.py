@@ -14,11 +14,11 @@ from torch import nn
 
 from edgekiln.errors import KilnError
 from edgekiln.progress import progress
-from edgekiln.quantization.decisions import Kind, Layer, LayerSensitivity, Sensitivity, Treatment
 from edgekiln.quantization.layers import Call, Intercept
 from edgekiln.quantization.simulate import treated
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.task import Batch, Task
+from edgekiln.weights.treatments import Kind, Layer, LayerSensitivity, Sensitivity, Treatment
 
 _TREATMENTS: dict[Kind, tuple[Treatment, ...]] = {
     "linear": ("channelwise", "blockwise", "integer7", "integer", "rotated7", "rotated", "lut6", "lut4"),

@@ -6,9 +6,9 @@ from functools import partial
 import torch
 from torch import nn
 
-from edgekiln.quantization.arithmetic import IntegerMatmul, compress, halved
-from edgekiln.quantization.decisions import INTEGER_MATMULS, Layer, Treatment
 from edgekiln.quantization.layers import Call, Intercept
+from edgekiln.weights.rounding import IntegerMatmul, compress, halved
+from edgekiln.weights.treatments import INTEGER_MATMULS, Layer, Treatment
 
 Treated = Callable[[Call, torch.Tensor], torch.Tensor]
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from edgekiln.errors import KilnError
+from edgekiln.host.checksums import sha256
+from edgekiln.host.manifest import MANIFEST, PARITY, Manifest, ShippedGraph
+from edgekiln.host.provenance import Provenance
 from edgekiln.parity.report import Measurement, Parity
-from edgekiln.release.checksums import sha256
-from edgekiln.release.manifest import MANIFEST, PARITY, Manifest, ShippedGraph
 from edgekiln.release.verification import VERIFICATION, check_verified
 from edgekiln.store.hashes import IGNORED, files_in
-from edgekiln.weights.provenance import Provenance
 
 
 def bundle(
@@ -22,7 +22,7 @@ def bundle(
     graphs: Mapping[str, dict[str, Any]],
     verified: bool = False,
 ) -> None:
-    """`inputs` has `parity`, and {graph}/{role} for each graph's results."""
+    """`inputs` has `parity`, and graphs/{graph}/{role} for each graph's results."""
     parity = Parity.load(inputs["parity"])
     if parity.verdict != "pass":
         raise KilnError(parity.summary(inputs["parity"]))
@@ -30,11 +30,11 @@ def bundle(
     shutil.copyfile(inputs["parity"], folder / PARITY)
     shipped = {}
     for graph, settings in graphs.items():
-        artifact = inputs[f"{graph}/artifact"]
+        artifact = inputs[f"graphs/{graph}/artifact"]
         places: dict[str, Any] = {"artifact": artifact.name, "host": f"host/{graph}", "golden": f"golden/{graph}"}
         for role, place in places.items():
-            _copy(inputs[f"{graph}/{role}"], folder / place)
-        measurement = Measurement.load(inputs[f"{graph}/measurement"])
+            _copy(inputs[f"graphs/{graph}/{role}"], folder / place)
+        measurement = Measurement.load(inputs[f"graphs/{graph}/measurement"])
         for name in measurement.companions:
             _copy(artifact.with_name(name), folder / name)
         for file in map(artifact.with_name, (artifact.name, *measurement.companions)):
@@ -45,7 +45,7 @@ def bundle(
             "needs": measurement.needs,
             "companions": [*measurement.companions],
         }
-        weights = Provenance.load(inputs[f"{graph}/provenance"])
+        weights = Provenance.load(inputs[f"graphs/{graph}/provenance"])
         shipped[graph] = ShippedGraph(**settings, **places, **facts, weights=weights)
     if verified:
         check_verified(inputs.get("verification"), release, folder, shipped)

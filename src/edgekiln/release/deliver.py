@@ -9,7 +9,8 @@ from pathlib import Path
 
 from edgekiln.errors import KilnError
 from edgekiln.host.files import TOKENIZER, TOKENS
-from edgekiln.release.manifest import MANIFEST, Manifest, Receipt
+from edgekiln.host.manifest import MANIFEST, Manifest, Receipt
+from edgekiln.release.ownership import is_ours, note_delivery
 from edgekiln.store.atomic import remove
 from edgekiln.store.hashes import digest, files_in
 from edgekiln.store.locks import locked
@@ -22,7 +23,7 @@ Names = Mapping[str, str | None]  # The app's, for `model` and `tokens`.
 class _Parcel:
     release: str
     entries: dict[str, Path]  # By their names in the app.
-    marker: str  # The file that lists the others. It comes last, so a folder that has it has them all.
+    list_name: str  # The file that lists the others. It comes last, so a folder that has it has them all.
     listing: bytes
 
     @classmethod
@@ -54,10 +55,13 @@ class _Parcel:
 
 def is_delivered(release: Path, destination: Path, names: Names | None = None) -> bool:
     parcel = _Parcel.of(release, names)
-    marker = destination / parcel.marker
+    list_name = destination / parcel.list_name
     same = (digest(entry) == digest(destination / name) for name, entry in parcel.entries.items())
     return (
-        not (destination / _STAGE).exists() and marker.is_file() and marker.read_bytes() == parcel.listing and all(same)
+        not (destination / _STAGE).exists()
+        and list_name.is_file()
+        and list_name.read_bytes() == parcel.listing
+        and all(same)
     )
 
 
@@ -67,8 +71,10 @@ def deliver(release: Path, destination: Path, names: Names | None = None) -> Non
         destination.mkdir(parents=True, exist_ok=True)
         with _alone_in(destination):
             _undo(destination)  # A delivery that was killed.
+            parcel = _Parcel.of(release, names)
+            note_delivery(parcel.listing)
             if not is_delivered(release, destination, names):
-                _deliver(_Parcel.of(release, names), destination)
+                _deliver(parcel, destination)
     except OSError as error:
         raise KilnError(
             f"{destination}: cannot take the release ({error.strerror}), and is as it was. Check `copy_to`."
@@ -84,12 +90,12 @@ def _deliver(parcel: _Parcel, destination: Path) -> None:
     earlier, new = _earlier_delivery(parcel, destination), destination / _STAGE / "new"
     try:
         new.mkdir(parents=True)
-        (new / parcel.marker).write_bytes(parcel.listing)
+        (new / parcel.list_name).write_bytes(parcel.listing)
         for name, entry in parcel.entries.items():
             for inner, file in files_in(entry).items() if entry.is_dir() else [("", entry)]:
                 (new / name / inner).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, new / name / inner)
-        _swap(destination, earlier, [*parcel.entries, parcel.marker])
+        _swap(destination, earlier, [*parcel.entries, parcel.list_name])
     finally:
         _undo(destination)
 
@@ -99,22 +105,28 @@ def _receipt(release: str) -> str:
 
 
 def _earlier_delivery(parcel: _Parcel, destination: Path) -> list[str]:
-    """The names that are ours to replace, the markers first."""
-    markers, ours = [], set[str]()
-    for marker in (MANIFEST, _receipt(parcel.release)):
+    """The names that are ours to replace, the lists first."""
+    lists, ours = [], set[str]()
+    for list_name in (MANIFEST, _receipt(parcel.release)):
         with suppress(KilnError):
-            if (earlier := Receipt.load(destination / marker)).release == parcel.release:
-                markers.append(marker)
-                ours.update(earlier.checked(destination / marker).files)
+            if (earlier := Receipt.load(destination / list_name)).release == parcel.release:
+                lists.append(list_name)
+                ours.update(earlier.checked(destination / list_name).files)
+    for listing in (destination / name for name in lists):
+        if not is_ours(listing, {destination / Path(name).parts[0] for name in ours}):
+            raise KilnError(
+                f"{listing}: is of a release named {parcel.release} that this project has no record of, so nothing was "
+                "replaced. Give each project a `copy_to` folder of its own or, if it is yours, delete its files."
+            )
     for other in sorted(destination.glob(_receipt("*"))):
-        if other.name not in markers:  # What another release has delivered too may only stay as it is.
+        if other.name not in lists:  # What another release has delivered too may only stay as it is.
             ours -= Receipt.load(other).files.keys()
-    names = [*markers, *sorted({Path(name).parts[0] for name in ours})]
-    for name in {*names, *parcel.entries, parcel.marker}:
+    names = [*lists, *sorted({Path(name).parts[0] for name in ours})]
+    for name in {*names, *parcel.entries, parcel.list_name}:
         path = destination / name
         for file in [f"{name}/{inner}" for inner in files_in(path)] if path.is_dir() else [name] * path.exists():
             source = parcel.source(file)
-            if file not in (*ours, *markers) and (source is None or digest(destination / file) != digest(source)):
+            if file not in (*ours, *lists) and (source is None or digest(destination / file) != digest(source)):
                 raise KilnError(
                     f"{destination / file}: is in the way, and is not from this release alone. "
                     "Move it, or give the release a `copy_to` folder or `copy_as` names of its own."
@@ -134,7 +146,7 @@ def _swap(destination: Path, old: list[str], new: list[str]) -> None:
 
 
 def _undo(destination: Path) -> None:
-    """Put the earlier files back, unless the new marker has reached its place. Then clear the stage."""
+    """Put the earlier files back, unless the new list_name has reached its place. Then clear the stage."""
     stage = destination / _STAGE
     if any(stage.glob("new/*")):
         if (stage / "placing").exists():

@@ -7,17 +7,17 @@ from typing import get_args
 
 import numpy as np
 
-from edgekiln.config.targets import ComputeUnits
 from edgekiln.errors import first_line
+from edgekiln.host.checksums import sha256
+from edgekiln.host.golden import load_golden
+from edgekiln.host.manifest import PARITY, Manifest
 from edgekiln.parity.compare import stored
 from edgekiln.parity.costs import median_ms
 from edgekiln.parity.report import Parity
-from edgekiln.release.checksums import sha256
-from edgekiln.release.golden import load_golden
-from edgekiln.release.manifest import PARITY, Manifest
 from edgekiln.release.verification import Replay, Verification
 from edgekiln.release.verify import golden_error, tolerance
 from edgekiln.targets.coreml.run import AppleRunner
+from edgekiln.targets.coreml.settings import ComputeUnits
 
 
 def replay_on_device(folder: Path) -> Verification:

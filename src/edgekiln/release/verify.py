@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from edgekiln.errors import KilnError
+from edgekiln.host.golden import load_golden
+from edgekiln.host.manifest import PARITY, Manifest
 from edgekiln.host.runner import open_runner
 from edgekiln.parity.distance import distance
 from edgekiln.parity.report import GraphParity, Parity
-from edgekiln.registry import TARGETS
-from edgekiln.release.golden import load_golden
-from edgekiln.release.manifest import PARITY, Manifest
+from edgekiln.registry import target_named
 
 
 def verify(folder: Path) -> Iterator[str]:
@@ -23,7 +23,7 @@ def verify(folder: Path) -> Iterator[str]:
         raise KilnError(f"{folder / PARITY}: the verdict is {parity.verdict}. Build the release again.")
     for name, graph in manifest.graphs.items():
         limit = tolerance(parity.graphs[name])
-        runner = open_runner(TARGETS[manifest.target].runner, folder / graph.artifact, graph.runner_options)
+        runner = open_runner(target_named(manifest.target).runner, folder / graph.artifact, graph.runner_options)
         for function, signature in graph.functions.items():
             actual = runner.run(function, load_golden(folder / graph.golden, function, "inputs"))
             expected = load_golden(folder / graph.golden, function, "outputs")

@@ -7,9 +7,9 @@ import jinja2
 
 from edgekiln.calibration.decisions import FP16_MAX
 from edgekiln.config.gates import LOWER_BOUNDS
+from edgekiln.host.provenance import Provenance
 from edgekiln.parity.report import GraphParity, Measurement, Parity
 from edgekiln.report import plots
-from edgekiln.weights.provenance import Provenance
 
 
 @dataclass(frozen=True)

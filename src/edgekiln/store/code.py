@@ -13,6 +13,8 @@ from pathlib import Path
 from edgekiln.errors import KilnError
 
 LIBRARY = Path(__file__).resolve().parents[2]
+# A wheel carries rules/, scripts/, envs/ and the examples inside the package; a checkout has them at its top.
+WORKFLOW = LIBRARY / "edgekiln/workflow" if (LIBRARY / "edgekiln/workflow").is_dir() else LIBRARY.parent
 _STANDARD_LIBRARY = Path(ast.__file__).parent
 
 # These start, store and report jobs; what a job writes does not depend on them.
@@ -30,6 +32,7 @@ _IMPLIED = {
 class Closure:
     files: dict[str, str]  # A name that is the same on every machine, to the file's hash.
     packages: frozenset[str]
+    users: frozenset[Path]  # Those of the files that are not edgekiln's.
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,8 @@ def closure(script: Path, modules: Iterable[str] = ()) -> Closure:
     packages: set[str] = set()
     reached: set[str] = set()
     pending = [(f"scripts/{script.name}", _Module(script.stem, script, LIBRARY))]
-    roots: list[Path] = []  # Where the user's code is imported from.
+    # Where the user's code is imported from. Another package's script may import that package from its source.
+    roots = [] if script.is_relative_to(WORKFLOW / "scripts") else [script.parent]
 
     def reach(name: str) -> None:
         if name in reached or name.startswith(_PLUMBING):
@@ -66,16 +70,19 @@ def closure(script: Path, modules: Iterable[str] = ()) -> Closure:
             roots += [path.parent, Path()]
             pending.append((path.name, _Module(path.stem, path, path.parent)))
         else:
+            roots += () if module.startswith("edgekiln.") else _editable_roots(module.partition(".")[0])
             reach(module)
+    users = set()
     while pending:
         label, found = pending.pop()
         if label not in files:
+            users |= set() if found.root is LIBRARY else {found.path.absolute()}
             files[label], imported = _scan(found)
             for name in imported:
                 reach(name)
     packages -= sys.stdlib_module_names | _NEUTRAL_PACKAGES
     packages |= {implied for name in packages for implied in _IMPLIED.get(name, ())}
-    return Closure(dict(sorted(files.items())), frozenset(packages))
+    return Closure(dict(sorted(files.items())), frozenset(packages), frozenset(users))
 
 
 def users_imports(file: Path) -> list[str]:
@@ -89,9 +96,9 @@ def check_covered(code: Closure, loaded: Iterable[str]) -> None:
     for name in loaded:
         file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
         path = Path(file if isinstance(file, str) else "")
-        if path.suffix != ".py" or not path.is_file() or _is_installed(path) or name.startswith("edgekiln."):
+        if path.suffix != ".py" or not path.is_file() or is_installed(path) or name.startswith("edgekiln."):
             continue
-        if hashlib.md5(_source(path)).hexdigest() not in code.files.values():
+        if source_md5(path) not in code.files.values():
             raise KilnError(
                 f"{path}: the task loads it in a way that reading the code does not show, so edits to it would be "
                 "missed. Import it by name, from beside the task, the project's folder or PYTHONPATH."
@@ -134,16 +141,16 @@ def _locate(name: str, root: Path) -> Iterator[_Module]:
 def _editable_roots(package: str) -> tuple[Path, ...]:
     """Where a user's package lives if it is importable from source: its version says nothing of its edits."""
     spec = None if package in sys.stdlib_module_names else find_spec(package)
-    if spec is None or not spec.has_location or spec.origin is None:
-        return ()
-    origin = Path(spec.origin)
-    if _is_installed(origin):
-        return ()
-    return (origin.parents[1] if spec.submodule_search_locations else origin.parent,)
+    places = (spec.submodule_search_locations or [str(spec.origin)] * spec.has_location) if spec else []
+    return tuple(Path(place).parent for place in places if place and not is_installed(Path(place)))
 
 
-def _is_installed(path: Path) -> bool:
+def is_installed(path: Path) -> bool:
     return bool({"site-packages", "dist-packages"} & set(path.parts)) or path.is_relative_to(_STANDARD_LIBRARY)
+
+
+def source_md5(path: Path) -> str:
+    return hashlib.md5(_source(path)).hexdigest()
 
 
 def _source(path: Path) -> bytes:

@@ -3,9 +3,10 @@
 import hashlib
 import json
 import os
+import re
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -30,8 +31,14 @@ class Digest(NamedTuple):
 
 def files_in(folder: Path) -> dict[str, Path]:
     """A folder's files by relative name, in DVC's order."""
-    found = (path for path in folder.rglob("*") if path.is_file() and path.name not in IGNORED)
+    found = (path for path in _walk(folder, ()) if path.name not in IGNORED) if folder.is_dir() else ()
     return dict(sorted((path.relative_to(folder).as_posix(), path) for path in found))
+
+
+def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    """Through links too, but for one that leads back up."""
+    for path in folder.iterdir() if (real := folder.resolve()) not in above else ():
+        yield from _walk(path, (*above, real)) if path.is_dir() else filter(Path.is_file, [path])
 
 
 def listing(folder: Path) -> bytes:
@@ -108,7 +115,8 @@ def _read(path: Path, algorithm: Callable[[], Any]) -> str:
 
 def _recall(name: str) -> str | None:
     memo = STATE / "hashes" / name
-    return memo.read_text() if memo.exists() else None
+    found = memo.read_text(errors="replace") if memo.exists() else ""
+    return found if re.fullmatch("[0-9a-f]{32}", found) else None  # A crash may have torn it.
 
 
 def _note(name: str, md5: str) -> None:

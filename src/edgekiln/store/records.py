@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from edgekiln.documents import Document
 from edgekiln.store.atomic import write_atomically
@@ -34,6 +34,8 @@ class Record(Document):
     code: dict[str, str]
     versions: dict[str, str]
     outputs: dict[str, Content] = {}
+    # The files that a user's code read without their being inputs. The record holds only while they are unchanged.
+    opened: list[Content] = Field(default=[], exclude_if=lambda opened: not opened)
 
     @property
     def output(self) -> str:
@@ -45,6 +47,10 @@ class Record(Document):
         inputs = {role: content.md5 + Path(content.path).suffix for role, content in self.inputs.items()}
         parts = [self.step, self.settings, inputs, self.code, self.versions]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+    def changed_since(self) -> list[str]:
+        """Those of the `opened` files that have."""
+        return [content.path for content in self.opened if not content.is_at(Path(content.path))]
 
     def outputs_are_at(self, paths: dict[str, Path]) -> bool:
         return self.outputs.keys() == paths.keys() and all(
@@ -66,6 +72,15 @@ def record_with_key(key: str) -> Record | None:
 def last_record(name: str) -> Record | None:
     """The last run of this job in this project."""
     return _read(_by_name(name))
+
+
+def last_records() -> dict[str, Record]:
+    """By job name."""
+    return {path.stem: record for path in sorted((STATE / "last").glob("*.json")) if (record := _read(path))}
+
+
+def all_records() -> list[Record]:
+    return list(filter(None, map(_read, (STATE / "records").glob("*.json"))))
 
 
 def _by_key(key: str) -> Path:

@@ -20,6 +20,7 @@ def load_task(
     part: str | None = None,
     choice: dict[str, Any] | None = None,
     ignore_fields: list[str] | None = None,
+    env: dict[str, str] | None = None,  # Only there to be part of the key.
 ) -> Task:
     """`reference` is module:Class or file.py:Class. `sizes` and `part` are given by the jobs of one graph."""
     task = _construct(source, reference, options)

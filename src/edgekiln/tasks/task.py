@@ -8,26 +8,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
 from edgekiln.config.choice import Choice
 from edgekiln.config.generation import Generation
 from edgekiln.config.targets import USUAL_LENGTH
 from edgekiln.errors import KilnError
-from edgekiln.graphs.part import Part
+from edgekiln.graphs.part import Batch, Part
 from edgekiln.tasks.answers import Answer, Texts
 from edgekiln.tasks.samples import Sample, read_samples
 from edgekiln.weights.layout import Layout
 from edgekiln.weights.modules import variant_of
 from edgekiln.weights.tensor_file import Weights
-
-
-@dataclass(frozen=True)
-class Batch:
-    run: Callable[[nn.Module], torch.Tensor]
-    real: torch.Tensor | None = None  # [batch, length]; False on padding, which is not measured.
-    prepare: Callable[[nn.Module], object] = lambda model: None  # What `run` does first, and only once: decoding.
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def attach(model: nn.Module, base: Weights, files: AdapterFiles, given: Tensors 
     root = _root(model, list(updates), base.base_prefix)
 
     own, prefix = state(model), f"{base.base_prefix}."
-    replaced, carried = {}, {}
+    replaced, carried = dict[str, torch.Tensor](), dict[str, torch.Tensor]()
     for saved, tensor in whole.items():
         name = next((each for each in (saved, prefix + saved, saved.removeprefix(prefix)) if each in own), None)
         if name is None:

@@ -1,35 +1,34 @@
 """A model's weights before any adapter, with the record of where they came from."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from edgekiln.host.provenance import Provenance, UsedCheckpoint
 from edgekiln.store.hashes import file_md5
 from edgekiln.weights.average import average
 from edgekiln.weights.files import weight_files
 from edgekiln.weights.layout import Layout
-from edgekiln.weights.provenance import Provenance, UsedCheckpoint
 from edgekiln.weights.read import Reading
 from edgekiln.weights.source import snapshot
 
 
 def base_weights(
-    inputs: Mapping[str, Path],
+    layout_files: list[Path],
+    source: list[Path],
+    groups: list[list[Path]],
     output: Path,
     origin: dict[str, Any],
     checkpoints: list[dict[str, Any]],
     reading: dict[str, Any],
 ) -> Provenance:
-    """Each checkpoint names its files by their roles in `inputs`, the one to open first."""
-    layouts = [Layout.load(path) for role, path in inputs.items() if role.startswith("layout/")]
+    """`source` is the weight files of a source folder. `groups` has each checkpoint's files, the one to open first."""
+    layouts = [Layout.load(path) for path in layout_files]
     layout = layouts[0].model_copy(update={"variants": [variant for each in layouts for variant in each.variants]})
     if not checkpoints:
-        files = [path for role, path in inputs.items() if role.startswith("source/")]
-        hashes = _hashes(files)  # On the hub, the revision says as much.
-        files = files or weight_files(snapshot(origin["repository"], origin["revision"], weights=True))
+        hashes = _hashes(source)  # On the hub, the revision says as much.
+        files = source or weight_files(snapshot(origin["repository"], origin["revision"], weights=True))
         average(files[:1], layout, Reading(keep_extra=True), output)
         return Provenance(**origin, source_files=hashes)
-    groups = [[inputs[role] for role in checkpoint["roles"]] for checkpoint in checkpoints]
     read = average([files[0] for files in groups], layout, Reading(**reading), output)
     used = [
         UsedCheckpoint(name=c["name"], step=c["step"], key=r.key or None, files=_hashes(files), dropped=r.dropped)

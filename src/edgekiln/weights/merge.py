@@ -10,10 +10,10 @@ from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import nn
 
 from edgekiln.errors import KilnError, first_line
+from edgekiln.host.provenance import UsedAdapter
 from edgekiln.store.hashes import file_md5
 from edgekiln.weights.adapter import AdapterFiles, attach
 from edgekiln.weights.modules import separable, state, ties
-from edgekiln.weights.provenance import UsedAdapter
 from edgekiln.weights.tensor_file import Weights, in_file_order, write_weights
 
 _TOLERANCE = 1e-6
@@ -31,7 +31,9 @@ def merge(model: nn.Module, base: Weights, files: AdapterFiles, output: Path) ->
                 f"{files.tensors}: changes {first} or {alias}, which the model ties. "
                 "Untie them in the model, or train the adapter on neither."
             )
-    new = {base.spelling(name) or name: tensor.detach().numpy() for name, tensor in (merged | attached.carried).items()}
+    new = {
+        base.stored_name(name) or name: tensor.detach().numpy() for name, tensor in (merged | attached.carried).items()
+    }
     new = {name: array for name, array in new.items() if name not in base or not np.array_equal(array, base[name])}
 
     def values(name: str) -> np.ndarray:

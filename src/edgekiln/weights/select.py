@@ -108,7 +108,10 @@ def _matching(pattern: Path, root: Path, missing: dict[Path, Path]) -> list[Chec
     named = {path.relative_to(root).as_posix(): path for path in sorted(paths)}
     found = [Checkpoint(named[name], name) for name in in_order([n for n in named if not _UNFINISHED.search(n)])]
     if not found:
-        raise KilnError(f"{pattern}: matches no checkpoint. Check `checkpoints.glob`, relative to the project.")
+        raise KilnError(
+            f"{pattern}: matches no checkpoint. Check `checkpoints.glob`, relative to the project. "
+            "If a rule of yours writes them, name its output under `checkpoints.after`."
+        )
     return found
 
 

@@ -68,11 +68,11 @@ def snapshot(repository: str, commit: str, *, weights: bool) -> Path:
     return folder
 
 
-def cached_weights(repository: str, commit: str) -> list[Path]:
+def cached_weights(repository: str, revision: str) -> list[Path]:
     """The weight files that have been downloaded."""
     from huggingface_hub import try_to_load_from_cache
 
-    config = try_to_load_from_cache(repository, CONFIG, revision=commit)
+    config = try_to_load_from_cache(repository, CONFIG, revision=revision)
     if not isinstance(config, str):
         return []
     return next((found for pattern in _WEIGHTS if (found := sorted(Path(config).parent.glob(pattern)))), [])

@@ -71,7 +71,7 @@ class Weights:
     def specs(self) -> dict[str, Spec]:
         return {name: (_DTYPES[entry["dtype"]].name, entry["shape"]) for name, entry in self._entries.items()}
 
-    def spelling(self, name: str) -> str | None:
+    def stored_name(self, name: str) -> str | None:
         """The file's name for a tensor."""
         spellings = (name, f"{self.base_prefix}.{name}", name.removeprefix(f"{self.base_prefix}."))
         return next((spelt for spelt in spellings if spelt in self._entries or spelt in self.ties), None)
@@ -80,14 +80,14 @@ class Weights:
         """The one name that all tied uses of a tensor are known by, with the backbone's prefix as `name` has it."""
         if name.endswith(TRANSPOSED):
             return self.first_name(name.removesuffix(TRANSPOSED)) + TRANSPOSED
-        spelt, prefix = self.spelling(name), f"{self.base_prefix}."
+        spelt, prefix = self.stored_name(name), f"{self.base_prefix}."
         if spelt is None or spelt not in self.ties:
             return name
         first = self.ties[spelt]
         return first if spelt == name else first.removeprefix(prefix) if spelt == prefix + name else prefix + first
 
     def __contains__(self, name: str) -> bool:
-        return self.spelling(name) is not None
+        return self.stored_name(name) is not None
 
     def checked(self, name: str, shape: Sequence[int]) -> np.ndarray:
         if name.endswith(TRANSPOSED):
@@ -101,7 +101,7 @@ class Weights:
 
     def __getitem__(self, name: str) -> np.ndarray:
         """A private memory map, released with the array, so a pass over the file holds one tensor at a time."""
-        spelt = self.spelling(name) or name
+        spelt = self.stored_name(name) or name
         entry = self._entries[self.ties.get(spelt, spelt)]
         dtype, (start, end) = _DTYPES[entry["dtype"]], entry["data_offsets"]
         if end - start < 1 << 20:  # Each map holds a file descriptor.

@@ -13,10 +13,10 @@ from coremltools.converters.mil.frontend.milproto.load import load
 from projects import CALIBRATION, PACKAGE, PARITY, WEIGHTS, Project, contents
 
 from edgekiln.calibration.decisions import Calibration
+from edgekiln.calibration.norms import norm_scalars
 from edgekiln.errors import KilnError
 from edgekiln.graphs.binding import Constants
 from edgekiln.graphs.graph import Graph
-from edgekiln.graphs.norms import norm_scalars
 from edgekiln.targets.coreml import convert
 from edgekiln.targets.coreml.lowering import Lowering
 from edgekiln.targets.coreml.program import BLOBS

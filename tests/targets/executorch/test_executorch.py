@@ -87,5 +87,5 @@ def test_each_respelling_equals_its_operator(dim, count):
         aten.unbind.int: (dim,),
         aten.unsqueeze.default: (dim,),
     }
-    for operator, respelt in spellings._SPELLINGS.items():
+    for operator, respelt in spellings._REWRITES.items():
         torch.testing.assert_close(respelt(x, *arguments[operator]), operator(x, *arguments[operator]))

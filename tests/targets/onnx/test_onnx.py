@@ -208,5 +208,5 @@ def test_no_time_reaches_a_passing_result(project, monkeypatch):
         shutil.rmtree(forgotten)
     assert "results/costs/app.json" in project.build("results/costs/app.json")
     assert contents("results") == before
-    monkeypatch.setattr("edgekiln.pipeline.release_jobs.cpu", lambda: "another processor")
+    monkeypatch.setattr("edgekiln.pipeline.releases.cpu", lambda: "another processor")
     assert "results/costs/app.json" in project.build("results/costs/app.json")

@@ -15,8 +15,8 @@ from edgekiln.targets.coreml.template import BINDINGS, PROGRAM, Bindings
 _PATTERN = 4099  # Prime, so that a transposed or shifted placeholder does not equal itself.
 
 
-def compile_program(marker: Graph, lowering: Lowering, folder: Path) -> None:
-    graph = lowering.apply(marker)
+def compile_program(template: Graph, lowering: Lowering, folder: Path) -> None:
+    graph = lowering.apply(template)
     folder.mkdir()
     if whole := [name for name in graph.constants() if not graph.types[name].is_float]:
         user = next(node for node in graph.body() if whole[0] in node.inputs)

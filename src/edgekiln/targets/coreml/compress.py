@@ -8,11 +8,11 @@ import numpy as np
 from coremltools.proto import MIL_pb2
 
 from edgekiln.graphs.labels import labelled
-from edgekiln.quantization.arithmetic import Scaled, block_size, compress
-from edgekiln.quantization.decisions import Kind, Layer, layer_name
 from edgekiln.targets.coreml.package import Function, Pending
 from edgekiln.targets.coreml.program import block_of, dtype_of, name_operation, set_operations, shape_of
+from edgekiln.weights.rounding import Scaled, block_size, compress
 from edgekiln.weights.tensor_file import Weights
+from edgekiln.weights.treatments import Kind, Layer, layer_name
 
 _USES: dict[str, tuple[str, Kind]] = {
     "linear": ("weight", "linear"),

@@ -8,12 +8,12 @@ import coremltools as ct
 import numpy as np
 import torch
 
-from edgekiln.compat.coremltools import fewer_checks
 from edgekiln.errors import KilnError, first_line
 from edgekiln.graphs.graph import Graph
 from edgekiln.graphs.replay import GraphModule
 from edgekiln.targets.coreml.lowering import Lowering
 from edgekiln.targets.coreml.origins import label_operations, module_finder, name_traced
+from edgekiln.targets.coreml.workarounds import fewer_checks
 from edgekiln.weights.precision import DTYPES
 
 

@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edgekiln.calibration.decisions import Calibration
-from edgekiln.compat.coremltools import import_lightly
+from edgekiln.calibration.norms import Decisions, norm_scalars
 from edgekiln.errors import KilnError, some
 from edgekiln.graphs.binding import Constants
 from edgekiln.graphs.graph import Graph
 from edgekiln.graphs.lengths import Underivable, length_map
-from edgekiln.graphs.norms import Decisions, norm_scalars
-from edgekiln.quantization.decisions import Decisions as Quantization
+from edgekiln.host.provenance import Provenance
 from edgekiln.targets.coreml.lowering import Lowering
 from edgekiln.targets.coreml.template import BINDINGS, PROGRAM, Bindings
+from edgekiln.targets.coreml.workarounds import import_lightly
 from edgekiln.weights.precision import narrowed
-from edgekiln.weights.provenance import Provenance
 from edgekiln.weights.tensor_file import Weights
+from edgekiln.weights.treatments import Decisions as Quantization
 
 if TYPE_CHECKING:
     from edgekiln.targets.coreml.package import Function
@@ -46,7 +46,7 @@ class Contents:
 
 @dataclass(frozen=True)
 class Compiled:
-    marker: Graph
+    graph: Graph  # The template that was converted.
     folder: Path
 
 
@@ -90,7 +90,7 @@ def _linked(contents: Contents, compiled: Compiled) -> Iterator["Function"]:
     bindings = Bindings.load(compiled.folder / BINDINGS)
     if bindings.obstacle:
         raise Underivable(bindings.obstacle)
-    sizes = {name: length_map(compiled.marker, graph) for name, graph in contents.graphs.items()}
+    sizes = {name: length_map(compiled.graph, graph) for name, graph in contents.graphs.items()}
     if unknown := [number for number in bindings.integers if number not in next(iter(sizes.values()))]:
         raise Underivable(f"the converted program has a dimension ({unknown[0]}) that the traced graph does not")
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from edgekiln.calibration.norms import Decisions, lower_norms
 from edgekiln.graphs.graph import Graph
-from edgekiln.graphs.norms import Decisions, lower_norms
 from edgekiln.targets.coreml.safe_forms import safe_forms
 
 

@@ -16,7 +16,7 @@ from coremltools.proto import FeatureTypes_pb2
 from google.protobuf.message import DecodeError
 
 from edgekiln.errors import KilnError, first_line
-from edgekiln.host.runner import Arrays, Review, Runner, See, Signature, TensorType
+from edgekiln.host.runner import Arrays, Observer, Review, Runner, Signature, TensorType
 from edgekiln.targets.coreml.neural_engine import review
 from edgekiln.targets.coreml.program import SPEC, block_of, label_of, parse
 
@@ -42,7 +42,7 @@ class _PackageRunner(Runner):
     def needs(self) -> Mapping[str, Any]:
         return {"function": "main", "enumerated_lengths": _enumerated(self._spec)} if _enumerated(self._spec) else {}
 
-    def watch(self, function: str, inputs: Arrays, see: See) -> None:
+    def watch(self, function: str, inputs: Arrays, see: Observer) -> None:
         EmulatedRunner(self.path).watch(function, inputs, see)
 
     def unrounded(self) -> Runner | None:
@@ -69,7 +69,7 @@ class EmulatedRunner(_PackageRunner):
     def run(self, function: str, inputs: Arrays) -> Arrays:
         return self._executor.run(_stored_name(self._spec, function), inputs)
 
-    def watch(self, function: str, inputs: Arrays, see: See) -> None:
+    def watch(self, function: str, inputs: Arrays, see: Observer) -> None:
         function = _stored_name(self._spec, function)
         operations = block_of(self._spec.mlProgram.functions[function]).operations
         labels = {output.name: label_of(operation) or "" for operation in operations for output in operation.outputs}

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from edgekiln.calibration.norms import SWITCH
 from edgekiln.graphs.binding import Constants
-from edgekiln.graphs.norms import SWITCH
 from edgekiln.targets.coreml.package import Function, Pending
 from edgekiln.targets.coreml.program import Values, block_of, drop_dead, dtype_of, immediate, shape_of
 from edgekiln.targets.coreml.template import Bindings

@@ -1,8 +1,8 @@
 """What a .pte does not say of itself, such as the names of inputs. A method without arguments returns it as JSON."""
 
 from edgekiln.documents import Document
+from edgekiln.host.provenance import Provenance
 from edgekiln.host.runner import Signature
-from edgekiln.weights.provenance import Provenance
 
 METHOD = "edgekiln_description"
 

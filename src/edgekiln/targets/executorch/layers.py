@@ -6,7 +6,7 @@ import torch.ao.quantization.fx._decomposed
 from torch import nn
 from torch.nn import functional
 
-from edgekiln.quantization.arithmetic import IntegerMatmul, Scaled
+from edgekiln.weights.rounding import IntegerMatmul, Scaled
 
 _OPS = torch.ops.quantized_decomposed
 

@@ -9,11 +9,11 @@ from executorch.exir import EdgeCompileConfig, EdgeProgramManager, to_edge_trans
 from executorch.exir.lowered_backend_module import get_lowered_submodules
 from torch import fx
 
-from edgekiln.compat.executorch import fewer_passes
 from edgekiln.errors import KilnError, first_line
+from edgekiln.host.provenance import Provenance
 from edgekiln.targets.executorch.description import METHOD, Description
 from edgekiln.targets.executorch.methods import Method
-from edgekiln.weights.provenance import Provenance
+from edgekiln.targets.executorch.workarounds import fewer_passes
 
 # By name, as each imports its own toolchain. Qualcomm's is left out: importing it downloads an SDK.
 _PARTITIONERS = {

@@ -18,11 +18,11 @@ from edgekiln.graphs.binding import Constants
 from edgekiln.graphs.graph import DType, Graph, Ref, map_leaves
 from edgekiln.graphs.replay import signature
 from edgekiln.host.runner import Signature, TensorType
-from edgekiln.quantization.arithmetic import IntegerMatmul, compress
-from edgekiln.quantization.decisions import Kind, Layer, layer_name
 from edgekiln.targets.executorch.layers import ByteTable, IntegerLinear
-from edgekiln.targets.executorch.spellings import respell
+from edgekiln.targets.executorch.rewrites import rewrite
+from edgekiln.weights.rounding import IntegerMatmul, compress
 from edgekiln.weights.tensor_file import TRANSPOSED, Weights
+from edgekiln.weights.treatments import Kind, Layer, layer_name
 
 _ATEN = torch.ops.aten
 
@@ -40,7 +40,7 @@ class Methods:
 
     def of_bucket(self, graph: Graph) -> Method:
         module = _as_fx(graph, Constants(graph, self._weights, {}))
-        respell(module, fixed_shapes=True)
+        rewrite(module, fixed_shapes=True)
         self._quantize(module, graph.weights)
         types = [graph.types[name] for name in graph.inputs]
         examples = tuple(torch.zeros(kind.shape, dtype=getattr(torch, kind.dtype)) for kind in types)
@@ -53,7 +53,7 @@ class Methods:
         for name, tensor in program.state_dict.items():
             tensor.data = torch.from_numpy(self._weights.checked(interface.weights[name], tensor.shape))
         module = program.module(check_guards=False)
-        respell(module, fixed_shapes=False)
+        rewrite(module, fixed_shapes=False)
         self._quantize(module, interface.weights)
         examples, shapes, inputs = [], [], {}
         for name, given in interface.inputs.items():

@@ -3,9 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
-from edgekiln.quantization.arithmetic import IntegerMatmul, Scaled, compress, halved
-from edgekiln.quantization.decisions import INTEGER_MATMULS, Layer
 from edgekiln.targets.onnx.writer import Writer
+from edgekiln.weights.rounding import IntegerMatmul, Scaled, compress, halved
+from edgekiln.weights.treatments import INTEGER_MATMULS, Layer
 
 _FLOAT = ir.DataType.FLOAT
 _MIDDLE = 128

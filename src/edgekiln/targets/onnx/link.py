@@ -10,12 +10,12 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from edgekiln.errors import KilnError
-from edgekiln.quantization.decisions import Layer, layer_name
+from edgekiln.host.provenance import Provenance
 from edgekiln.targets.onnx import layers
 from edgekiln.targets.onnx.template import MAX_LENGTH, WEIGHT
 from edgekiln.targets.onnx.writer import Writer, replace
-from edgekiln.weights.provenance import Provenance
 from edgekiln.weights.tensor_file import TRANSPOSED, Weights
+from edgekiln.weights.treatments import Layer, layer_name
 
 _INLINE_BYTES = 2**31 - 2**26  # A protobuf ends at 2 GB, and the graph needs some of that.
 

@@ -19,8 +19,8 @@ def lowered(model: ir.Model, opset: int) -> ir.Model:
         return model
     model.opset_imports[""] = opset
     for node in list(model.graph):
-        if node.op_type in _RESPELLINGS and opset < _RESPELLINGS[node.op_type][0]:
-            _RESPELLINGS[node.op_type][1](node)
+        if node.op_type in _REWRITES and opset < _REWRITES[node.op_type][0]:
+            _REWRITES[node.op_type][1](node)
     for node in model.graph:
         _drop_newer_defaults(node, opset)
     RemoveUnusedNodesPass()(model)
@@ -79,7 +79,7 @@ def _norm_as_arithmetic(node: ir.Node) -> None:
 
 
 # Each with the opset that brought the exporter's spelling.
-_RESPELLINGS: dict[str, tuple[int, Callable[[ir.Node], None]]] = {
+_REWRITES: dict[str, tuple[int, Callable[[ir.Node], None]]] = {
     "LayerNormalization": (17, _norm_as_arithmetic),
     "Shape": (15, _shape_as_slice),
     "Split": (18, _split_as_slices),

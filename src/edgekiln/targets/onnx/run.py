@@ -10,7 +10,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read when the library loads.
 import onnxruntime
 
 from edgekiln.errors import KilnError, first_line
-from edgekiln.host.runner import DYNAMIC, Arrays, Runner, See, Signature, TensorType, threads
+from edgekiln.host.runner import DYNAMIC, Arrays, Observer, Runner, Signature, TensorType, threads
 from edgekiln.targets.onnx.template import MAX_LENGTH
 
 
@@ -33,7 +33,7 @@ class OnnxRunner(Runner):
     def needs(self) -> Mapping[str, Any]:
         return {name: int(self.metadata[f"edgekiln.{name}"]) for name in ("opset", "ir_version")}
 
-    def watch(self, function: str, inputs: Arrays, see: See) -> None:
+    def watch(self, function: str, inputs: Arrays, see: Observer) -> None:
         from edgekiln.targets.onnx.watch import watch  # It needs onnx, which an app does not.
 
         watch(self.path, inputs, _options(), see)

@@ -6,10 +6,10 @@ import onnx
 import onnxruntime
 
 from edgekiln.graphs.labels import label_in
-from edgekiln.host.runner import Arrays, See
+from edgekiln.host.runner import Arrays, Observer
 
 
-def watch(path: Path, inputs: Arrays, options: onnxruntime.SessionOptions, see: See) -> None:
+def watch(path: Path, inputs: Arrays, options: onnxruntime.SessionOptions, see: Observer) -> None:
     model = onnx.load(path, load_external_data=False)
     makers: dict[str, str | None] = {}
     wanted: dict[str, str] = {}  # The values that one module hands to another.

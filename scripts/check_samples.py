@@ -1,0 +1,14 @@
+"""Reads every sample as the later jobs will."""
+
+from edgekiln.parity.trials import check_inputs
+from edgekiln.store.job import Job
+from edgekiln.tasks.load import load_task
+from edgekiln.tasks.span import Span
+
+
+def build(job: Job) -> None:
+    if spans := [Span(**span) for span in job.params["spans"]]:
+        task, samples = load_task(job.inputs["source"], **job.params["task"]), job.group("samples")
+        files = samples["evaluation_samples"], samples["calibration_samples"]
+        check_inputs(task, spans, *files, truncate=job.params["truncate"])
+    job.outputs["checked"].write_bytes(b"")

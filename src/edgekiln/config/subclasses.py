@@ -1,0 +1,53 @@
+"""Finds the built-in task that a user's class extends by reading its code, since importing it would load torch."""
+
+import ast
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+from edgekiln.registry import TASKS
+
+_MODULES = {entry.task.partition(":")[0]: name for name, entry in TASKS.items()}
+_MODULES |= dict.fromkeys(("edgekiln.tasks.generative", "edgekiln.tasks.text_generation"), "seq2seq")
+
+
+def extended_task(reference: str) -> str | None:
+    """`reference` is file.py:Class. None if it extends none, or cannot be read; its jobs then say why."""
+    file, _, name = reference.rpartition(":")
+    modules = _defining_modules(Path(file), name, Path(file).parent, set())
+    return next((_MODULES[module] for module in modules if module in _MODULES), None)
+
+
+def _defining_modules(file: Path, name: str, root: Path, seen: set[tuple[Path, str]]) -> Iterator[str]:
+    """The modules that the class, and its bases in turn, are imported from."""
+    if (file, name) in seen:
+        return
+    seen.add((file, name))
+    try:
+        nodes = list(ast.walk(ast.parse(file.read_bytes())))
+    except (OSError, SyntaxError, ValueError):
+        return
+    first, *rest = name.split(".")
+    for node in nodes:
+        if isinstance(node, ast.ClassDef) and node.name == name:
+            for base in node.bases:
+                yield from _defining_modules(file, ast.unparse(base), root, seen)
+        for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+            if (alias.asname or alias.name.partition(".")[0]) != first:
+                continue
+            origin = getattr(node, "module", None)
+            *parents, inner = [*([str(origin)] if origin else []), alias.name if alias.asname else first, *rest]
+            yield (module := ".".join(parents))
+            roots = (
+                [file.parents[node.level - 1]] if isinstance(node, ast.ImportFrom) and node.level else [root, Path()]
+            )
+            for found in () if module.startswith("edgekiln") else _files(module, roots):
+                yield from _defining_modules(found, inner, root, seen)
+
+
+def _files(module: str, roots: list[Path]) -> Iterator[Path]:
+    spec = find_spec(module.partition(".")[0]) if module else None
+    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+    for root in (*roots, *(Path(place).parent for place in places if place)):
+        base = root.joinpath(*module.split("."))
+        yield from filter(Path.is_file, (base / "__init__.py", Path(f"{base}.py")))

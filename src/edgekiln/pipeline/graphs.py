@@ -1,0 +1,63 @@
+"""Gives the rules their inputs and params for one graph: `kiln.graph.x` in a rule is the property x here."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from edgekiln.registry import TASKS, targets
+from edgekiln.targets.target import Target
+
+if TYPE_CHECKING:
+    from edgekiln.pipeline.project import Project
+
+
+class GraphView:
+    def __init__(self, name: str, project: "Project") -> None:
+        self.name, self.settings, self._project = name, project.config.graphs[name], project
+        self.model = project.models[self.settings.model]
+        self.encoder = project.config.encoder_of(name)  # The name of the graph that feeds it.
+        self.embedding, self.truncate = self.settings.embedding, self.settings.truncate
+        self.has_buckets, self.has_lengths = bool(self.settings.buckets), bool(self.settings.lengths)
+        self.can_do_lookups = not self.settings.kind.has_tables
+
+    def on(self, target: str, recipe: str) -> Target:
+        return targets()[target](self.name, self.settings, recipe)
+
+    @property
+    def architecture(self) -> dict[str, Any]:
+        return self.model.architecture | self._part()
+
+    @property
+    def dynamic_architecture(self) -> dict[str, Any]:
+        return self.model.architecture | self._part({"longest": self.settings.longest} if self.encoder else None)
+
+    @property
+    def task(self) -> dict[str, Any]:
+        return self.model.task | self._part()
+
+    @property
+    def hosted_task(self) -> dict[str, Any]:
+        """For the jobs that write or run its host."""
+        is_padded = self.has_buckets and self.model.settings.task not in TASKS
+        return self.model.task | self._part({"padded_to": self.settings.longest} if is_padded else None)
+
+    @property
+    def host_table(self) -> Path | None:
+        """The weights, if the host looks tokens up in them."""
+        return self.model.weights if self.embedding == "host" else None
+
+    @property
+    def measured_spans(self) -> list[dict[str, Any]]:
+        """The lengths on which this run will measure it. None if the run only asks for an artifact."""
+        return self._project.measured_spans.get(self.name, [])
+
+    @property
+    def measured_samples(self) -> dict[str, Any]:
+        model = self.model
+        names = ("evaluation_samples", "evaluation_media", "calibration_samples", "calibration_media")
+        return {name: getattr(model, name) for name in names if self.measured_spans}
+
+    def _part(self, sizes: dict[str, Any] | None = None) -> dict[str, Any]:
+        if self.settings.kind.has_cache:
+            source = self._project.config.graphs[self.encoder].longest if self.encoder else None
+            sizes = {"cache": self.settings.cache_length, "source": source}
+        return {"part": self.settings.part} | ({"sizes": sizes} if sizes else {})

@@ -1,0 +1,262 @@
+"""Gives the rules their inputs and params for one model: `kiln.model.x` in a rule is the property x here."""
+
+import hashlib
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from edgekiln.config import paths
+from edgekiln.errors import KilnError
+from edgekiln.store.job import Code
+from edgekiln.store.pointers import pull_request, unpulled
+from edgekiln.tasks.samples import named_files
+from edgekiln.weights import source
+from edgekiln.weights.files import USUAL_NAMES, weight_files
+from edgekiln.weights.select import Checkpoint, select, stored_config
+
+if TYPE_CHECKING:
+    from edgekiln.pipeline.project import Project
+
+Files = dict[str, Path]
+
+
+class ModelView:
+    def __init__(self, name: str, project: "Project") -> None:
+        self.name, self.settings, self._project = name, project.config.models[name], project
+        self.source, self.layout, self.weights, self.provenance, self.calibration, self.sensitivity = (
+            Path(pattern.format(model=name))
+            for pattern in (
+                paths.SOURCE,
+                paths.LAYOUT,
+                paths.WEIGHTS,
+                paths.PROVENANCE,
+                paths.CALIBRATION,
+                paths.SENSITIVITY,
+            )
+        )
+        self.labels = self.settings.labels
+        # Models that start from the same weights share one backbone.
+        shared = {"task", "source", "revision", "checkpoints", "options"}
+        origin = self.settings.model_dump_json(include=shared, exclude={"checkpoints": {"after"}})
+        self.backbone_id = hashlib.sha256(origin.encode()).hexdigest()[:8]
+        self.backbone = Path(paths.BACKBONE.format(backbone=self.backbone_id))
+        self.backbone_provenance = self.backbone.with_name(self.provenance.name)
+
+    @property
+    def architecture(self) -> dict[str, Any]:
+        """The arguments of `load_task` that shape the module."""
+        settings = self.settings
+        self._project.need(settings.entry.extra)
+        # Hashed, as the record is committed and a variable may hold a secret.
+        env = {name: hashlib.sha256(repr(os.getenv(name)).encode()).hexdigest()[:12] for name in settings.env}
+        return {"reference": Code(settings.entry.task), "options": settings.options | self._head} | (
+            {"env": env} if env else {}
+        )
+
+    @property
+    def task(self) -> dict[str, Any]:
+        """All of them, for a job that runs the model on samples."""
+        asking = self.settings.model_dump(include={"generation", "choice", "ignore_fields"}, exclude_defaults=True)
+        return self.architecture | asking
+
+    @property
+    def saved_architecture(self) -> dict[str, Any]:
+        """The source's own weights do not depend on which head is put on them."""
+        return self.architecture | ({} if self.settings.checkpoints else {"options": self.settings.options})
+
+    @property
+    def files(self) -> list[Path]:
+        return [self._project.required(name, "files") for name in self.settings.files]
+
+    @property
+    def training_outputs(self) -> list[Path]:
+        """What the user's own rules must make before the source, the checkpoints and the adapter are looked at."""
+        settings, chosen, rules = self.settings, self.settings.checkpoints, self._project.users_rules
+        given: list[object] = [settings.source, settings.adapter and settings.adapter.path]
+        given += [chosen.glob, chosen.best, *chosen.files] if chosen else []
+        found = [path for each in given if isinstance(each, str) for path in rules.outputs_behind(each)]
+        return [self._project.required(chosen.after, "checkpoints.after"), *found] if chosen and chosen.after else found
+
+    @cached_property
+    def origin(self) -> dict[str, Any]:
+        """The source's place on the hub."""
+        if self._folder or self.settings.source is None:
+            return {"repository": None, "revision": None}
+        return {
+            "repository": self.settings.source,
+            "revision": self._project.pin(self.settings.source, self.settings.revision),
+        }
+
+    @property
+    def repository(self) -> str | None:
+        return self.origin["repository"]
+
+    @property
+    def revision(self) -> str | None:
+        return self.origin["revision"]
+
+    @property
+    def descriptions(self) -> dict[str, Files]:
+        """Config and tokenizer files, by where they were saved."""
+        adapter = self.settings.adapter
+        return {
+            "source": source.description_files(self._folder) if self._folder else {},
+            "checkpoint": source.trained_files(self._checkpoints[-1].path) if self._checkpoints else {},
+            "adapter": source.trained_files(Path(adapter.path).expanduser()) if adapter else {},
+        }
+
+    @property
+    def tokens(self) -> Path | None:
+        return self._project.required(self.settings.tokens, "tokens") if self.settings.tokens else None
+
+    @property
+    def readout(self) -> Path | None:
+        return self._project.required(given, "readout") if (given := self.settings.choice.readout) else None
+
+    @property
+    def checkpoint_config(self) -> dict[str, Any]:
+        chosen = self.settings.checkpoints
+        return stored_config(self._checkpoints, chosen.config_key) if chosen else {}
+
+    @property
+    def uses_source_weights(self) -> bool:
+        return self.settings.checkpoints is None
+
+    @property
+    def layouts(self) -> list[Path]:
+        """Checkpoints of a shared backbone may be of any of the heads that are put on it."""
+        is_shared = self.settings.adapter and self.settings.checkpoints
+        return [each.layout for each in (self._project.sharers(self.backbone_id) if is_shared else [self])]
+
+    @property
+    def checkpoints(self) -> list[dict[str, Any]]:
+        return [{"name": checkpoint.name, "step": checkpoint.step} for checkpoint in self._checkpoints]
+
+    @property
+    def checkpoint_files(self) -> list[Files]:
+        return [{file.name: file for file in checkpoint.files} for checkpoint in self._checkpoints]
+
+    @property
+    def source_weights(self) -> Files:
+        if self.settings.checkpoints or not self._folder:
+            return {}
+        for path, pointer in unpulled(self._folder).items():
+            raise pull_request(path, pointer)
+        return {file.name: file for file in weight_files(self._folder)}
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        chosen = self.settings.checkpoints
+        return chosen.model_dump(include={"key", "drop", "trust_pickle"}) if chosen else {}
+
+    @property
+    def base(self) -> Path:
+        """The weights before any adapter."""
+        return self.backbone if self.settings.adapter else self.weights
+
+    @property
+    def adapter(self) -> dict[str, Any] | None:
+        return {"alpha": self.settings.adapter.alpha} if self.settings.adapter else None
+
+    @property
+    def adapter_files(self) -> Files:
+        adapter, required = self.settings.adapter, self._project.required
+        if adapter is None:
+            return {}
+        path = required(adapter.path, "adapter")
+        if path.is_dir():
+            saves = (path / "adapter_model.safetensors", path / "adapter_model.bin")
+            path = required(next(filter(Path.exists, saves), saves[0]), "adapter")
+        config = path.with_name("adapter_config.json")
+        # The config belongs to the file even if only the file was named.
+        has_config = path.stem == "adapter_model" and (config.exists() or adapter.alpha is None)
+        return {"tensors": path} | ({"config": required(config, "adapter")} if has_config else {})
+
+    @property
+    def hub_weights(self) -> dict[str, Any] | None:
+        return None if self.settings.checkpoints or self._folder else self.origin
+
+    @property
+    def pretrained(self) -> Files:
+        """The files from which transformers loads the weights itself, if they are in its own format."""
+        folder = self._folder
+        if chosen := self.settings.checkpoints:
+            is_whole = len(self._checkpoints) == 1 and not (chosen.key or chosen.drop)
+            folder = self._checkpoints[0].path if is_whole else None
+        files = weight_files(folder) if folder and (folder / source.CONFIG).is_file() else []
+        return {file.name: file for file in files if files[0].name.startswith(USUAL_NAMES)}
+
+    @property
+    def calibration_samples(self) -> Path:
+        return self._project.required(self.settings.calibration, "calibration")
+
+    @property
+    def evaluation_samples(self) -> Path:
+        return self._project.required(self.settings.evaluation, "evaluation")
+
+    @cached_property
+    def calibration_media(self) -> Files:
+        """The files that the samples name."""
+        return self._media(self.calibration_samples)
+
+    @cached_property
+    def evaluation_media(self) -> Files:
+        return self._media(self.evaluation_samples)
+
+    @property
+    def size_mb(self) -> float:
+        """Of the weights, as far as that is known by now."""
+        files = [path for path in (self.weights, self.backbone) if path.exists()][:1]
+        try:
+            if not files and self.settings.checkpoints:
+                files = self._checkpoints[-1].files
+            elif not files and self._folder:
+                files = weight_files(self._folder)
+            elif not files:
+                files = source.cached_weights(**self.origin)
+            return sum(path.stat().st_size for path in files) / 1e6
+        except (KilnError, OSError):  # A rule of the user's has yet to write them.
+            return 0
+
+    @property
+    def _head(self) -> dict[str, Any]:
+        """Label names are left out: they do not shape a graph, so taggers of equal size share theirs."""
+        settings = self.settings
+        if settings.head == "pooled":
+            given = settings.model_dump(include={"head", "pooling", "normalize"}, exclude_unset=True)
+            is_retrained = "pooling" in given and (settings.checkpoints or settings.adapter)
+            return given | ({"retrained": True} if is_retrained else {})
+        labels = {"num_labels": len(settings.labels)} if settings.labels else {}
+        return ({"head": settings.head} if settings.head else {}) | labels
+
+    @cached_property
+    def _checkpoints(self) -> list[Checkpoint]:
+        return select(self.settings.checkpoints) if self.settings.checkpoints else []
+
+    @cached_property
+    def _folder(self) -> Path | None:
+        """The source, unless it is on the hub."""
+        name = self.settings.source or ""
+        path = Path(name).expanduser()
+        if name and self._project.users_rules.outputs_behind(name):
+            return path
+        if name and (path.exists() or name.startswith((".", "/", "~")) or Path(f"{path}.dvc").exists()):
+            if not self._project.required(path, "source").is_dir():
+                raise KilnError(f"{path}: `source` is a file. Give its folder, and the file under `checkpoints`.")
+            return path
+        return None
+
+    def _media(self, samples: Path) -> Files:
+        named = named_files(samples) if self.settings.entry.names_files else {}
+        return {place: file for place, given in named.items() if (file := _pulled(given))}
+
+
+def _pulled(path: Path) -> Path | None:
+    """A file that is simply absent is left for the task to miss, as it may not need it."""
+    if path.is_file():
+        return Path(os.path.normpath(path))
+    for absent, pointer in (item for folder in path.parents[:2] for item in unpulled(folder).items()):
+        if absent in (path, *path.parents):
+            raise pull_request(path, pointer)
+    return None

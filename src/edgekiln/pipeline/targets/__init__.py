@@ -1,1 +1,0 @@
-"""The jobs that make each target's artifacts of a graph."""

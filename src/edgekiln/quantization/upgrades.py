@@ -1,0 +1,66 @@
+"""The treatments that a target offers, and the order in which to give layers better ones."""
+
+import heapq
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from math import prod
+
+from edgekiln.weights.treatments import Layer, LayerSensitivity, Price, Prices, Treatment
+
+
+@dataclass(frozen=True)
+class Step:
+    layers: dict[str, Layer]
+    error: float  # Predicted, up to a factor.
+    saved_bytes: float  # Against fp32.
+
+
+def cost(price: Price) -> float:
+    """Speed counts for more: any treatment makes a layer small, but only some make it fast."""
+    size, time = price
+    return size / 2 + time
+
+
+def steps(layers: Mapping[str, LayerSensitivity], prices: Prices) -> list[Step]:
+    """From the cheapest treatments to float throughout. Each step takes the most error away for its cost."""
+    layers = {name: layer for name, layer in layers.items() if layer.kind in prices}
+    costs = {kind: {treatment: cost(price) for treatment, price in offered.items()} for kind, offered in prices.items()}
+    chosen = {name: min(costs[layer.kind], key=costs[layer.kind].__getitem__) for name, layer in layers.items()}
+    upgrades = heapq.merge(*(_upgrades(name, each, chosen[name], costs[each.kind]) for name, each in layers.items()))
+    decided = {name: _decided(layers[name], treatment) for name, treatment in chosen.items()}
+
+    def step() -> Step:
+        squared = sum(_error(layers[name], layer.treatment) for name, layer in decided.items())
+        return Step(dict(decided), squared**0.5, sum(saved_bytes(layer, prices) for layer in decided.values()))
+
+    found = [step()]
+    for _, name, treatment in upgrades:
+        decided[name] = _decided(layers[name], treatment)
+        found.append(step())
+    return found
+
+
+def saved_bytes(layer: Layer, prices: Prices) -> float:
+    """A float channel takes a column of weights, and on some targets a row that picks it out. Each row has a scale."""
+    size, _ = prices[layer.kind][layer.treatment]
+    extras = len(layer.float_channels) * sum(layer.shape) + layer.shape[0] * (layer.treatment not in ("half", "float"))
+    return 4 * ((1 - size) * prod(layer.shape) - extras)
+
+
+def _upgrades(
+    name: str, layer: LayerSensitivity, now: Treatment, costs: Mapping[Treatment, float]
+) -> Iterator[tuple[float, str, Treatment]]:
+    """Along the convex hull of error against cost, so each is less rewarding than the last."""
+    while dearer := [treatment for treatment in costs if costs[treatment] > costs[now]]:
+        slope, now = min(((_error(layer, t) - _error(layer, now)) / (costs[t] - costs[now]), t) for t in dearer)
+        yield slope / prod(layer.shape), name, now
+
+
+def _error(layer: LayerSensitivity, treatment: Treatment) -> float:
+    if treatment == "half":  # fp16 rounds about 30 times more finely than int8.
+        return layer.errors["channelwise"] / 1000
+    return 0.0 if treatment == "float" else layer.errors[treatment]
+
+
+def _decided(layer: LayerSensitivity, treatment: Treatment) -> Layer:
+    return Layer.of(layer.kind, layer.shape, treatment, layer.outliers)

@@ -1,0 +1,105 @@
+"""Describes one run of a rule. The job's process is given this and never the config, so it can use no other setting."""
+
+import json
+import re
+import runpy
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, field_validator
+
+from edgekiln.errors import KilnError
+from edgekiln.store.code import Closure, check_covered, closure, installed_version
+from edgekiln.store.opened import files_opened_by
+from edgekiln.store.records import Content, Record, record_with_key
+
+RESULTS = Path("results")
+
+
+class Code(str):
+    """A param that names code, as module:name or file.py:name. That code, and what it imports, is part of the key."""
+
+
+def job_name(output: Path | str) -> str:
+    """Names a job's record and DVC stage after its first output."""
+    return re.sub(r"(?<=\w)\.\w+$", "", "+".join(Path(output).parts[1:]))
+
+
+class Job(BaseModel):
+    script: Path  # Its `build` function writes the outputs.
+    inputs: dict[str, Path] = {}  # By the rule's names for them. An input of several files gives {name}/{key}.
+    outputs: dict[str, Path]
+    params: dict[str, Any] = {}
+    unkeyed: dict[str, Any] = {}  # Params that cannot change the outputs.
+    modules: list[str] = []  # Code that is loaded by name.
+    then: Path | None = None  # A script that runs once the outputs are in place, be they built or restored.
+    forced: bool = False  # It is built without a look at the cache.
+    error: str | None = None  # Why its inputs or params cannot be worked out.
+
+    @field_validator("params")
+    @classmethod
+    def _as_stored(cls, params: dict[str, Any]) -> dict[str, Any]:
+        """So that params compare equal to themselves after a trip through a record."""
+        return json.loads(json.dumps(params, default=str))
+
+    @property
+    def output(self) -> Path:
+        """The first, by which the job is known."""
+        return next(iter(self.outputs.values()))
+
+    @property
+    def name(self) -> str:
+        return job_name(self.output)
+
+    @property
+    def step(self) -> str:
+        return self.script.stem
+
+    @property
+    def is_result(self) -> bool:
+        """Other jobs only check something, and are neither logged nor tracked."""
+        return self.output.is_relative_to(RESULTS)
+
+    @property
+    def code(self) -> Closure:
+        return closure(self.script, self.modules)
+
+    def group(self, name: str) -> dict[str, Path]:
+        """The files of one input, by their keys."""
+        return {
+            role.removeprefix(f"{name}/"): path for role, path in self.inputs.items() if role.startswith(f"{name}/")
+        }
+
+    def build(self) -> list[str]:
+        """Runs the script in this process. Gives the other files that a user's code has read."""
+        code, build = self.code, runpy.run_path(str(self.script))["build"]
+        before = set(sys.modules)
+        with files_opened_by(code.users, self.inputs.values()) as opened:
+            build(self)
+        if code.users:
+            check_covered(code, sys.modules.keys() - before)
+        return opened
+
+    def record(
+        self, version_of: Callable[[str], str] = installed_version, assume: Mapping[str, Content] | None = None
+    ) -> Record:
+        """The job's ingredients as they are now. With `assume`, results are taken from it, by path."""
+        inputs = {}
+        for role, path in self.inputs.items():
+            if assume is not None and path.is_relative_to(RESULTS):
+                inputs[role] = assume.get(path.as_posix(), Content(path=path.as_posix(), md5="", size=0))
+                continue
+            if (content := Content.of(path)) is None:
+                raise KilnError(f"{path}: is missing. Restore it, or correct its path in config.yaml.")
+            inputs[role] = content
+        code = self.code
+        versions = {package: version_of(package) for package in sorted(code.packages)}
+        return Record(step=self.step, settings=self.params, inputs=inputs, code=code.files, versions=versions)
+
+
+def earlier_runs(key: str, committed: Mapping[str, Record]) -> list[Record]:
+    """Records of the same work. The commit's come first: its results are the ones others have."""
+    found = [*(record for record in committed.values() if record.key == key), record_with_key(key)]
+    return [record for record in found if record and not record.changed_since()]

@@ -1,0 +1,52 @@
+"""Notices the files that a user's code reads during a job, so that a change to one rebuilds it.
+
+It sees what Python opens, and not what a compiled library does.
+"""
+
+import os
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from edgekiln.store.code import is_installed
+
+_SYSTEM = ("/dev", "/etc", "/proc", "/sys", "/usr")
+_GENERATED = (".edgekiln", ".snakemake", "logs", "results/.scratch")
+
+
+@contextmanager
+def files_opened_by(code: Collection[Path], inputs: Collection[Path]) -> Iterator[list[str]]:
+    """The list is filled as the block ends. An audit hook cannot be removed, so this is for a job's own process."""
+    sources, read, written, found = {os.path.realpath(path) for path in code}, set[str](), set[str](), list[str]()
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and not isinstance(arguments[0], int) and _is_called_from(sources, sys._getframe(1)):
+            (written if arguments[2] & (os.O_WRONLY | os.O_RDWR) else read).add(os.fsdecode(arguments[0]))
+
+    if sources:
+        sys.addaudithook(note)
+    yield found
+    sources.clear()
+    known = {Path(os.path.relpath(str(path))) for path in (*inputs, *written, *_GENERATED)}
+    paths = (Path(os.path.relpath(name)) for name in read if _is_data(Path(name).absolute()))
+    found += sorted({path.as_posix() for path in paths if known.isdisjoint([path, *path.parents])})
+
+
+def _is_called_from(sources: Collection[str], frame: FrameType | None) -> bool:
+    """What a library reads while it is being imported is its own affair."""
+    while frame and sources and not frame.f_code.co_filename.startswith("<frozen importlib"):
+        if "-packages" not in frame.f_code.co_filename and os.path.realpath(frame.f_code.co_filename) in sources:
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _is_data(path: Path) -> bool:
+    is_hubs = any(part.startswith("models--") for part in path.parts)  # The hub's cache, where a commit names a file.
+    is_foreign = (
+        is_hubs or is_installed(path) or (str(path).startswith(_SYSTEM) and not path.is_relative_to(Path.cwd()))
+    )
+    return path.is_file() and not is_foreign

@@ -1,0 +1,248 @@
+"""Gives every rule a content key, so that content and not timestamps decides what Snakemake runs.
+
+Nothing in Snakemake is patched. Each rule's inputs are passed on as `ancient`, so that their times start nothing, and
+the rule gets one more input: a trigger file, which is made newer than the outputs if the job's key says that it is due.
+Whenever Snakemake runs a job for a reason of its own, the job finds its key unchanged and does nothing.
+"""
+
+import os
+import shlex
+import sys
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any, NoReturn
+
+from snakemake.io import ancient
+
+from edgekiln.errors import KilnError
+from edgekiln.store import kept, workers
+from edgekiln.store.atomic import write_atomically
+from edgekiln.store.cache import Cache
+from edgekiln.store.console import Console
+from edgekiln.store.execute import CACHE, TRIGGERS
+from edgekiln.store.freshness import Jobs, Project
+from edgekiln.store.hashes import STATE
+from edgekiln.store.job import Job
+from edgekiln.store.launch import ADDRESS
+from edgekiln.store.rules import Declared, Rule, Script
+
+_FORCED = "EDGEKILN_FORCED"  # Job names. An environment variable, so that it reaches cluster jobs.
+
+
+class KeyedRules:
+    def __init__(
+        self, workflow: Any, project: Project, variables: Callable[[], Mapping[str, str]], preloads: Mapping[str, str]
+    ) -> None:
+        """`variables` gives those that are set for every job, and `preloads` is what the workers import."""
+        self._workflow, self._project, self._variables, self._preloads = workflow, project, variables, preloads
+        self.rules: list[Rule] = []
+        self.requested: dict[str, Job] = {}  # The jobs in Snakemake's DAG.
+        self.scheduled: dict[str, Job] = {}  # Those that their keys have made due.
+        self._finished: set[str] = set()
+        self.on_first_use: Callable[[], None] = lambda: None
+        self._address: str | None = None
+        self._lock: IO[str] | None = None
+
+    def wrap(self) -> None:
+        """Call it once the rules are defined. Those whose `shell` is a `Script` get a key."""
+        for rule in (rule for rule in self._workflow.rules if isinstance(rule.shellcmd, Script)):
+            self.rules.append(read := Rule.of(rule))
+            rule.input.clear()
+            rule.params.clear()
+            rule.set_input(**{name: self._input(read, name) for name in read.inputs}, trigger=self._trigger(read))
+            rule.set_params(**{name: self._param(read, name) for name in read.params}, command=self._command(read))
+        Console(
+            [rule.name for rule in self.rules], self._on_finish, self._workflow.output_settings, lambda: self.executes
+        )
+
+    @cached_property
+    def jobs(self) -> Jobs:
+        """As they were when Snakemake built its DAG."""
+        if self._workflow.is_main_process:
+            os.environ[_FORCED] = ""
+            for inherited in (ADDRESS, CACHE, kept.VARIABLE):
+                os.environ.pop(inherited, None)
+            self._lock = kept.begin() if self.executes else None
+        # After a kill, simply go on: a job's key shows whether its output is whole.
+        self._workflow.dag_settings.force_incomplete = True
+        self.on_first_use()
+        return Jobs(self.rules, self._project, self._is_forced)
+
+    def jobs_now(self) -> Jobs:
+        self._project.forget()
+        return Jobs(self.rules, self._project)
+
+    @property
+    def executes(self) -> bool:
+        """False for dry runs and for commands that only print, such as --dag."""
+        return self._workflow.executor_plugin is not None and not self._workflow.dryrun
+
+    @property
+    def runs_locally(self) -> bool:
+        return self.executes and self._workflow.executor_plugin.name == "local"
+
+    @property
+    def uses_conda(self) -> bool:
+        return any(method.name == "CONDA" for method in self._workflow.deployment_settings.deployment_method)
+
+    def _tidy(self, job: Job) -> None:
+        """Snakemake leaves a file of its own in each folder, which belongs in no package or release."""
+        for output in filter(Path.is_dir, job.outputs.values()):
+            (output / ".snakemake_timestamp").unlink(missing_ok=True)
+
+    def end(self) -> None:
+        """Puts back the outputs that Snakemake has deleted, of jobs that failed or never started."""
+        if self._lock:
+            kept.end(Path(os.environ[kept.VARIABLE]))
+            for job in self.requested.values():
+                self._tidy(job)
+
+    def overtaken(self, now: Jobs) -> str | None:
+        """Names a change, made during the run, to what a job had already read or been found current with."""
+        pending = self.scheduled.keys() - self._finished
+        for job in (job for job in self.requested.values() if job.is_result and not pending):
+            if changed := now.own_changes(now.declared(job.output).job):
+                return f"{job.output}: {changed[0]} during this run"
+        return None
+
+    def explain_unknown_targets(self) -> None:
+        """Snakemake's own message for a wrong path offers no right one."""
+        workflow = self._workflow
+        for target in map(str, workflow.dag_settings.targets) if workflow.dag_settings else ():
+            path = os.path.relpath(target)
+            if not (
+                workflow.is_rule(target) or Path(path).exists() or any(r.is_producer(path) for r in workflow.rules)
+            ):
+                self.jobs_now().declared(target)
+
+    def _on_finish(self, output: str) -> None:
+        job = self.jobs.declared(output).job
+        self._finished.add(job.name)
+        self._tidy(job)
+
+    def _declared(self, rule: Rule, wildcards: Any) -> Declared:
+        output = next(iter(rule.output_paths(dict(wildcards.items())).values()))
+        self.jobs.job(output)
+        return self.jobs.declared(output)
+
+    def _input(self, rule: Rule, name: str) -> Callable[..., Any]:
+        def files(wildcards: Any) -> Any:
+            with self._plain_errors():
+                declared = self._declared(rule, wildcards)
+                shown = {each: None for path in declared.files[name] if (each := self._shown(declared.job, path))}
+            return next(iter(shown)) if len(shown) == 1 else list(shown)
+
+        return files
+
+    def _shown(self, job: Job, path: Path) -> Any:
+        """What Snakemake is told of an input. Only an edge from a user's rule keeps its usual meaning."""
+        if self.jobs.maker(path):
+            earlier = self.jobs.job(path)
+            return str(path) if earlier.is_result and self.jobs.follows_users_rule(earlier) else ancient(str(path))
+        if made := self._project.users_output(path):
+            return str(made)
+        # A user's rule may replace such a file. Snakemake takes braces for wildcards, and a future time for clock skew.
+        is_awkward = "{" in str(path) or not path.exists() or path.stat().st_mtime > time.time()
+        return None if is_awkward or self.jobs.follows_users_rule(job) else ancient(str(path))
+
+    def _param(self, rule: Rule, name: str) -> Callable[..., Any]:
+        def value(wildcards: Any, input: Any) -> Any:  # Snakemake does not rerun for a param that takes `input`.
+            job = self._declared(rule, wildcards).job
+            return (job.params | job.unkeyed)[name]
+
+        return value
+
+    def _trigger(self, rule: Rule) -> Callable[..., str]:
+        def trigger(wildcards: Any) -> str:
+            with self._plain_errors():
+                job = self._declared(rule, wildcards).job
+                if job.name not in self.requested and self._workflow.is_main_process:
+                    self._request(job)
+            return str(TRIGGERS / job.name)
+
+        return trigger
+
+    def _request(self, job: Job) -> None:
+        self.requested[job.name] = job
+        if job.name not in self.scheduled:
+            _set_trigger(job, due=False)
+        if not job.is_result and not job.output.exists():  # Or all that wait for this check would count as due.
+            write_atomically(job.output, b"")
+        if job.is_result and self.jobs.is_due(job):
+            self._schedule(job)
+        # A check runs only for the sake of a job that waits for it.
+        if job.name in self.scheduled:
+            checks = [self.jobs.job(path) for path in self.jobs.declared(job.output).waits if self.jobs.maker(path)]
+            for check in (check for check in checks if check.name not in self.scheduled and self.jobs.is_due(check)):
+                self._schedule(check)
+
+    def _schedule(self, job: Job) -> None:
+        self.scheduled[job.name] = job
+        _set_trigger(job, due=True)
+        os.environ[_FORCED] += f" {job.name}" * job.forced
+        kept.keep(job.outputs.values() if job.is_result else ())
+        self._start_workers()
+
+    def _start_workers(self) -> None:
+        if CACHE in os.environ or not self.executes:
+            return
+        if sys.platform == "linux" and self.runs_locally and not self.uses_conda:
+            self._address = workers.start(self._preloads, self._variables())
+        os.environ[CACHE] = str(Cache.of_project().folder)  # Asking DVC takes a quarter of a second, so jobs are told.
+
+    def _is_forced(self, declared: Declared) -> bool:
+        if not self._workflow.is_main_process:
+            return declared.job.name in os.environ.get(_FORCED, "").split()
+        settings = self._workflow.dag_settings
+        named = {*settings.forcerun, *(settings.targets if settings.forcetargets else ())}
+        own = {declared.rule.name, *map(str, declared.job.outputs.values())}
+        return settings.forceall or not own.isdisjoint(os.path.relpath(name) for name in named)
+
+    def _command(self, rule: Rule) -> Callable[..., str]:
+        def command(wildcards: Any, threads: int) -> str:
+            """Snakemake asks again just before the job starts. Params travel in a file, so no shell meets them."""
+            job = self._declared(rule, wildcards).job
+            is_starting = self.executes and self._workflow.scheduler is not None
+            if is_starting and self.jobs.follows_users_rule(job):
+                job = self.jobs_now().declared(job.output).job.model_copy(update={"forced": job.forced})
+            file = STATE / "jobs" / f"{job.name}.json"
+            if self.executes and (not file.exists() or file.read_bytes() != job.model_dump_json().encode()):
+                write_atomically(file, job.model_dump_json().encode())
+            if is_starting:
+                kept.keep(job.outputs.values() if job.is_result else ())
+                self._start_workers()
+            variables = {**self._variables(), "RAYON_NUM_THREADS": str(threads)}
+            variables |= {ADDRESS: self._address} if self._address else {}
+            python = "python" if self.uses_conda else sys.executable
+            assignments = [f"{name}={value}" for name, value in variables.items()]
+            # -P keeps the project's folder off the import path, where a user's files could shadow a library.
+            return shlex.join(["env", *assignments, python, "-P", "-m", "edgekiln.store.launch", str(file)])
+
+        return command
+
+    @contextmanager
+    def _plain_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except KilnError as error:
+            self.end()
+            stop(error)
+
+
+def stop(error: object) -> NoReturn:
+    """Snakemake would wrap the message in a traceback."""
+    sys.stdout.flush()
+    print(f"Error: {error}", file=sys.stderr, flush=True)
+    os._exit(1)
+
+
+def _set_trigger(job: Job, *, due: bool) -> None:
+    trigger = TRIGGERS / job.name
+    if due or not trigger.exists():
+        write_atomically(trigger, uuid.uuid4().bytes)  # Snakemake passes over a small input whose content it knows.
+    newest = max([time.time(), *(path.stat().st_mtime for path in job.outputs.values() if path.exists())])
+    os.utime(trigger, (newest + 1, newest + 1) if due else (1, 1))

@@ -1,0 +1,92 @@
+"""Registers Core ML, and gives rules/coreml.smk its inputs: one conversion of the template graph, then a link."""
+
+from pathlib import Path
+from typing import Any
+
+from edgekiln.config import paths
+from edgekiln.targets.coreml.settings import CoreML
+from edgekiln.targets.coreml.workarounds import import_lightly
+from edgekiln.targets.target import Target
+from edgekiln.weights.treatments import Prices, Treatment
+
+# Activations stay in fp16, so a treatment's price is its size alone.
+_SIZES: dict[Treatment, float] = {"lut4": 0.125, "lut6": 0.188, "channelwise": 0.25, "blockwise": 0.266, "float": 0.5}
+_SMALLEST: dict[str, Treatment] = {"int8": "channelwise", "lut6": "lut6", "lut4": "lut4"}
+
+
+def _prices(smallest: Treatment) -> Prices:
+    sizes = {treatment: (size, 1.0) for treatment, size in _SIZES.items() if size >= _SIZES[smallest]}
+    return {"linear": sizes, "lookup": sizes, "conv": {t: price for t, price in sizes.items() if t != "blockwise"}}
+
+
+class CoreMLTarget(Target):
+    name, recipes, rules, Settings = "coreml", ("fp16", "fp32", *_SMALLEST), "coreml.smk", CoreML
+    artifact = "results/coreml/{graph}_{recipe}.mlpackage"
+    runner = "edgekiln.targets.coreml.run:open_package"
+    other_route, needs_buckets, verified_on = "`coreml.route: plain`", True, "darwin"
+    prices = {recipe: _prices(smallest) for recipe, smallest in _SMALLEST.items()}
+    plain = {recipe: dict.fromkeys(_prices(smallest), smallest) for recipe, smallest in _SMALLEST.items()}
+    runs_baseline = False  # The rewritten graph says as much, and the executor is slow.
+    preloads = {"coremltools": "edgekiln.targets.coreml.workarounds:import_converter"}
+
+    @classmethod
+    def check(cls, graph: Any) -> None:
+        if graph.coreml.shapes == "enumerated" and (graph.embedding != "graph" or not 1 < len(graph.buckets) <= 128):
+            raise ValueError("enumerated shapes take token ids. Set `embedding: graph`, and give 2 to 128 `buckets`.")
+
+    @classmethod
+    def prepare_process(cls) -> None:
+        import_lightly(torch=False)
+
+    @property
+    def precision(self) -> str:
+        return "fp32" if self.recipe == "fp32" else "fp16"
+
+    @property
+    def scale_norms(self) -> bool:
+        return self.recipe != "fp32" and self.graph.norm_scaling
+
+    @property
+    def minimum_os(self) -> str:
+        return self.settings.minimum_os
+
+    @property
+    def lowering(self) -> dict[str, Any]:
+        return {"precision": self.precision, "scale_norms": self.scale_norms, "minimum_os": self.minimum_os}
+
+    @property
+    def enumerated(self) -> bool:
+        return self.settings.shapes == "enumerated"
+
+    @property
+    def template(self) -> Path:
+        """With only one length, as a decoder without buckets has, that is the graph to convert."""
+        return self.path(paths.TEMPLATE_GRAPH) if self.graph.buckets else self.traces["L1"]
+
+    @property
+    def converted(self) -> dict[str, Path]:
+        """What linking starts from. Empty where each bucket goes through the converter."""
+        program = self.path("results/programs/coreml/{graph}_{recipe}", self.precision)
+        is_linked = self.settings.route == "link" and not self.enumerated
+        return {"template": self.template, "program": program} if is_linked else {}
+
+    @property
+    def calibration(self) -> Path | None:
+        return self.path(paths.CALIBRATION) if self.scale_norms else None
+
+    @property
+    def ranges(self) -> Path | None:
+        is_read = self.try_fp16 or self.recipe != "fp32"
+        return self.path(paths.CALIBRATION) if is_read and not self.scale_norms else None
+
+    @property
+    def fp32_modules(self) -> list[str]:
+        return [] if self.recipe == "fp32" else self.settings.fp32_modules
+
+    @property
+    def try_fp16(self) -> bool:
+        return self.recipe == "fp32" and self.graph.kind.fp32_by_default
+
+    @property
+    def runner_options(self) -> dict[str, Any]:
+        return {"compute_units": self.settings.compute_units}

@@ -1,0 +1,71 @@
+"""Operators that XNNPACK would leave out or get wrong, in terms of ones that it takes.
+
+Each one left out cuts the delegate in two, which costs a copy at run time and seconds when lowering.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+_ATEN = torch.ops.aten
+
+
+def rewrite(module: fx.GraphModule, *, fixed_shapes: bool) -> None:
+    spellings = {_ATEN.gelu.default: _gelu} | (_REWRITES if fixed_shapes else {})
+    for node in module.graph.nodes:
+        if node.op == "call_function":
+            node.target = spellings.get(node.target, node.target)
+    module.recompile()
+
+
+def _gelu(x: Tensor, approximate: str = "none") -> Tensor:
+    """XNNPACK takes the tanh form for the exact one, which is off by 1e-4."""
+    if approximate == "none":
+        return _ATEN.gelu(x)
+    return x * torch.sigmoid((x + 0.044715 * x * x * x) * math.sqrt(8 / math.pi))
+
+
+def _matmul(a: Tensor, b: Tensor) -> Tensor:
+    if a.ndim < 3 or a.shape[:-2] != b.shape[:-2]:
+        return a @ b
+    return torch.bmm(a.flatten(0, -3), b.flatten(0, -3)).reshape(*a.shape[:-1], b.shape[-1])
+
+
+def _pieces(x: Tensor, sizes: Sequence[int], dim: int = 0) -> list[Tensor]:
+    return [_ATEN.slice(x, dim, end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
+
+
+def _like(split: Callable[..., Sequence[Tensor]]) -> Callable[..., list[Tensor]]:
+    def pieces(x: Tensor, count: int, dim: int = 0) -> list[Tensor]:
+        return _pieces(x, [len(piece) for piece in split(torch.empty(x.shape[dim], 0), count)], dim)
+
+    return pieces
+
+
+def _select(x: Tensor, dim: int, index: int) -> Tensor:
+    dim, index = dim % x.ndim, index % x.shape[dim]
+    return _ATEN.slice(x, dim, index, index + 1).reshape(x.shape[:dim] + x.shape[dim + 1 :])
+
+
+def _unbind(x: Tensor, dim: int = 0) -> list[Tensor]:
+    return [_select(x, dim, index) for index in range(x.shape[dim])]
+
+
+def _unsqueeze(x: Tensor, dim: int) -> Tensor:
+    dim %= x.ndim + 1
+    return x.reshape(*x.shape[:dim], 1, *x.shape[dim:])
+
+
+_REWRITES: dict[Any, Callable[..., Any]] = {
+    _ATEN.chunk.default: _like(torch.chunk),
+    _ATEN.matmul.default: _matmul,
+    _ATEN.select.int: _select,
+    _ATEN.split.Tensor: _like(torch.split),
+    _ATEN.split_with_sizes.default: _pieces,
+    _ATEN.unbind.int: _unbind,
+    _ATEN.unsqueeze.default: _unsqueeze,
+}

@@ -1,0 +1,34 @@
+"""Registers ExecuTorch, and gives rules/executorch.smk its inputs: the graphs are lowered with their weights."""
+
+from edgekiln.config.targets import USUAL_LENGTH
+from edgekiln.errors import KilnError
+from edgekiln.targets.executorch.settings import ExecuTorch
+from edgekiln.targets.target import Target
+
+
+class ExecuTorchTarget(Target):
+    name, recipes, rules, Settings = "executorch", ("fp32", "int8"), "executorch.smk", ExecuTorch
+    artifact = "results/executorch/{graph}_{recipe}.pte"
+    runner = "edgekiln.targets.executorch.run:ProgramRunner"
+    other_route = "`executorch.backend: portable`"
+    # XNNPACK has no kernel for 8-bit blocks, and keeps convolutions in float here.
+    prices = {
+        "int8": {
+            "linear": {"integer": (0.25, 0.55), "rotated": (0.25, 0.7), "float": (1, 1)},
+            "lookup": {"channelwise": (0.25, 0), "blockwise": (0.282, 0), "float": (1, 0)},
+        }
+    }
+    plain = {"int8": {"linear": "integer"}}
+
+    @property
+    def limit(self) -> int:
+        return super().limit or USUAL_LENGTH  # The runtime sets memory aside for the longest input.
+
+    @property
+    def backend(self) -> str:
+        if self.recipe != "fp32" and self.settings.backend != "xnnpack":
+            raise KilnError(
+                f"config.yaml: graphs.{self.graph_name}: {self.recipe} needs the xnnpack backend, not "
+                f"{self.settings.backend}. Use that, or the fp32 recipe."
+            )
+        return self.settings.backend

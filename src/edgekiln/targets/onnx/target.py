@@ -1,0 +1,39 @@
+"""Registers ONNX, and gives rules/onnx.smk its inputs: one conversion of the dynamic graph, then a link."""
+
+from pathlib import Path
+from typing import Any
+
+from edgekiln.targets.onnx.settings import Onnx
+from edgekiln.targets.target import Target
+
+
+class OnnxTarget(Target):
+    name, recipes, rules, Settings = "onnx", ("fp32", "int8"), "onnx.smk", Onnx
+    artifact = "results/onnx/{graph}_{recipe}.onnx"
+    runner = "edgekiln.targets.onnx.run:OnnxRunner"
+    other_route, is_always_dynamic = "another `onnx.opset`", True
+    # The times were measured on ModernBERT-base with AVX2. `blockwise` and `half` only make the file smaller.
+    prices = {
+        "int8": {
+            "linear": {
+                "integer7": (0.25, 0.54),
+                "rotated7": (0.25, 0.64),
+                "rotated": (0.25, 0.79),
+                "blockwise": (0.282, 1),
+                "half": (0.5, 1),
+                "float": (1, 1),
+            },
+            "conv": {"channelwise": (0.25, 1), "half": (0.5, 1), "float": (1, 1)},
+            "lookup": {"channelwise": (0.25, 0), "blockwise": (0.282, 0), "half": (0.5, 0), "float": (1, 0)},
+        }
+    }
+    plain = {"int8": {"linear": "plain"}}
+
+    def __init__(self, graph_name: str, graph: Any, recipe: str) -> None:
+        super().__init__(graph_name, graph, recipe)
+        self.opset, self.ir_version = self.settings.opset, self.settings.ir
+        self.external_data, self.metadata = self.settings.external_data, self.settings.metadata
+
+    @property
+    def files(self) -> dict[str, Path]:
+        return super().files | {"data": self.path(f"{self.artifact}.data")}
