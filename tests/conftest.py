@@ -52,7 +52,7 @@ def built_once(tmp_path_factory):
     project.set("models.tiny.checkpoints", {"glob": "checkpoints/step_*.pt", "average_last": 2})
     project.edgekiln("init", ".")
     project.dvc("add", "checkpoints/step_100.pt", "checkpoints/step_200.pt")
-    project.first_run = project.snakemake()
+    project.first_run = project.snakemake(env={})
     project.commit()
     return project
 

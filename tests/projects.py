@@ -133,10 +133,14 @@ class Project:
         assert "Traceback" not in done.stdout, done.stdout[-4000:]
         return done
 
-    def snakemake(self, *arguments, **options):
-        """The result also has the outputs that were `built` and `restored`."""
-        before = len(self.jobs())
-        done = self.run("snakemake", "-j2", "--scheduler", "greedy", *arguments, **options)
+    def snakemake(self, *arguments, fails=False, **options):
+        """The result also has the outputs that were `built` and `restored`. With `options`, it is a new process."""
+        before, arguments = len(self.jobs()), ["-j2", "--scheduler", "greedy", *map(str, arguments)]
+        if options:
+            done = self.run("snakemake", *arguments, fails=fails, **options)
+        else:
+            done = subprocess.CompletedProcess(arguments, *snakemake_in(self.folder, arguments, self.environment()))
+            assert bool(done.returncode) == fails and "Traceback" not in done.stdout, done.stdout[-4000:]
         for action in ("built", "restored"):
             setattr(done, action, {job["output"] for job in self.jobs()[before:] if job["action"] == action})
         return done

@@ -41,8 +41,12 @@ def test_a_first_build_is_quiet_and_ends_with_the_verdict(built_once):
 def test_moving_the_project_and_touching_everything_build_nothing(built):
     assert_nothing_to_do(built)  # The fixture is a moved copy.
     for age, path in enumerate(sorted(built.folder.rglob("*"), reverse=True)):
-        os.utime(path, (4e9 + age, 4e9 + age))
+        os.utime(path, (1e9 + age, 1e9 + age))
     assert_nothing_to_do(built)
+    for age, path in enumerate(sorted(built.folder.rglob("*"))):
+        os.utime(path, (4e9 + age, 4e9 + age))
+    run = built.snakemake()
+    assert run.built == run.restored == set()
     assert built.git("status", "--porcelain") == ""
 
 
@@ -120,7 +124,7 @@ def test_an_older_setting_is_restored(built):
     ],
 )
 def test_an_edited_library_module_is_due_in_exactly_the_stages_that_use_it(built, tmp_path, module, users):
-    for name in ("src", "scripts"):
+    for name in ("src", "scripts", "rules"):
         shutil.copytree(ROOT / name, tmp_path / "edited" / name)
     edited = tmp_path / "edited/src/edgekiln" / module
     edited.parent.mkdir(exist_ok=True)
@@ -205,8 +209,8 @@ def test_another_folder_and_process_give_the_same_bytes_with_no_path_in_them(bui
     project.set("models.tiny.checkpoints", {"glob": "checkpoints/step_*.pt", "average_last": 2})
     project.build()
     theirs = contents(built_once / "results")
-    del theirs[".gitignore"], theirs["report.html"]
-    assert contents("results") == theirs
+    del theirs["report.html"]
+    assert {name: content for name, content in contents("results").items() if name != "report.html"} == theirs
     for marker in (project.folder.parent, ROOT, "conversion_date"):
         assert [name for name, content in theirs.items() if str(marker).encode() in content] == []
 

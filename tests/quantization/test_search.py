@@ -82,11 +82,11 @@ def test_the_margin_gives_way_to_a_size_gate_and_accuracy_does_not(spiky):
     assert floats(size_ratio=0.4) < floats()
 
 
-def test_weights_that_no_treatment_reaches_are_counted_and_named(project, caplog):
+def test_weights_that_no_treatment_reaches_are_counted_and_named(project):
     project.use_own_encoder("return x @ self.layer.self_attn.in_proj_weight.T")
     decide(project)
     assert Decisions.load(project / DECISIONS).shares()["untouched"] > 0.5
-    assert "of the weights are in layers that onnx cannot quantize" in caplog.text
+    assert "of the weights are in layers that onnx cannot quantize" in project.said
 
 
 def test_the_targets_share_one_analysis_and_a_host_lookup_is_not_decided(spiky):

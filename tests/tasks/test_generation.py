@@ -34,11 +34,11 @@ def ship_both(project, target, encoder, decoder, **settings):
 
 
 @pytest.mark.parametrize(("kind", "target"), [("llama", "coreml"), ("llama", "onnx"), ("gpt2", "coreml")])
-def test_a_causal_model_continues_as_transformers_does(tmp_path, kind, target, caplog):
+def test_a_causal_model_continues_as_transformers_does(tmp_path, kind, target):
     model = generators.causal_model(kind)
     report = generators.causal_project(tmp_path, model).ship(target, "decoder", "fp32")
     assert (report["verdict"], list(report["functions"])) == ("pass", ["L1", "L8"])
-    assert "plain converter" not in caplog.text
+    assert "plain converter" not in project.said
     host = edgekiln.host.load(APP)
     assert [host.generate(text, max_new_tokens=8) for text in TEXTS] == [generated(model, text, 8) for text in TEXTS]
     assert len(list(verify(Path(APP)))) > 3

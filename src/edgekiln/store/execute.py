@@ -22,10 +22,10 @@ from edgekiln.store.launch import ADDRESS, call_worker
 from edgekiln.store.locks import locked
 from edgekiln.store.process import GC_THRESHOLDS, attach_output, explain, peak_mb
 from edgekiln.store.records import Content, Record, save_record
+from edgekiln.store.timestamps import set_trigger
 
 JOB_LOG = Path("logs/jobs.jsonl")
 FAILURES = STATE / "failures"
-TRIGGERS = STATE / "due"  # A file for each job, which is newer than its outputs while the job is due.
 CACHE = "EDGEKILN_CACHE"
 _ATTEMPTS = 3
 
@@ -40,7 +40,7 @@ def run_job(job_file: str, log_file: str, terminal: int) -> dict[str, Any]:
     gc.set_threshold(*GC_THRESHOLDS)  # Collections while importing torch cost more than a second per job.
     attach_output(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o666), terminal)
     with suppress(OSError):
-        os.utime(TRIGGERS / job.name, (1, 1))
+        set_trigger(job, due=False)
     try:
         kept.put_back(job.outputs.values())
         if job.error:
@@ -83,6 +83,7 @@ def _execute(job: Job, log: Path, terminal: int) -> None:
     with locked(job.name), locked(record.key), _scratch(job) as staged:
         known = [] if job.forced else earlier_runs(record.key, committed_records())
         earlier = next((each for each in known if each.outputs_are_at(job.outputs)), None)
+        is_idle = earlier is not None and not job.is_due
         if earlier is None:
             cache = Cache(Path(os.environ[CACHE])) if CACHE in os.environ else Cache.of_project()
             earlier = next((each for each in known if _restore(each, staged, cache)), None)
@@ -104,7 +105,7 @@ def _execute(job: Job, log: Path, terminal: int) -> None:
         "step": job.step,
         "peak_mb": max(peak_mb(), built.get("peak_mb", 0)),
     }
-    if job.is_result:
+    if job.is_result and not is_idle:
         with JOB_LOG.open("a") as jobs:
             jobs.write(json.dumps(line) + "\n")
 

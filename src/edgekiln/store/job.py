@@ -36,6 +36,7 @@ class Job(BaseModel):
     modules: list[str] = []  # Code that is loaded by name.
     then: Path | None = None  # A script that runs once the outputs are in place, be they built or restored.
     forced: bool = False  # It is built without a look at the cache.
+    is_due: bool = True  # Else Snakemake has started it for a reason of its own.
     error: str | None = None  # Why its inputs or params cannot be worked out.
 
     @field_validator("params")

@@ -1,15 +1,13 @@
 """Gives every rule a content key, so that content and not timestamps decides what Snakemake runs.
 
-Nothing in Snakemake is patched. Each rule's inputs are passed on as `ancient`, so that their times start nothing, and
-the rule gets one more input: a trigger file, which is made newer than the outputs if the job's key says that it is due.
-Whenever Snakemake runs a job for a reason of its own, the job finds its key unchanged and does nothing.
+Nothing in Snakemake is patched. While it builds its DAG, the files' times are made to say what the keys say; see
+`timestamps`. Whenever it runs a job for a reason of its own, the job finds its key unchanged and does nothing.
 """
 
 import os
 import shlex
 import sys
 import time
-import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -23,12 +21,13 @@ from edgekiln.store import kept, workers
 from edgekiln.store.atomic import write_atomically
 from edgekiln.store.cache import Cache
 from edgekiln.store.console import Console
-from edgekiln.store.execute import CACHE, TRIGGERS
+from edgekiln.store.execute import CACHE
 from edgekiln.store.freshness import Jobs, Project
 from edgekiln.store.hashes import STATE
 from edgekiln.store.job import Job
 from edgekiln.store.launch import ADDRESS
 from edgekiln.store.rules import Declared, Rule, Script
+from edgekiln.store.timestamps import TRIGGERS, put_in_order, set_trigger
 
 _FORCED = "EDGEKILN_FORCED"  # Job names. An environment variable, so that it reaches cluster jobs.
 
@@ -43,6 +42,7 @@ class KeyedRules:
         self.requested: dict[str, Job] = {}  # The jobs in Snakemake's DAG.
         self.scheduled: dict[str, Job] = {}  # Those that their keys have made due.
         self._finished: set[str] = set()
+        self._ordered: set[str] = set()
         self.on_first_use: Callable[[], None] = lambda: None
         self._address: str | None = None
         self._lock: IO[str] | None = None
@@ -139,15 +139,15 @@ class KeyedRules:
         return files
 
     def _shown(self, job: Job, path: Path) -> Any:
-        """What Snakemake is told of an input. Only an edge from a user's rule keeps its usual meaning."""
-        if self.jobs.maker(path):
-            earlier = self.jobs.job(path)
-            return str(path) if earlier.is_result and self.jobs.follows_users_rule(earlier) else ancient(str(path))
-        if made := self._project.users_output(path):
+        """What Snakemake is told of an input. A source file is `ancient`, so that its time starts nothing.
+
+        A result never is: Snakemake would then pass over all that lies behind it whenever an earlier job runs.
+        """
+        if made := path if self.jobs.maker(path) else self._project.users_output(path):
             return str(made)
         # A user's rule may replace such a file. Snakemake takes braces for wildcards, and a future time for clock skew.
         is_awkward = "{" in str(path) or not path.exists() or path.stat().st_mtime > time.time()
-        return None if is_awkward or self.jobs.follows_users_rule(job) else ancient(str(path))
+        return None if is_awkward or not job.is_result or self.jobs.follows_users_rule(job) else ancient(str(path))
 
     def _param(self, rule: Rule, name: str) -> Callable[..., Any]:
         def value(wildcards: Any, input: Any) -> Any:  # Snakemake does not rerun for a param that takes `input`.
@@ -169,9 +169,9 @@ class KeyedRules:
     def _request(self, job: Job) -> None:
         self.requested[job.name] = job
         if job.name not in self.scheduled:
-            _set_trigger(job, due=False)
-        if not job.is_result and not job.output.exists():  # Or all that wait for this check would count as due.
-            write_atomically(job.output, b"")
+            set_trigger(job, due=False)
+        for each in self.jobs.lineage(job, self._ordered):
+            put_in_order(each, [] if each.is_result and self.jobs.is_due(each) else self.jobs.upstream(each))
         if job.is_result and self.jobs.is_due(job):
             self._schedule(job)
         # A check runs only for the sake of a job that waits for it.
@@ -182,7 +182,7 @@ class KeyedRules:
 
     def _schedule(self, job: Job) -> None:
         self.scheduled[job.name] = job
-        _set_trigger(job, due=True)
+        set_trigger(job, due=True)
         os.environ[_FORCED] += f" {job.name}" * job.forced
         kept.keep(job.outputs.values() if job.is_result else ())
         self._start_workers()
@@ -209,6 +209,7 @@ class KeyedRules:
             is_starting = self.executes and self._workflow.scheduler is not None
             if is_starting and self.jobs.follows_users_rule(job):
                 job = self.jobs_now().declared(job.output).job.model_copy(update={"forced": job.forced})
+            job = job.model_copy(update={"is_due": job.name in self.scheduled or not self._workflow.is_main_process})
             file = STATE / "jobs" / f"{job.name}.json"
             if self.executes and (not file.exists() or file.read_bytes() != job.model_dump_json().encode()):
                 write_atomically(file, job.model_dump_json().encode())
@@ -238,11 +239,3 @@ def stop(error: object) -> NoReturn:
     sys.stdout.flush()
     print(f"Error: {error}", file=sys.stderr, flush=True)
     os._exit(1)
-
-
-def _set_trigger(job: Job, *, due: bool) -> None:
-    trigger = TRIGGERS / job.name
-    if due or not trigger.exists():
-        write_atomically(trigger, uuid.uuid4().bytes)  # Snakemake passes over a small input whose content it knows.
-    newest = max([time.time(), *(path.stat().st_mtime for path in job.outputs.values() if path.exists())])
-    os.utime(trigger, (newest + 1, newest + 1) if due else (1, 1))

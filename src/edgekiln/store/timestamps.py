@@ -1,0 +1,45 @@
+"""Sets files' times so that Snakemake, which goes by them, runs the jobs that are due by their keys and no others.
+
+Each job has one extra input, its trigger, which is newer than its outputs exactly while it is due.
+"""
+
+import os
+import time
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+
+from edgekiln.store.atomic import write_atomically
+from edgekiln.store.hashes import STATE, file_md5, remember
+from edgekiln.store.job import Job
+
+TRIGGERS = STATE / "due"
+_LONG_AGO = 10**9  # In nanoseconds, as all times here.
+
+
+def set_trigger(job: Job, *, due: bool) -> None:
+    trigger = TRIGGERS / job.name
+    if due or not trigger.exists():
+        write_atomically(trigger, uuid.uuid4().bytes)  # Snakemake passes over a small input whose content it knows.
+    moment = max([time.time_ns(), *_times(job.outputs.values())]) + 10**9 if due else _LONG_AGO
+    os.utime(trigger, ns=(moment, moment))
+
+
+def put_in_order(job: Job, upstream: Iterable[Job]) -> None:
+    """After a `touch`, a copy or a pull, an output may look older than its inputs, or lie in the future."""
+    if not job.is_result:  # A check's file holds nothing, and must make no job look out of date.
+        if not job.output.exists():
+            write_atomically(job.output, b"")
+        os.utime(job.output, ns=(2 * _LONG_AGO, 2 * _LONG_AGO))
+        return
+    earliest = max([3 * _LONG_AGO, *_times(path for each in upstream for path in each.outputs.values())])
+    for path in filter(Path.exists, job.outputs.values()):
+        if (moment := min(max(path.stat().st_mtime_ns, earliest), time.time_ns())) != path.stat().st_mtime_ns:
+            md5 = file_md5(path) if path.is_file() else None
+            os.utime(path, ns=(moment, moment))
+            if md5:
+                remember(path, md5)
+
+
+def _times(paths: Iterable[Path]) -> list[int]:
+    return [path.stat().st_mtime_ns for path in paths if path.exists()]
