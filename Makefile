@@ -5,7 +5,7 @@ export DVC_NO_ANALYTICS := 1
 # The install compiles nothing, so each process would otherwise compile torch and transformers anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: release test lint test-real bench
+.PHONY: release test lint test-oldest test-real bench
 
 release: .venv/ready
 	.venv/bin/snakemake --cores $(CORES) results/release/apple
@@ -17,7 +17,13 @@ lint: .venv/ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/lint-imports --no-cache
 	.venv/bin/snakefmt --check Snakefile rules examples
+
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install --quiet --no-compile -r envs/requirements-oldest.txt -r envs/requirements-dev.txt -e .
+	.venv-oldest/bin/pytest -n 2 --dist loadfile
 
 # Needs the network; the Slurm and conda tests name what else they need.
 test-real: .venv/ready

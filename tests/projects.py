@@ -42,7 +42,7 @@ class Project:
     @classmethod
     def tiny(cls, folder, model=None):
         project = cls(folder)
-        tiny.save_source(project / "source", model or tiny.loud_model())
+        tiny.save_source(project / "source", model or tiny.overflowing_model())
         project.write("data/calibration.txt", "\n".join(tiny.texts(1)))
         project.write("data/evaluation.txt", "\n".join(tiny.texts(2)))
         config = {
@@ -77,7 +77,7 @@ class Project:
     def train(self, *steps, gain=3000):
         (self / "checkpoints").mkdir(exist_ok=True)
         for step in steps:
-            torch.save(tiny.loud_model(step, gain).state_dict(), self / f"checkpoints/step_{step}.pt")
+            torch.save(tiny.overflowing_model(step, gain).state_dict(), self / f"checkpoints/step_{step}.pt")
 
     def build(self, target=RELEASE, *arguments):
         """Gives what was built, and leaves what Snakemake printed in `said`. Raises the build's errors."""

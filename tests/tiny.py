@@ -46,11 +46,11 @@ def model(kind="modernbert", auto=transformers.AutoModel, seed=0, **settings):
 
 
 @torch.no_grad()
-def loud_model(seed=0, gain=3000):
-    loud = model(seed=seed)
-    loud.embeddings.tok_embeddings.weight *= 0.1  # So quiet that its norm is scaled per token.
-    loud.layers[0].mlp.Wo.weight *= gain
-    return loud
+def overflowing_model(seed=0, gain=3000):
+    large = model(seed=seed)
+    large.embeddings.tok_embeddings.weight *= 0.1  # So small that its norm is scaled per token.
+    large.layers[0].mlp.Wo.weight *= gain
+    return large
 
 
 @torch.no_grad()

@@ -1,1 +1,1 @@
-"""From PyTorch checkpoints to on-device artifacts that are proven to match the model."""
+"""Turns PyTorch checkpoints into on-device artifacts, and measures each against the model it came from."""

@@ -1,4 +1,4 @@
-"""Stored JSON documents: equal content gives equal bytes, and each has a format version."""
+"""Defines the base of stored JSON documents: equal content gives equal bytes, and each has a format version."""
 
 import json
 from pathlib import Path

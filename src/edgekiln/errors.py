@@ -1,4 +1,4 @@
-"""The error that users see."""
+"""Defines the error that users see, and helps to word its message."""
 
 import difflib
 from collections.abc import Iterable

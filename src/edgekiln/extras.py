@@ -1,12 +1,13 @@
-"""The optional dependencies, and what to say when one is missing."""
+"""Lists the optional dependencies, and says how to install one that is missing."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from edgekiln.errors import KilnError
 
-# By import name. The first of a target's is all that running its artifact takes.
+# By import name.
 EXTRAS = {
+    "build": ("snakemake", "torch", "transformers", "dvc", "peft", "rich", "yaml", "safetensors", "jinja2", "PIL"),
     "coreml": ("coremltools",),
     "onnx": ("onnxruntime", "onnx", "onnx_ir", "onnxscript"),
     "executorch": ("executorch",),
@@ -16,7 +17,7 @@ EXTRAS = {
 
 def missing(package: str) -> str:
     extra = next(extra for extra, packages in EXTRAS.items() if package in packages)
-    return f"{package} is not installed, and {extra} needs it. Install it: pip install 'edgekiln[{extra}]'"
+    return f"{package} is not installed. It comes with an extra: pip install 'edgekiln[{extra}]'"
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The processor that a figure was measured on. Integer kernels differ with it, in speed and in their results."""
+"""Names the processor that a figure was measured on. Integer kernels differ with it, in speed and in results."""
 
 import platform
 import re

@@ -1,4 +1,4 @@
-"""Progress of a long job, on the terminal that started the build. A job's own output goes to its log."""
+"""Shows a long job's progress on the terminal that started the build. A job's own output goes to its log."""
 
 import sys
 from collections.abc import Iterator, Sequence

@@ -10,7 +10,7 @@ def test_batched_ranges_equal_those_of_the_stock_model_on_each_text_alone(projec
     texts = tiny.texts(4, counts=(10, 11, 12, 12, 3))  # Alike enough to be padded into one batch.
     project.write("data/calibration.txt", "\n".join(texts))
     project.build(CALIBRATION)
-    model, seen = tiny.loud_model(), {}
+    model, seen = tiny.overflowing_model(), {}
     for name, module in model.named_modules():
         if isinstance(module, torch.nn.LayerNorm):
             module.register_forward_pre_hook(lambda _, x, name=name: seen.setdefault(name, []).append(x[0][0]))
@@ -29,7 +29,7 @@ def test_batched_ranges_equal_those_of_the_stock_model_on_each_text_alone(projec
 
 
 def test_activations_that_are_not_finite_are_an_error(project):
-    tiny.save_source(project / "source", tiny.loud_model(gain=3e38))
+    tiny.save_source(project / "source", tiny.overflowing_model(gain=3e38))
     with pytest.raises(KilnError, match=r"the input of layers\.1\..* is NaN or infinite"):
         project.build(CALIBRATION)
 

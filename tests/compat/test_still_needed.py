@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
@@ -26,8 +25,7 @@ from edgekiln.targets.executorch import workarounds as executorch
 
 
 def test_the_patched_versions_are_the_pinned_ones():
-    assert coremltools.VERSION == version("coremltools") == pins()["coremltools"]
-    assert pins()["executorch"] == executorch.VERSION
+    assert (pins()["coremltools"], pins()["executorch"]) == (coremltools.VERSION, executorch.VERSION)
 
 
 @pytest.mark.parametrize(("how", "loaded"), [("import coremltools", "True"), ("import_lightly(torch=False)", "False")])

@@ -45,7 +45,7 @@ def traced(norm, rows) -> tuple[Graph, Weights]:
 
 
 @pytest.mark.parametrize(("make", "eps"), NORMS.values(), ids=NORMS)
-def test_loud_quiet_and_zero_rows_are_all_finite_and_close(make, eps):
+def test_large_small_and_zero_rows_are_all_finite_and_close(make, eps):
     norm, noise = tiny.randomise(make()), torch.randn(WIDTH, generator=torch.Generator().manual_seed(0))
     x = torch.stack([noise * 3000, noise * 0.01, noise * 0, noise.sign() * 3000, noise.sign() * 0.01])[None].half()
     expected = norm(x.float())[0].detach().numpy()

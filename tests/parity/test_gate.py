@@ -162,7 +162,7 @@ def test_a_head_equals_the_stock_one_and_is_gated_on_labels(tmp_path, monkeypatc
 def test_a_pooled_embedding(project, pooling):
     project.set("models.tiny", {"source": "source", "head": "pooled", "pooling": pooling})
     project.build()
-    hidden = tiny.output(tiny.loud_model(), "w4 w5 w6")
+    hidden = tiny.output(tiny.overflowing_model(), "w4 w5 w6")
     expected = hidden.mean(0) if pooling == "mean" else hidden[0]
     assert tiny.rel_l2(edgekiln.host.load(RELEASE).encode("w4 w5 w6"), expected / np.linalg.norm(expected)) < 5e-3
 

@@ -43,16 +43,31 @@ def test_a_half_written_or_nan_checkpoint_is_refused_and_earlier_results_survive
     assert built.snakemake().built == set()
 
 
-def test_a_checkpoint_that_changes_while_it_is_read_is_refused(built, monkeypatch):
-    before, average = results(built), base.average
+def test_a_checkpoint_that_changes_while_it_is_read_is_read_again(built, monkeypatch):
+    average = base.average
     built.train(300)
+    first = contents("checkpoints/step_300.pt")
 
     def overtaken(*arguments):
         read = average(*arguments)
-        built.train(300, gain=5)
+        if contents("checkpoints/step_300.pt") == first:
+            built.train(300, gain=5)
         return read
 
     monkeypatch.setattr(base, "average", overtaken)
+    built.build(WEIGHTS)
+    second = contents(WEIGHTS)
+    monkeypatch.setattr(base, "average", average)
+    built.build(WEIGHTS, "--force")
+    assert contents(WEIGHTS) == second
+    Path("checkpoints/step_300.pt").write_bytes(first)
+    assert built.build(WEIGHTS) == {WEIGHTS}  # Nothing was stored under its key.
+
+
+def test_a_checkpoint_that_keeps_changing_is_refused(built, monkeypatch):
+    before, average = results(built), base.average
+    built.train(300)
+    monkeypatch.setattr(base, "average", lambda *arguments: [average(*arguments), built.train(300)][0])
     with pytest.raises(KilnError, match=r"step_300\.pt: changed while it was being read"):
         built.build(WEIGHTS)
     assert results(built) == before

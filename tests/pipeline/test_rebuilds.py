@@ -89,7 +89,7 @@ def test_a_checkpoint_changed_with_its_size_and_mtime_kept(built):
     path = built / "checkpoints/step_200.pt"
     before = path.stat()
     with path.open("r+b") as file:
-        file.seek(contents(path).index(tiny.loud_model(200).final_norm.weight.detach().numpy().tobytes()) + 2)
+        file.seek(contents(path).index(tiny.overflowing_model(200).final_norm.weight.detach().numpy().tobytes()) + 2)
         file.write(b"\0")
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert path.stat().st_size == before.st_size

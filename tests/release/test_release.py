@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from projects import RELEASE, contents
+from projects import RELEASE, Project, contents
 
 from edgekiln.errors import KilnError
 from edgekiln.release.deliver import deliver
@@ -103,3 +103,22 @@ def test_a_file_of_the_apps_own_is_never_overwritten(built, name):
 def test_copy_as_is_refused_where_it_would_leave_the_hosts_table_behind(project):
     with pytest.raises(KilnError, match="Set `embedding: graph`"):
         project.ship("coreml", "encoder_static", "fp16", copy_to="app", copy_as={"model": "m.mlpackage"})
+
+
+@pytest.mark.parametrize("names", [None, {"model": "encoder.mlpackage"}])
+def test_another_projects_release_of_the_same_name_is_refused_and_a_clones_is_not(built, tmp_path, names):
+    def deliver_from(project, step):
+        project.train(step)
+        project.set("models.tiny.checkpoints", f"checkpoints/step_{step}.pt")
+        project.set("graphs.encoder_static", {"model": "tiny", "buckets": [16], "embedding": "graph"})
+        project.set("releases.apple.copy_to", "../assets")
+        project.set("releases.apple.copy_as", names)
+        project.build()
+        return contents(tmp_path / "assets")
+
+    ours = deliver_from(built, 300)
+    built.commit()
+    with pytest.raises(KilnError, match="a release named apple that this project has no record of"):
+        deliver_from(Project.tiny(tmp_path / "other"), 400)
+    assert contents(tmp_path / "assets") == ours
+    assert deliver_from(built.clone(tmp_path / "clone"), 500) != ours

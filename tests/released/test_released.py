@@ -33,7 +33,9 @@ def test_a_document_opens_whole(kind, name):
 def test_the_release_verifies_and_runs():
     assert len(list(verify(V1 / "release"))) == 3
     text = tiny.texts(3)[2]
-    assert tiny.rel_l2(edgekiln.host.load(V1 / "release").encode(text), tiny.output(tiny.loud_model(), text)) < 0.01
+    assert (
+        tiny.rel_l2(edgekiln.host.load(V1 / "release").encode(text), tiny.output(tiny.overflowing_model(), text)) < 0.01
+    )
 
 
 def test_the_dvc_files_give_their_records():

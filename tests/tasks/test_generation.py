@@ -36,7 +36,8 @@ def ship_both(project, target, encoder, decoder, **settings):
 @pytest.mark.parametrize(("kind", "target"), [("llama", "coreml"), ("llama", "onnx"), ("gpt2", "coreml")])
 def test_a_causal_model_continues_as_transformers_does(tmp_path, kind, target):
     model = generators.causal_model(kind)
-    report = generators.causal_project(tmp_path, model).ship(target, "decoder", "fp32")
+    project = generators.causal_project(tmp_path, model)
+    report = project.ship(target, "decoder", "fp32")
     assert (report["verdict"], list(report["functions"])) == ("pass", ["L1", "L8"])
     assert "plain converter" not in project.said
     host = edgekiln.host.load(APP)

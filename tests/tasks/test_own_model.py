@@ -71,7 +71,7 @@ KINDS = {
     ),
     "strided": ("self.a = nn.Conv1d(16, 8, 2, 2)", "return functional.max_pool1d(self.a(frames.mT), 2)"),
     "positions": ("self.a = nn.Parameter(torch.ones(16, 16))", "return frames * self.a[: frames.shape[1]]"),
-    "loud groups": (
+    "large groups": (
         "self.a = nn.Sequential(nn.GroupNorm(2, 8), nn.Hardswish(), nn.InstanceNorm2d(8, affine=True))",
         IMAGE + "self.a(x * 3000)",
     ),
@@ -213,17 +213,13 @@ def test_an_own_metric_and_an_own_host_which_needs_trust_and_is_judged(tmp_path,
         ship("import helper" + HOST)
 
 
-def test_a_file_that_the_task_opens_is_warned_of_until_it_is_listed(tmp_path, caplog):
-    project = owned.project(tmp_path, task="def read(self, x): return np.load(x.files[0]) * np.loadtxt('gain.txt')")
+def test_a_listed_file_is_in_the_key_even_if_python_never_opens_it(tmp_path):
+    project = owned.project(tmp_path)
     project.write("gain.txt", "1")
-    project.build("results/calibration/mine.json")
-    assert [each.message.partition(":")[0] for each in caplog.records if "`files`" in each.message] == ["gain.txt"]
-    caplog.clear()
     project.set("models.mine.files", ["gain.txt"])
-    project.build()
+    project.build("results/calibration/mine.json")
     project.write("gain.txt", "2")
     assert "results/calibration/mine.json" in project.build("results/calibration/mine.json")
-    assert "`files`" not in caplog.text
 
 
 def test_what_a_file_manager_leaves_is_no_sample_and_a_new_file_is(tmp_path):

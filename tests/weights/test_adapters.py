@@ -205,7 +205,7 @@ def test_two_adapters_share_the_backbone_and_graphs_and_nothing_else(tmp_path):
 
 
 def test_parity_catches_a_wrong_merge_because_its_reference_is_unmerged(project, monkeypatch):
-    adapt(tiny.loud_model(), target_modules=["Wo"])
+    adapt(tiny.overflowing_model(), target_modules=["Wo"])
     project.set("models.tiny.adapter", "adapter")
     monkeypatch.setattr("edgekiln.weights.merge._merge_layers", lambda tuned, file: tuned.unload() and 0)
     with pytest.raises(KilnError, match="the gate failed"):
@@ -224,7 +224,7 @@ def test_the_trainable_tensors_of_a_live_model_bring_their_head_or_are_refused()
 
 @pytest.mark.parametrize("named", ["adapter", str(TENSORS)])
 def test_a_peft_folder_is_read_whole_and_only_by_its_own_names(project, named):
-    adapted = adapt(tiny.loud_model(), target_modules=["Wqkv"], use_rslora=True)
+    adapted = adapt(tiny.overflowing_model(), target_modules=["Wqkv"], use_rslora=True)
     Path("adapter/adapter_model.v1.safetensors").write_bytes(b"an older save")
     project.set("models.tiny.adapter", named)
     project.build(WEIGHTS)

@@ -1,1 +1,1 @@
-"""Activation ranges, and the scales decided from them."""
+"""Measures how large a model's activations get, and decides the scales that keep them within fp16."""

@@ -1,4 +1,4 @@
-"""calibration/{model}.json: what was measured, and what was decided from it."""
+"""Defines calibration/{model}.json, which holds the measured ranges and the scales decided from them."""
 
 import math
 
@@ -22,12 +22,12 @@ QUIETEST = 2.0**-4
 
 class NormRange(BaseModel):
     absmax: float  # The largest input.
-    rms_min: float  # The root mean square of the quietest token, centred for a LayerNorm.
+    rms_min: float  # The root mean square of the smallest token, centred for a LayerNorm.
 
 
 class NormDecision(BaseModel):
     scale: int  # A power of two.
-    per_token: bool  # That scale would lose the quietest token, so each token gets its own.
+    per_token: bool  # That scale would lose the smallest token, so each token gets its own.
 
     @classmethod
     def of(cls, measured: NormRange, cap: float = CAP) -> "NormDecision":

@@ -1,7 +1,7 @@
-"""Norms that survive fp16: norm(x * f) with eps * f^2 is the same function, for any factor f.
+"""Rewrites norms to survive fp16: norm(x * f) with eps * f^2 is the same function, for any factor f.
 
 f is either one calibrated power of two, or per token, where no single factor can serve both the
-loudest token (its square overflows) and the quietest (its square is subnormal).
+largest token (its square overflows) and the smallest (its square is subnormal).
 """
 
 import math

@@ -1,4 +1,4 @@
-"""How large each module's values are in an fp16 graph, and which modules must therefore stay in fp32."""
+"""Works out how large each module's values are in an fp16 graph, and which modules must stay in fp32."""
 
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase

@@ -1,4 +1,4 @@
-"""Measuring the input of every LayerNorm and RMSNorm in the fp32 model, and the largest value in every module."""
+"""Measures the input of every LayerNorm and RMSNorm in the fp32 model, and the largest value in every module."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -27,8 +27,8 @@ def calibrate(model: nn.Module, batches: Iterable[Batch], samples: int, samples_
                 raise _not_finite(samples_file, "the model's output")
     # Four digits are plenty, and the same on most CPUs.
     ranges = {
-        name: NormRange(absmax=float(f"{absmax:.4g}"), rms_min=float(f"{min(quietest, absmax):.4g}"))
-        for name, (absmax, quietest) in observer.ranges.items()
+        name: NormRange(absmax=float(f"{absmax:.4g}"), rms_min=float(f"{min(smallest, absmax):.4g}"))
+        for name, (absmax, smallest) in observer.ranges.items()
     }
     decisions = {name: NormDecision.of(measured) for name, measured in ranges.items()}
     peaks = {name: float(f"{peak:.3g}") for name, peak in observer.peaks.items()}
@@ -75,9 +75,9 @@ class _Observer(TorchDispatchMode):
         if centred:
             rows = rows - rows.mean(-1, keepdim=True)
         rms = rows.norm(dim=-1) / math.sqrt(rows.shape[-1])
-        quietest = float(torch.where(rms > 0, rms, math.inf).min())  # A zero row is exact at any scale.
+        smallest = float(torch.where(rms > 0, rms, math.inf).min())  # A zero row is exact at any scale.
         before = self.ranges.get(self._module(), (0.0, math.inf))
-        self.ranges[self._module()] = (max(before[0], absmax), min(before[1], quietest))
+        self.ranges[self._module()] = (max(before[0], absmax), min(before[1], smallest))
 
 
 def _not_finite(samples_file: Path, where: str) -> KilnError:

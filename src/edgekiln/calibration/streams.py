@@ -1,4 +1,4 @@
-"""Residual streams that outgrow fp16, as T5's do.
+"""Finds residual streams that outgrow fp16, as T5's do, and scales them down.
 
 A stream is a chain of sums that nothing but norms reads. Dividing all that is added to it by one number, and telling
 its norms, leaves the function as it was. Where a term is a linear layer's output, the weights are divided instead.
@@ -12,7 +12,7 @@ from edgekiln.calibration.decisions import CAP, NORM_OPS, NormDecision
 from edgekiln.graphs.graph import Graph, Node, Ref
 
 _OVERFLOWS = 2.0**16
-_WANTED_PEAK = 2.0**13  # As with a norm's input, eight times louder input still fits.
+_WANTED_PEAK = 2.0**13  # As with a norm's input, eight times larger input still fits.
 
 
 @dataclass

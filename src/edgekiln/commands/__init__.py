@@ -1,1 +1,1 @@
-"""The edgekiln command."""
+"""Implements the `edgekiln` command, with one module for each subcommand."""

@@ -1,4 +1,4 @@
-"""edgekiln doctor: is this installation, and the project in this folder, fit to build?"""
+"""Implements `edgekiln doctor`, which checks that the installation and the project are fit to build."""
 
 import shutil
 import sys

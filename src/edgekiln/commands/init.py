@@ -1,4 +1,4 @@
-"""edgekiln init: a project that uses the installed workflow. Nothing that is there is overwritten."""
+"""Implements `edgekiln init`, which writes a project that uses the installed workflow and overwrites nothing."""
 
 import shlex
 import shutil
@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from dvc.repo import Repo
+
 from edgekiln.config.load import json_schema
 from edgekiln.errors import KilnError, nearest
 from edgekiln.store.code import WORKFLOW
@@ -14,7 +16,7 @@ from edgekiln.store.hashes import IGNORED
 
 _COMMON = ("Snakefile", "profiles/default/config.yaml", "profiles/slurm/config.yaml")
 _DEFAULT = ("config.yaml", "data/calibration.txt", "data/evaluation.txt")
-_EXAMPLE = ("config.yaml", "*.py", "data/*.txt", "data/*.tsv")
+_EXAMPLE = ("Snakefile", "config.yaml", "*.py", "data/*.txt", "data/*.tsv")
 _PRIVATE = [".edgekiln/", ".snakemake/", "logs/", "__pycache__/"]
 _SAMPLES = "samples.py"  # An example's script that is quick enough to run at once.
 
@@ -32,6 +34,7 @@ def init(folder: Path, example: str | None = None) -> Iterator[str]:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
     scripts = [name for name in (_SAMPLES, "train.py", "seed.py") if name in own and name not in kept]
+    scripts = [name for name in scripts if name.encode() not in files["Snakefile"]]  # Or a rule runs it.
     is_new = own.keys().isdisjoint(kept) and not any((folder / name).exists() for name in ("data", "checkpoints"))
     if scripts == [_SAMPLES] and is_new:
         subprocess.run([sys.executable, scripts.pop()], cwd=folder, check=True)
@@ -75,8 +78,6 @@ def _git_root(folder: Path) -> Path | None:
 
 
 def _set_up_dvc(folder: Path, git_root: Path | None) -> None:
-    from dvc.repo import Repo
-
     if (folder / ".dvc").is_dir():
         return
     subdir = git_root not in (None, folder)

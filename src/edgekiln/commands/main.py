@@ -1,4 +1,4 @@
-"""Parsing the command line. Each command imports its own module, so that none waits for another's libraries."""
+"""Parses the command line. Each command imports its own module, so that none waits for another's libraries."""
 
 import argparse
 import json
@@ -8,13 +8,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edgekiln.errors import KilnError
+from edgekiln.extras import naming_extras
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     os.environ["DVC_NO_ANALYTICS"] = "1"
     try:
-        options.command(options)
+        with naming_extras():
+            options.command(options)
     except KilnError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1

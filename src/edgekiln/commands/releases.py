@@ -1,4 +1,4 @@
-"""Finding the release that a command is given, and getting its runtime ready."""
+"""Finds the release that a command is given, and gets its runtime ready."""
 
 import logging
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""edgekiln reproduce: a commit's result, fetched or rebuilt in a scratch checkout."""
+"""Implements `edgekiln reproduce`, which fetches a commit's result or rebuilds it in a scratch checkout."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""edgekiln verify: a release's files and golden data on this machine, and on a Mac on each compute unit."""
+"""Implements `edgekiln verify`, which checks a release here and, on a Mac, on each compute unit."""
 
 import sys
 import tempfile

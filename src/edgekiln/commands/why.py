@@ -1,4 +1,4 @@
-"""edgekiln why says what a build would do, without doing it."""
+"""Implements `edgekiln why`, which says what a build would do without doing it."""
 
 from collections.abc import Iterator
 

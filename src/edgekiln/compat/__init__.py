@@ -1,1 +1,1 @@
-"""Workarounds, one module per library. Each has a test that shows it is still needed."""
+"""Works around libraries that several layers use. Each workaround has a test that shows it is still needed."""

@@ -1,4 +1,4 @@
-"""Keeping a library from importing what it finds installed."""
+"""Keeps a library from importing what it finds installed."""
 
 import sys
 from collections.abc import Collection, Iterator

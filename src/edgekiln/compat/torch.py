@@ -1,4 +1,4 @@
-"""Workarounds for torch."""
+"""Works around limits of torch.export."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

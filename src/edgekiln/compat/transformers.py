@@ -1,4 +1,4 @@
-"""Workarounds for transformers."""
+"""Works around transformers' slow imports, and its need for torchvision."""
 
 import sys
 from collections.abc import Mapping

@@ -1,1 +1,1 @@
-"""The typed model of config.yaml, and the paths of results. Imports no ML library."""
+"""Defines and reads config.yaml, and names the paths of results. It imports no ML library."""

@@ -1,4 +1,4 @@
-"""The `checkpoints` and `adapter` settings of a model."""
+"""Defines the `checkpoints` and `adapter` settings of a model."""
 
 from typing import Any, Literal, Self
 

@@ -1,4 +1,4 @@
-"""How an image-choice model is asked, and how its answer is read."""
+"""Defines how an image-choice model is asked, and how its answer is read."""
 
 from string import Formatter, ascii_uppercase
 from typing import Annotated, Any

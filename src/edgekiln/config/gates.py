@@ -1,4 +1,4 @@
-"""Limits that a release must meet."""
+"""Defines the gates, which are the limits that a release must meet, and each recipe's defaults."""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""How a model that generates is prompted and stopped."""
+"""Defines how a model that generates is prompted and stopped."""
 
 from typing import Annotated, Any
 

@@ -1,4 +1,4 @@
-"""Reading config.yaml."""
+"""Reads config.yaml, and explains in one line what is wrong with it."""
 
 import json
 from collections.abc import Mapping
@@ -32,7 +32,7 @@ def read_settings(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def json_schema() -> str:
-    """For editors. It describes the full spellings and the short ones that are in common use."""
+    """For editors. It describes the full forms and the short ones that are in common use."""
     schema = Config.model_json_schema()
     schema["additionalProperties"] = True
     model, graph = (schema["$defs"][name]["properties"] for name in ("Model", "Graph"))

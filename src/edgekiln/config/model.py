@@ -1,4 +1,4 @@
-"""The typed model of config.yaml."""
+"""Defines the sections of config.yaml, and checks that they fit together."""
 
 import re
 from difflib import get_close_matches

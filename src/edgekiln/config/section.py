@@ -1,4 +1,4 @@
-"""What all parts of config.yaml have in common."""
+"""Defines the base class of every section of config.yaml, which refuses unknown keys."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ class Section(BaseModel):
 
     @classmethod
     def expand(cls, value: Any) -> Any:
-        """Turn a short spelling of the section into the full one."""
+        """Turn a short form of the section into the full one."""
         return value
 
     @model_validator(mode="before")

@@ -1,4 +1,4 @@
-"""A graph's settings for each target, and for quantization."""
+"""Defines a graph's settings for quantization, which all targets share."""
 
 from typing import Annotated, Any, Literal, Self
 

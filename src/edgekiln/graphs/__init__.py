@@ -1,1 +1,1 @@
-"""Static graphs without weights: capture, rewrites and replay."""
+"""Captures a model as a graph of operators without weights, rewrites that graph, and replays it."""

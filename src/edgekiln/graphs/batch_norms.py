@@ -1,4 +1,4 @@
-"""Batch norms as constants that are derived from the weights when they are linked.
+"""Turns batch norms into constants that are derived from the weights when they are linked.
 
 The converter would fold them too, but then it would have to run again for each checkpoint.
 """

@@ -1,4 +1,4 @@
-"""The values of a graph's constants, for one set of weights."""
+"""Gives the values of a graph's constants for one set of weights."""
 
 from collections.abc import Iterator, Mapping
 

@@ -1,4 +1,4 @@
-"""Writing a new graph from an old one."""
+"""Helps a rewrite to write a new graph from an old one."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""One spelling for operators that have many, and masks as finite sums."""
+"""Rewrites operators that have several forms into one, and masks into finite sums."""
 
 import math
 from collections.abc import Callable

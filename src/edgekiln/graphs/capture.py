@@ -1,4 +1,4 @@
-"""Running a model once and recording its operators.
+"""Runs a model once and records its operators.
 
 Whatever depends on neither inputs nor weights is simply computed, which turns positions, rotary
 tables and attention bands into constants of the length. This takes a tenth of torch.export's time.

@@ -1,4 +1,4 @@
-"""One graph for all lengths: a torch.export program without weights, and what its inputs and outputs are."""
+"""Captures one graph for all lengths, as a torch.export program without weights."""
 
 import io
 import re

@@ -1,4 +1,4 @@
-"""A static graph of ATen operators. It names its weights but holds none, and needs no torch to read."""
+"""Defines a static graph of ATen operators. It names its weights but holds none, and needs no torch to read."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator

@@ -1,4 +1,4 @@
-"""Operator names that say which module an operator came from. Profilers show them too."""
+"""Names each operator after the module that it came from. Profilers show these names too."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Proof that two traces are one graph at two lengths."""
+"""Proves that two traces are the same graph at two lengths."""
 
 from itertools import zip_longest
 from typing import Any

@@ -1,4 +1,4 @@
-"""Finite additive masks."""
+"""Replaces the infinite values of additive masks with finite ones that fit fp16."""
 
 from typing import Any
 

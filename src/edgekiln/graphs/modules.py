@@ -1,4 +1,4 @@
-"""Preparing a model for capture and calibration: whose op is running, and norms in one spelling."""
+"""Prepares a model for capture and calibration: tracks which module is running, and standardises its norms."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -74,12 +74,12 @@ def _recognise(module: nn.Module, names: list[str]) -> tuple[NormForm, float] | 
     try:
         actual = torch.func.functional_call(module, dict(zip(names, affine, strict=True)), (x,))
         unbiased = dict(zip(names, (*affine[:1], torch.zeros(width)), strict=False))
-        quiet = torch.func.functional_call(module, unbiased, (x,))[0, 0]
+        small = torch.func.functional_call(module, unbiased, (x,))[0, 0]
     except Exception:  # It takes other arguments, so it is no norm.
         return None
     for form in _FORMS if isinstance(actual, torch.Tensor) and actual.shape == x.shape else ():
-        # On the quietest row the output is proportional to 1 / sqrt(eps).
-        ratio = float(_call(form, 1.0, *affine[:1], x)[0, 0].norm() / quiet.norm())
+        # On the smallest row the output is proportional to 1 / sqrt(eps).
+        ratio = float(_call(form, 1.0, *affine[:1], x)[0, 0].norm() / small.norm())
         eps = float(f"{ratio**2:.4g}")
         if math.isfinite(eps) and torch.allclose(_call(form, eps, *affine, x), actual, rtol=1e-4, atol=1e-5):
             return form, eps

@@ -1,4 +1,4 @@
-"""Replacing all that a model derives from `input_ids` and `attention_mask` by float arithmetic.
+"""Replaces all that a model derives from `input_ids` and `attention_mask` with float arithmetic.
 
 Models build masks and positions in many ways. Rather than match each, this runs that side of the
 graph on several paddings and checks that a simple float form gives the same values.

@@ -1,4 +1,4 @@
-"""How a task describes one function of its model."""
+"""Defines how a task describes one function of its model."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

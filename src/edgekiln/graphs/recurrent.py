@@ -1,4 +1,4 @@
-"""Recurrent layers, step by step. A fused one hides its arithmetic, and the Neural Engine is said not to take it."""
+"""Unrolls recurrent layers. A fused one hides its arithmetic, and the Neural Engine is said not to take it."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

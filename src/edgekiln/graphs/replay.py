@@ -1,4 +1,4 @@
-"""Running a graph with torch."""
+"""Runs a graph with torch."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Booleans that a model derives from its mask of ones and zeros, as float arithmetic."""
+"""Rewrites the booleans that a model derives from its mask of ones and zeros as float arithmetic."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""From a task's part to a checked static graph."""
+"""Turns one part of a task into a static graph, and checks it."""
 
 from collections.abc import Callable
 from dataclasses import replace

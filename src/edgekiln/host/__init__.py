@@ -1,4 +1,4 @@
-"""The code that ships with a release. It imports no task and no model code."""
+"""Holds the host: the code that prepares a release's inputs and reads its outputs. It imports no model code."""
 
 from os import PathLike
 from typing import Any

@@ -1,4 +1,4 @@
-"""Reading a clip, and the features that sherpa-onnx computes from it."""
+"""Reads a clip, and computes the features that sherpa-onnx computes from it."""
 
 from os import PathLike
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""SHA-256 of an artifact."""
+"""Computes the SHA-256 of an artifact, be it a file or a folder."""
 
 import hashlib
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The host that joins a vision tower and a text graph, and reads a probability for each option."""
+"""Joins a vision tower and a text graph, and reads a probability for each option of a question."""
 
 import json
 from collections.abc import Sequence

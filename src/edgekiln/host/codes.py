@@ -1,4 +1,4 @@
-"""The host of a code predictor: the heads, the embedding tables and the rotary tables are here."""
+"""Runs a code predictor, whose heads, embedding tables and rotary tables lie outside its artifact."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The one decode loop and the one cache, for every task that generates."""
+"""Holds the decode loop and the cache that every task that generates shares."""
 
 import sys
 import time

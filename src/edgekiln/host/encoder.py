@@ -1,4 +1,4 @@
-"""The host of a text encoder: tokenize, pick a bucket, pad, look up, run, and cut the padding off."""
+"""Runs a text encoder: tokenizes, picks a bucket, pads, looks tokens up, and cuts the padding off the result."""
 
 import sys
 import warnings

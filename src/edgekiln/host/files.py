@@ -1,4 +1,4 @@
-"""The files that a host reads beside its artifact."""
+"""Defines the files that a host reads beside its artifact."""
 
 from typing import Literal
 

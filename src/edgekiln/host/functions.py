@@ -1,4 +1,4 @@
-"""Calling an artifact by length, whether it has a function for each bucket or one for all lengths."""
+"""Calls an artifact by length, whether it has a function for each bucket or one for all lengths."""
 
 import sys
 

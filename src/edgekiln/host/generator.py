@@ -1,4 +1,4 @@
-"""The hosts that turn text into text: a causal model's, and an encoder-decoder's."""
+"""Turns text into text, with a causal model or an encoder-decoder."""
 
 import time
 import warnings

@@ -1,4 +1,4 @@
-"""One recorded call of each function, to replay wherever the release ends up."""
+"""Stores one recorded call of each function, to be replayed wherever the release ends up."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Which host serves which task."""
+"""Says which host serves which task, and opens it."""
 
 import runpy
 from pathlib import Path

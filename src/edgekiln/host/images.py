@@ -1,4 +1,4 @@
-"""Reading images, and the model's own processor."""
+"""Reads images, and loads the model's own processor for them."""
 
 from collections.abc import Mapping
 from os import PathLike

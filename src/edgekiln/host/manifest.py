@@ -1,4 +1,4 @@
-"""manifest.json: what a release holds, how to call it, and where it came from."""
+"""Defines manifest.json, which says what a release holds, how to call it, and where it came from."""
 
 from pathlib import Path
 from typing import Any, Self

@@ -1,4 +1,4 @@
-"""From images, a question and its options to what the model's processor makes of them."""
+"""Builds the prompt for a question about images, with the model's own processor."""
 
 from collections.abc import Sequence
 from typing import Any

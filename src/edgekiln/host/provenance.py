@@ -1,4 +1,4 @@
-"""Where a model's weights came from. Hashes are MD5, so DVC finds each file by them."""
+"""Defines the record of where a model's weights came from. Hashes are MD5, so DVC finds each file by them."""
 
 from pydantic import BaseModel
 

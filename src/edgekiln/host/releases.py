@@ -1,4 +1,4 @@
-"""Opening a release folder."""
+"""Opens a release folder, after checking its files."""
 
 from os import PathLike
 from pathlib import Path

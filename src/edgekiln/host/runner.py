@@ -1,4 +1,4 @@
-"""What a host needs from a runtime."""
+"""Defines the runner, through which a host calls any runtime: named arrays go in and come out."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -53,7 +53,7 @@ class Runner(Protocol):
         """What an app's runtime must offer to load the artifact."""
         return {}
 
-    def watch(self, function: str, inputs: Arrays, see: Observer) -> None:
+    def watch(self, function: str, inputs: Arrays, observe: Observer) -> None:
         """Run it, and show the values inside."""
         return None
 

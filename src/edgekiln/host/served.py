@@ -1,4 +1,4 @@
-"""Starting the C++ runner, and speaking to it."""
+"""Starts the C++ runner, and speaks its protocol."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""The host of a CTC model. Its text comes from sherpa-onnx, the engine that the app runs."""
+"""Runs a CTC model. Its text comes from sherpa-onnx, the engine that the app runs."""
 
 from os import PathLike
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The host of a model of your own: check the arrays, pad them to a bucket, run, and cut the padding off."""
+"""Runs a model of the user's own: checks the arrays, pads them to a bucket, and cuts the padding off the result."""
 
 import warnings
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""tokens.txt: a token and its id on each line. sherpa-onnx ends the process on a bad one, so it is checked here."""
+"""Reads and checks tokens.txt, which has a token and its id on each line. sherpa-onnx dies on a bad one."""
 
 import re
 from collections.abc import Iterable, Sequence

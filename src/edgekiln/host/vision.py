@@ -1,4 +1,4 @@
-"""The host of a vision tower: patches, their positions and a mask go in, and image tokens come out."""
+"""Runs a vision tower: patches, their positions and a mask go in, and image tokens come out."""
 
 import hashlib
 from collections.abc import Iterator, Mapping

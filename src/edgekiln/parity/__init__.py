@@ -1,1 +1,1 @@
-"""Measuring an artifact against the model, and the gate on the measurements."""
+"""Measures parity, which is how closely an artifact follows the model, and judges it against the gates."""

@@ -1,4 +1,4 @@
-"""The tensors that pass between a model's modules, and how close another run comes to each.
+"""Records the tensors that pass between a model's modules, and how close another run comes to each.
 
 A run is any stream of tensors, each with the label of the module that computed it. A boundary's error is that of the
 nearest tensor from its own module, so nothing need be known of how a converter cuts a module into operators.
@@ -77,13 +77,13 @@ class Boundaries:
         """By index into `found`, in order. A boundary that the run does not show is left out."""
         nearest: dict[int, float] = {}
 
-        def see(module: str, values: np.ndarray) -> None:
+        def observe(module: str, values: np.ndarray) -> None:
             for index in self._by_label.get(module, ()) if values.dtype.kind == "f" else ():
                 expected = self.found[index].values
                 if (actual := self._aligned(values, expected.shape)) is not None:
                     nearest[index] = min(nearest.get(index, math.inf), _error(actual, expected))
 
-        watch(see)
+        watch(observe)
         return dict(sorted(nearest.items()))
 
     def _keep(self, boundary: Boundary) -> None:
@@ -102,7 +102,7 @@ class Boundaries:
 
 
 def _error(actual: np.ndarray, expected: np.ndarray) -> float:
-    """Relative, row by row, so that one loud token does not hide what has become of the others."""
+    """Relative, row by row, so that one large token does not hide what has become of the others."""
     with np.errstate(all="ignore"):
         sizes, differences = (np.linalg.norm(np.atleast_2d(each), axis=-1) for each in (expected, actual - expected))
         error = float(np.sqrt(np.mean((differences / np.maximum(sizes, np.median(sizes[sizes > 0]))) ** 2)))
@@ -111,4 +111,4 @@ def _error(actual: np.ndarray, expected: np.ndarray) -> float:
 
 def as_run(model: nn.Module, run: Callable[[], object]) -> Callable[[Observer], None]:
     """Another model, or the same one under a simulation."""
-    return lambda see: follow(model, run, lambda boundary: see(label(boundary.module), boundary.values))
+    return lambda observe: follow(model, run, lambda boundary: observe(label(boundary.module), boundary.values))

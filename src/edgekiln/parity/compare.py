@@ -1,4 +1,4 @@
-"""How far an output is from the reference."""
+"""Turns the outputs of trials into the metrics that gates limit."""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Size and speed against fp32. Sizes and broken limits are a result; the times are only a log."""
+"""Measures size and speed against fp32. Sizes and broken limits are a result; the times are only a log."""
 
 import statistics
 import time

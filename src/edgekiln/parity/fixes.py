@@ -1,4 +1,4 @@
-"""The setting that would mend a fault, by the stage in which it arises."""
+"""Suggests the setting that would mend a fault, by the stage in which it arises."""
 
 from edgekiln.calibration.decisions import FP16_MAX, Calibration
 from edgekiln.parity.report import Diagnosis

@@ -1,4 +1,4 @@
-"""From measurements to a verdict. Anything that was not shown to be within its limit is a fail."""
+"""Turns measurements into a verdict. Anything that was not shown to be within its limit is a fail."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

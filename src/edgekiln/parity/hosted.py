@@ -1,4 +1,4 @@
-"""Something that is held against the model: a runner behind the host that ships."""
+"""Puts a runner behind the host that ships, so that trials can be run on it."""
 
 import time
 from collections.abc import Callable, Mapping

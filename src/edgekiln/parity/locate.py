@@ -1,4 +1,4 @@
-"""Where an artifact's error arises: the first stage that diverges on the worst trial, and in it the first module."""
+"""Finds where an error arises: the first stage that diverges on the worst trial, and in it the first module."""
 
 import logging
 import math

@@ -1,4 +1,4 @@
-"""Running every trial through the model and, by way of the shipping host, through the saved artifact."""
+"""Runs every trial through the model and, by way of the host that ships, through the saved artifact."""
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""The stored forms of a measurement and of a verdict."""
+"""Defines the stored forms of a measurement and of a verdict."""
 
 from pathlib import Path
 from typing import Any, Literal

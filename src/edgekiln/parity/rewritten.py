@@ -1,4 +1,4 @@
-"""A graph in torch, as a runner. It tells the rewrite's error from the converter's."""
+"""Runs a graph in torch as if it were an artifact, which tells the rewrite's error from the converter's."""
 
 from collections.abc import Mapping
 
@@ -44,9 +44,9 @@ class RewrittenRunner(Runner):
     def run(self, function: str, inputs: Arrays) -> Arrays:
         return self._run(function, inputs, lambda node, name, tensor: self._kept(tensor))
 
-    def watch(self, function: str, inputs: Arrays, see: Observer) -> None:
+    def watch(self, function: str, inputs: Arrays, observe: Observer) -> None:
         def show(node: Node, name: str, tensor: torch.Tensor) -> torch.Tensor:
-            see(label(node.module), tensor.numpy())
+            observe(label(node.module), tensor.numpy())
             return self._kept(tensor)
 
         self._run(function, inputs, show)

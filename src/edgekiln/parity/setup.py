@@ -1,4 +1,4 @@
-"""Gathering what a measurement needs: the reference model, the trials, and the things to hold against it."""
+"""Gathers what a measurement needs: the reference model, the trials, and the runners to compare with it."""
 
 import tempfile
 from collections.abc import Mapping

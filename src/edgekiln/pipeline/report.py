@@ -57,8 +57,8 @@ def _latency(release: ReleaseView, graph: str, measured: Measurement) -> str:
         during = CallTimes.load(release.graphs[graph].latency.with_suffix(paths.CALL_TIMES))
         if during.sha256 == measured.sha256:
             is_timed = release.costs and release.latency.exists()
-            if quiet := Latencies.load(release.latency).graphs.get(graph) if is_timed else None:
-                return "; ".join(f"{f} {t.latency_ms:.3g} ms, {t.speedup:.2f}x fp32" for f, t in quiet.items())
+            if timed := Latencies.load(release.latency).graphs.get(graph) if is_timed else None:
+                return "; ".join(f"{f} {t.latency_ms:.3g} ms, {t.speedup:.2f}x fp32" for f, t in timed.items())
             return (
                 "; ".join(f"{function} {ms:.3g} ms" for function, ms in during.median_ms.items()) + " (during parity)"
             )

@@ -3,6 +3,7 @@
 import atexit
 import os
 from collections.abc import Callable, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -84,9 +85,9 @@ class Kiln:
     def is_quantized(self, wildcards: Wildcards) -> bool:
         return wildcards.recipe in QUANTIZED
 
-    def script(self, name: str | Path, then: str | None = None, **options: Any) -> Script:
-        """The `shell` of a rule with a content key. A bare name is a file in scripts/. See `Script.of` for the rest."""
-        return Script.of(WORKFLOW / "scripts" / name, WORKFLOW / "scripts" / then if then else None, **options)
+    def script(self, name: str, then: str | None = None, **options: Any) -> Script:
+        """The `shell` of a rule with a content key. It names a file in scripts/, or a module. See `Script.of`."""
+        return Script.of(_script_file(name), _script_file(then) if then else None, **options)
 
     def constraints(self, **narrower: str) -> Mapping[str, str]:
         """Each rule is given these, as global ones would reach the user's rules too."""
@@ -142,3 +143,11 @@ class Kiln:
                 f"{self._workflow.main_snakefile}: changes `models`, `graphs` or `releases` after edgekiln has read "
                 "them. Move `configfile:`, `workdir:` and any change to `config` above `include: RULES`."
             )
+
+
+def _script_file(name: str) -> Path:
+    if name.endswith(".py"):
+        return WORKFLOW / "scripts" / name
+    if (spec := find_spec(name)) is None:
+        stop(f"{name}: a rule runs this module, but it cannot be imported. Install its package.")
+    return Path(str(spec.origin))

@@ -1,1 +1,1 @@
-"""Which layers can lose precision, and how: one analysis, one search, and the arithmetic that all targets share."""
+"""Finds out which layers can lose precision and how, with one analysis and one search for all targets."""

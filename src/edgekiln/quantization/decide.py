@@ -1,4 +1,4 @@
-"""One artifact's decisions: searched for, reused, pinned or plain."""
+"""Decides each layer's treatment for one artifact: by a search, from an earlier file, or by the plain recipe."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence

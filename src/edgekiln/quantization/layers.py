@@ -1,4 +1,4 @@
-"""Finding the layers that can be quantized while a model runs, and standing in for them."""
+"""Finds the layers that can be quantized while a model runs, and lets other code compute them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The cheapest treatments that meet the gate on the calibration samples.
+"""Searches for the cheapest treatments that meet the gate on the calibration samples.
 
 The analysis orders the candidates and predicts their errors. Only a simulated run of the gate's own trials accepts one.
 """

@@ -1,4 +1,4 @@
-"""How much each treatment of each layer would move the model's output.
+"""Estimates how much each treatment of each layer would move the model's output.
 
 A change d in a layer's output moves the model's by J d. For a random vector v, the mean of (v . J d)^2 is |J d|^2, and
 one backward pass gives v . J for all layers at once. So no layer needs a run of its own.

@@ -1,4 +1,4 @@
-"""A model as a target would compute it under given decisions, in fp32 torch."""
+"""Computes a model in fp32 torch as a target would under given quantization decisions."""
 
 from collections.abc import Callable, Mapping
 from functools import partial

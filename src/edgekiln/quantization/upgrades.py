@@ -1,4 +1,4 @@
-"""The treatments that a target offers, and the order in which to give layers better ones."""
+"""Orders the steps by which layers get more accurate treatments, the best value first."""
 
 import heapq
 from collections.abc import Iterator, Mapping

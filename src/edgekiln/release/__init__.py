@@ -1,1 +1,1 @@
-"""Bundling, checking and delivering a release."""
+"""Bundles, checks and delivers a release."""

@@ -1,4 +1,4 @@
-"""Gathering a passed release into one relocatable folder."""
+"""Gathers a release that has passed into one folder that can be moved anywhere."""
 
 import shutil
 from collections.abc import Mapping

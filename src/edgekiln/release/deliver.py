@@ -1,4 +1,4 @@
-"""`copy_to`: putting a release into an app's folder, beside the app's own files."""
+"""Implements `copy_to`, which puts a release into an app's folder, beside the app's own files."""
 
 import hashlib
 import shutil

@@ -1,4 +1,4 @@
-"""Replaying a Core ML release on Apple's runtime. Untested on Apple hardware: the tests use a stand-in."""
+"""Replays a Core ML release on Apple's runtime. Untested on Apple hardware: the tests use a stand-in."""
 
 import platform
 from functools import partial

@@ -1,4 +1,4 @@
-"""What `edgekiln verify` found on Apple's runtime, tied to the artifacts by their hashes."""
+"""Defines the record of what `edgekiln verify` found on Apple's runtime, tied to the artifacts by their hashes."""
 
 from collections.abc import Mapping
 from pathlib import Path

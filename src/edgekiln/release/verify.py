@@ -1,4 +1,4 @@
-"""Checking a release where it is: its files against the manifest, and its golden calls on this runtime."""
+"""Checks a release where it is: its files against the manifest, and its recorded calls on this runtime."""
 
 from collections.abc import Iterator
 from pathlib import Path

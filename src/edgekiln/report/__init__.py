@@ -1,1 +1,1 @@
-"""results/report.html: one page for people, with nothing to fetch and no script."""
+"""Renders results/report.html, which is one page for people with nothing to fetch and no script."""

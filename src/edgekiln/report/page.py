@@ -1,4 +1,4 @@
-"""What the page shows, and writing it."""
+"""Defines what the page shows, and renders it."""
 
 from dataclasses import dataclass, field
 from typing import Any

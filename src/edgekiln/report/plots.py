@@ -1,4 +1,4 @@
-"""The geometry of a plot with one point for each module, on a logarithmic axis."""
+"""Lays out a plot with one point for each module, on a logarithmic axis."""
 
 import math
 from collections.abc import Mapping

@@ -1,1 +1,1 @@
-"""Content keys, the object cache and DVC's files. Imports no ML library."""
+"""Decides by content what to rebuild, and keeps results in a cache. It knows no stage and no ML library."""

@@ -1,4 +1,4 @@
-"""Writes that other processes see whole or not at all."""
+"""Writes files so that other processes see them whole or not at all."""
 
 import os
 import shutil

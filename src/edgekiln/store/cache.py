@@ -1,4 +1,4 @@
-"""The object cache: DVC's own where the project has one, else a private one with the same layout."""
+"""Stores results by their hashes: in DVC's cache where the project has one, else in a private one like it."""
 
 import json
 import shutil

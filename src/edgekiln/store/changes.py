@@ -1,4 +1,4 @@
-"""The differences between two runs of a job, in words."""
+"""Puts the differences between two runs of a job into words."""
 
 import json
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""The code that a job runs, found by following imports, and the packages that this code uses."""
+"""Finds the code that a job runs by following its imports, and the packages that this code uses."""
 
 import ast
 import hashlib

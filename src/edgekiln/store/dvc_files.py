@@ -1,4 +1,4 @@
-"""dvc.yaml and dvc.lock: a frozen stage per job, with the job's record as the stage's `meta`.
+"""Reads and writes dvc.yaml and dvc.lock. Each job is a frozen stage, with its record as the stage's `meta`.
 
 The record, not the lock file, is what edgekiln trusts: `dvc commit -f` rewrites the lock to match
 whatever is on disk, but leaves `meta` alone.

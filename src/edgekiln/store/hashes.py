@@ -1,4 +1,4 @@
-"""Content hashes of files and folders, in the form DVC uses."""
+"""Hashes the content of files and folders, in the form that DVC uses."""
 
 import hashlib
 import json

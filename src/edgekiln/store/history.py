@@ -1,4 +1,4 @@
-"""Earlier states of a project: its files from git, and large content by hash."""
+"""Gets back earlier states of a project: its files from git, and large content by hash."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""Locks between processes."""
+"""Lets one process at a time into a block of code."""
 
 import fcntl
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Files that DVC tracks, whether or not they have been pulled."""
+"""Lists the files that DVC tracks, whether or not they have been pulled."""
 
 import json
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What a job's process tells the user: where its output goes, and its errors in short."""
+"""Sends a job's output to its log, and words its errors for the user."""
 
 import errno
 import logging

@@ -1,4 +1,4 @@
-"""What went into a job and what came out. The first makes the key; together they are its record."""
+"""Defines a job's record: what went in, whose hash is the job's key, and what came out."""
 
 import hashlib
 import json

@@ -1,1 +1,1 @@
-"""Runtimes. A target builds and runs tensors-in, tensors-out functions, and knows no task."""
+"""Holds a folder for each target, which builds artifacts for one runtime and runs them. None knows a task."""

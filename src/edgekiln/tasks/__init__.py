@@ -1,1 +1,1 @@
-"""What a model computes and how that is scored. A task knows no target."""
+"""Holds the tasks, each of which says what a kind of model computes and how that is scored. None knows a target."""

@@ -1,4 +1,4 @@
-"""Outputs that are more than one array."""
+"""Defines the outputs of a trial that are more than one array."""
 
 from dataclasses import dataclass
 

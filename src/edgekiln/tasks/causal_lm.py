@@ -1,4 +1,4 @@
-"""Task `causal-lm`: continuing a text. Prefill and the single step are one function at several lengths."""
+"""Implements task `causal-lm`, which continues a text. Prefill and the step are one function at several lengths."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

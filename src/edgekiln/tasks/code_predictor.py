@@ -1,4 +1,4 @@
-"""Task `code-predictor`: the per-frame model of codec text-to-speech, in the layout of Qwen3-TTS."""
+"""Implements task `code-predictor`: the per-frame model of codec text-to-speech, in the layout of Qwen3-TTS."""
 
 import json
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Task `ctc`: speech to text, in the two forms that sherpa-onnx loads."""
+"""Implements task `ctc`: speech to text, in the two forms that sherpa-onnx loads."""
 
 import json
 import logging

@@ -1,4 +1,4 @@
-"""Character and word error rates, over all samples together."""
+"""Computes character and word error rates over all samples together."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What the tasks that generate have in common: the decoder's interface, its calibration and its trials."""
+"""Holds what the tasks that generate share: the decoder's interface, its calibration and its trials."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence

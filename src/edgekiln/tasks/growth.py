@@ -1,4 +1,4 @@
-"""How long an output is for each input length, so that a host can cut the padding off exactly.
+"""Works out how long an output is for each input length, so that a host can cut the padding off exactly.
 
 Strides, windows and upsampling all give a staircase with even steps. Two of its edges define it.
 """

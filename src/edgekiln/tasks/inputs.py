@@ -1,4 +1,4 @@
-"""How a user describes the inputs of a module."""
+"""Defines how a user describes the inputs of a module."""
 
 import torch
 

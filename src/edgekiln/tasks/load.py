@@ -1,4 +1,4 @@
-"""Finding a task by name, and its model by its weights."""
+"""Finds a task's class by its name, and constructs it with the model's settings."""
 
 import importlib
 import sys

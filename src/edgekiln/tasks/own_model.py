@@ -1,4 +1,4 @@
-"""A task for any module: say what it takes and how a sample is read. docs/own-model.md has the whole interface."""
+"""Defines the task for any module, given what it takes and how a sample is read. See docs/own-model.md."""
 
 import json
 from bisect import bisect_left

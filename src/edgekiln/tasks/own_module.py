@@ -1,4 +1,4 @@
-"""The half of OwnModel that needs no samples: its functions, and the files for its host."""
+"""Holds the half of OwnModel that needs no samples: its functions, and the files for its host."""
 
 import inspect
 import re

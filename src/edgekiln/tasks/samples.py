@@ -1,4 +1,4 @@
-"""Sample files: .txt with one text a line, or .jsonl, .csv and .tsv with named fields."""
+"""Reads sample files: .txt with one text a line, or .jsonl, .csv and .tsv with named fields."""
 
 import ast
 import csv

@@ -1,4 +1,4 @@
-"""Task `seq2seq`: an encoder that runs once, and a decoder that takes one token a step."""
+"""Implements task `seq2seq`: an encoder that runs once, and a decoder that takes one token a step."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace

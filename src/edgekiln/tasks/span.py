@@ -1,4 +1,4 @@
-"""The lengths that an artifact takes, and the trials that follow from them."""
+"""Describes the lengths that an artifact takes, and gives the trials that follow from them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Stock transformers modules, built from a config with no weights and no remote code."""
+"""Builds stock transformers modules from a config, with no weights and no remote code."""
 
 import inspect
 import json
@@ -33,7 +33,7 @@ def read_config(source: Path, from_checkpoint: dict[str, Any]) -> Any:
 
 
 def _overlaid(kind: Any, values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Takes every key that the config class understands, also in an older spelling, and leaves training settings."""
+    """Takes every key that the config class understands, also under an older name, and leaves training settings."""
     defaults = kind().to_dict() if changes else {}
     for key, value in changes.items():
         key = kind.attribute_map.get(key, key)

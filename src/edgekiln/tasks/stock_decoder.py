@@ -1,4 +1,4 @@
-"""Running a stock transformers decoder on a cache and positions that are inputs of the graph."""
+"""Runs a stock transformers decoder on a cache and positions that are inputs of the graph."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager

@@ -1,4 +1,4 @@
-"""The interface between a model and the pipeline. Built-in tasks and users' own implement the same one."""
+"""Defines the interface between a model and the pipeline. Built-in tasks and users' own implement the same one."""
 
 import json
 from abc import ABC, abstractmethod

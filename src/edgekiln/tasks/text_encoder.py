@@ -1,4 +1,4 @@
-"""Task `text-encoder`: tokens to hidden states, or through a head to logits or one embedding."""
+"""Implements task `text-encoder`: tokens to hidden states, or through a head to logits or one embedding."""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""What the two tasks that write text share: tokenizers, rules, tables and chrF."""
+"""Holds what the two tasks that write text share: tokenizers, rules, tables and chrF."""
 
 import copy
 from collections.abc import Sequence

@@ -1,1 +1,1 @@
-"""Reading, selecting, averaging and merging weights."""
+"""Reads, selects, averages, merges and rounds weights."""

@@ -1,4 +1,4 @@
-"""Attaching an adapter to a model, strictly: every tensor must be used and every adapted layer filled."""
+"""Attaches an adapter to a model, strictly: every tensor must be used and every adapted layer filled."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The mean of checkpoints, in float64, with memory that does not grow with their number."""
+"""Averages checkpoints in float64, with memory that does not grow with their number."""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""A model's weights before any adapter, with the record of where they came from."""
+"""Writes a model's weights before any adapter, with the record of where they came from."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""Which files of a checkpoint or model folder hold weights."""
+"""Finds the files of a checkpoint or model folder that hold weights."""
 
 import json
 from pathlib import Path

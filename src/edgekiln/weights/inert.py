@@ -1,4 +1,4 @@
-"""A harmless stand-in for the classes and functions that a pickle names."""
+"""Defines a harmless stand-in for the classes and functions that a pickle names."""
 
 from typing import Any
 

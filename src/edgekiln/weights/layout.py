@@ -1,4 +1,4 @@
-"""The tensors that a model has, and how the names in a checkpoint map onto them."""
+"""Lists the tensors that a model has, and maps the names in a checkpoint onto them."""
 
 import re
 from collections import defaultdict
@@ -36,7 +36,7 @@ class Variant(BaseModel):
 class Layout(Document):
     variants: list[Variant]
     base_prefix: str = ""  # Where a model with a head keeps its backbone.
-    renames: list[tuple[str, str]] = []  # Older spellings, as regex and replacement.
+    renames: list[tuple[str, str]] = []  # Older names, as regex and replacement.
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Merging an attached adapter into plain weights. The backbone's file is only read."""
+"""Merges an attached adapter into plain weights. The backbone's file is only read."""
 
 import warnings
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Between torch modules and weights: listing a module's tensors, and filling them from a file."""
+"""Lists a torch module's tensors, and fills them from a file."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""The order of checkpoints, from the numbers in their names."""
+"""Puts checkpoints in order by the numbers in their names."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The metrics and config beside a checkpoint's tensors, read without torch and without running its code."""
+"""Reads the metrics and config beside a checkpoint's tensors, without torch and without running its code."""
 
 import json
 import pickle

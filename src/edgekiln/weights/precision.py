@@ -1,4 +1,4 @@
-"""Narrowing weights without letting one become infinite."""
+"""Narrows weights to fp16 without letting one become infinite."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Opening a checkpoint safely, and finding the model's tensors in it."""
+"""Opens a checkpoint safely, and finds the model's tensors in it."""
 
 import fnmatch
 import pickle

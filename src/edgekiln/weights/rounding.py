@@ -1,4 +1,4 @@
-"""Rounding weights. No step sums floats in an order that a library chooses, so every CPU gives the same bytes."""
+"""Rounds weights. No step sums floats in an order that a library chooses, so every CPU gives the same bytes."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Choosing checkpoints from a run folder. Runs while the DAG is built, so it imports no torch."""
+"""Chooses checkpoints from a run folder. It runs while the DAG is built, so it imports no torch."""
 
 import glob
 import json

@@ -1,4 +1,4 @@
-"""A model's `source`: a folder, or a hub repository at one commit."""
+"""Fetches and describes a model's `source`, which is a folder or a hub repository at one commit."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""model.safetensors, written and read one tensor at a time."""
+"""Writes and reads model.safetensors, one tensor at a time."""
 
 import json
 import math
@@ -73,8 +73,8 @@ class Weights:
 
     def stored_name(self, name: str) -> str | None:
         """The file's name for a tensor."""
-        spellings = (name, f"{self.base_prefix}.{name}", name.removeprefix(f"{self.base_prefix}."))
-        return next((spelt for spelt in spellings if spelt in self._entries or spelt in self.ties), None)
+        names = (name, f"{self.base_prefix}.{name}", name.removeprefix(f"{self.base_prefix}."))
+        return next((each for each in names if each in self._entries or each in self.ties), None)
 
     def first_name(self, name: str) -> str:
         """The one name that all tied uses of a tensor are known by, with the backbone's prefix as `name` has it."""

@@ -1,4 +1,4 @@
-"""The stored forms of the sensitivity analysis and of what the search decides from it."""
+"""Defines treatments, which are the ways to quantize a layer, and the stored analysis and decisions about them."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

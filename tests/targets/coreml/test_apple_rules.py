@@ -69,7 +69,7 @@ def test_a_softplus_that_is_left_fails_as_on_an_m1(tmp_path, monkeypatch):
     assert "with m1 overflows, L16" in report["reasons"][-1]
 
 
-def loud(net):
+def enlarge(net):
     net.first.weight *= 15_000
     net.first.bias *= 15_000
 
@@ -83,7 +83,7 @@ def loud(net):
     ],
 )
 def test_values_that_overflow_on_an_m1_are_scaled_down_and_judged(tmp_path, monkeypatch, body, settings):
-    project = owned.project(tmp_path, body, adjust=loud)
+    project = owned.project(tmp_path, body, adjust=enlarge)
     project.set("graphs.net", {"model": "mine", "buckets": [16]} | settings)
     report = project.ship("coreml", "net", "fp16")
     graph = report["graphs"]["net"]

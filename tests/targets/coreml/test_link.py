@@ -1,7 +1,6 @@
 """The linked package against coremltools' own convert and save_multifunction."""
 
 import hashlib
-import logging
 from pathlib import Path
 
 import coremltools as ct
@@ -73,7 +72,7 @@ def route(package):
     ("model", "buckets", "recipe", "embedding"),
     [
         (
-            tiny.loud_model,
+            tiny.overflowing_model,
             [4, 16],
             "fp16",
             "host",
@@ -130,11 +129,10 @@ CONVOLVED = "x = self.conv((x * mask[..., None]).mT)\n"
         ("return self.fc(x) if x.shape[1] > 8 else self.fc(x).clamp(-50, 50)", "another structure"),
     ],
 )
-def test_what_cannot_be_proven_takes_the_plain_route_and_says_so(project, monkeypatch, caplog, body, reason):
+def test_what_cannot_be_proven_takes_the_plain_route_and_says_so(project, monkeypatch, body, reason):
     project.use_own_encoder(body)
-    with caplog.at_level(logging.WARNING, "edgekiln"):
-        project.build()
-    assert reason in caplog.text
+    project.build()
+    assert reason in project.said
     assert (route(PACKAGE), project.json(PARITY)["verdict"]) == ("plain", "pass")
     assert normalised(PACKAGE) == normalised(by_coremltools(project, [8, 16], "fp16", monkeypatch))
 

@@ -1,1 +1,1 @@
-"""Core ML: convert once, link weights per checkpoint, run the saved package."""
+"""Builds Core ML packages by converting once and linking each checkpoint's weights, and runs them."""

@@ -1,4 +1,4 @@
-"""Converting a graph once, with placeholders for weights, and proving where each one went."""
+"""Converts a graph once, with placeholders for weights, and proves where each placeholder went."""
 
 import math
 from pathlib import Path

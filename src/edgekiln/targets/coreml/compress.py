@@ -1,4 +1,4 @@
-"""Replacing a function's fp16 weights by operators that unpack compressed ones. Each is compressed once."""
+"""Replaces a function's fp16 weights with operators that unpack compressed ones. Each is compressed once."""
 
 from collections.abc import Callable, Mapping
 from functools import cache, partial

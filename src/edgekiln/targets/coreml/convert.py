@@ -1,4 +1,4 @@
-"""One run of coremltools' converter."""
+"""Runs coremltools' converter on one graph."""
 
 import re
 from collections.abc import Collection, Mapping

@@ -1,4 +1,4 @@
-"""Running a saved package without Core ML: each op is computed in fp32 and rounded to its declared type."""
+"""Runs a saved package without Core ML: each op is computed in fp32 and rounded to its declared type."""
 
 import copy
 from collections.abc import Callable, Mapping

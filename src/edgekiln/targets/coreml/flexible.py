@@ -1,4 +1,4 @@
-"""One function for all buckets, with enumerated input shapes, derived from the buckets' own graphs."""
+"""Derives one function for all buckets, with enumerated input shapes, from the buckets' own graphs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

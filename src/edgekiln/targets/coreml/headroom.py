@@ -25,7 +25,7 @@ from edgekiln.targets.coreml.program import (
     set_operations,
 )
 
-_ROOM = 8  # For input that is louder than any calibration sample, as with a norm's scale.
+_ROOM = 8  # For input that is larger than any calibration sample, as with a norm's scale.
 _PRODUCT_DIVISOR, _SLICE_DIVISOR = 2, 16  # Each brings all of fp16's range within the limit.
 
 

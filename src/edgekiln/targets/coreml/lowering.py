@@ -1,4 +1,4 @@
-"""The settings that shape a converted program."""
+"""Defines the settings that shape a converted program, and the rewrites that follow from them."""
 
 from dataclasses import dataclass
 

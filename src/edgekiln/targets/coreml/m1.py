@@ -1,4 +1,4 @@
-"""Where an M1's Neural Engine is reported to overflow before fp16 ends.
+"""Lists where an M1's Neural Engine is reported to overflow before fp16 ends.
 
 The figures come from a public reverse-engineered guide and from coremltools' issues. None was measured by us.
 """

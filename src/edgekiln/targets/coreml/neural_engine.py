@@ -1,4 +1,4 @@
-"""A static check of a package against what is known of the Neural Engine. It cannot show that anything runs there.
+"""Checks a package against what is known of the Neural Engine. It cannot show that anything runs there.
 
 Blockers are rules that Apple states. Warnings come from a public reverse-engineered guide, whose figures are an M1's.
 """

@@ -1,4 +1,4 @@
-"""ML program operators in torch, named and parameterised as in the MIL specification.
+"""Implements ML program operators in torch, named and parameterised as in the MIL specification.
 
 Tensor arguments are torch tensors, floats always float32. Other arguments are Python values.
 """

@@ -1,4 +1,4 @@
-"""Following the model's modules through the converter, and into the names of a package's operators."""
+"""Follows the model's modules through the converter, and into the names of a package's operators."""
 
 from collections.abc import Callable
 from typing import Any

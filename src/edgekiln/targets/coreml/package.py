@@ -1,4 +1,4 @@
-"""Writing a multifunction package: one copy of each tensor, and the same bytes every time."""
+"""Writes a multifunction package, with one copy of each tensor and the same bytes every time."""
 
 import errno
 import json

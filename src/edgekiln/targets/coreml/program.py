@@ -1,4 +1,4 @@
-"""Reading and writing the values in an ML program's protobuf."""
+"""Reads and writes the values in an ML program's protobuf."""
 
 from pathlib import Path
 from typing import Any

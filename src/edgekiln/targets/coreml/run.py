@@ -1,4 +1,4 @@
-"""Running a saved package: with Apple's runtime on a Mac, and emulated everywhere else."""
+"""Runs a saved package: with Apple's runtime on a Mac, and emulated everywhere else."""
 
 import copy
 import shutil
@@ -42,8 +42,8 @@ class _PackageRunner(Runner):
     def needs(self) -> Mapping[str, Any]:
         return {"function": "main", "enumerated_lengths": _enumerated(self._spec)} if _enumerated(self._spec) else {}
 
-    def watch(self, function: str, inputs: Arrays, see: Observer) -> None:
-        EmulatedRunner(self.path).watch(function, inputs, see)
+    def watch(self, function: str, inputs: Arrays, observe: Observer) -> None:
+        EmulatedRunner(self.path).watch(function, inputs, observe)
 
     def unrounded(self) -> Runner | None:
         return EmulatedRunner(self.path, rounds=False) if self._is_narrow else None
@@ -69,11 +69,11 @@ class EmulatedRunner(_PackageRunner):
     def run(self, function: str, inputs: Arrays) -> Arrays:
         return self._executor.run(_stored_name(self._spec, function), inputs)
 
-    def watch(self, function: str, inputs: Arrays, see: Observer) -> None:
+    def watch(self, function: str, inputs: Arrays, observe: Observer) -> None:
         function = _stored_name(self._spec, function)
         operations = block_of(self._spec.mlProgram.functions[function]).operations
         labels = {output.name: label_of(operation) or "" for operation in operations for output in operation.outputs}
-        self._executor.run(function, inputs, lambda _, name, tensor: see(labels[name], tensor.numpy()))
+        self._executor.run(function, inputs, lambda _, name, tensor: observe(labels[name], tensor.numpy()))
 
     def variants(self) -> Mapping[str, Runner]:
         if not self._is_narrow:

@@ -1,4 +1,4 @@
-"""The ML program operators that slide over, pad or resize a tensor's last axes."""
+"""Implements, for the executor, the operators that slide over, pad or resize a tensor's last axes."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -1,4 +1,4 @@
-"""From the weightless program to one bucket's function: set its dimensions, drop what its values make idle."""
+"""Makes one bucket's function from the weightless program: sets its dimensions, and drops idle operators."""
 
 from collections.abc import Mapping
 from functools import partial

@@ -1,4 +1,4 @@
-"""A converted program without its weights, as stored."""
+"""Defines the stored form of a converted program without its weights."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Workarounds for coremltools. The patches to its internals apply to VERSION only."""
+"""Makes coremltools import and convert faster. The patches to its internals apply to VERSION only."""
 
 import sys
 from collections.abc import Iterator

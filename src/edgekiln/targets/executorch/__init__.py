@@ -1,1 +1,1 @@
-"""ExecuTorch programs: lowering, and running them on the real runtime."""
+"""Lowers graphs to ExecuTorch programs, and runs them on the real runtime."""

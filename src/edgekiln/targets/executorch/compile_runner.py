@@ -1,4 +1,4 @@
-"""Building the C++ runner with CMake."""
+"""Builds the C++ runner with CMake."""
 
 import shutil
 import subprocess

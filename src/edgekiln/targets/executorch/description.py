@@ -1,4 +1,4 @@
-"""What a .pte does not say of itself, such as the names of inputs. A method without arguments returns it as JSON."""
+"""Defines what a .pte does not say of itself, such as its inputs' names. One of its methods returns this as JSON."""
 
 from edgekiln.documents import Document
 from edgekiln.host.provenance import Provenance

@@ -1,4 +1,4 @@
-"""Quantized layers, written with the operators that XNNPACK's partitioner turns into integer kernels."""
+"""Writes quantized layers with the operators that XNNPACK's partitioner turns into integer kernels."""
 
 import numpy as np
 import torch

@@ -1,4 +1,4 @@
-"""Lowering methods into one program. Equal weights are stored once."""
+"""Lowers methods into one program. Equal weights are stored once."""
 
 import operator
 from collections.abc import Mapping

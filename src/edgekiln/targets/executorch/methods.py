@@ -1,4 +1,4 @@
-"""From our graphs, with weights and decisions, to the exported programs that ExecuTorch lowers."""
+"""Binds graphs to weights and decisions, and exports them as the programs that ExecuTorch lowers."""
 
 import operator
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Operators that XNNPACK would leave out or get wrong, in terms of ones that it takes.
+"""Rewrites the operators that XNNPACK would leave out or get wrong into ones that it takes.
 
 Each one left out cuts the delegate in two, which costs a copy at run time and seconds when lowering.
 """
@@ -15,10 +15,10 @@ _ATEN = torch.ops.aten
 
 
 def rewrite(module: fx.GraphModule, *, fixed_shapes: bool) -> None:
-    spellings = {_ATEN.gelu.default: _gelu} | (_REWRITES if fixed_shapes else {})
+    replacements = {_ATEN.gelu.default: _gelu} | (_REWRITES if fixed_shapes else {})
     for node in module.graph.nodes:
         if node.op == "call_function":
-            node.target = spellings.get(node.target, node.target)
+            node.target = replacements.get(node.target, node.target)
     module.recompile()
 
 

@@ -1,4 +1,4 @@
-"""Running a saved program on ExecuTorch's own runtime."""
+"""Runs a saved program on ExecuTorch's own runtime."""
 
 from collections.abc import Mapping
 from functools import cache

@@ -1,4 +1,4 @@
-"""Workarounds for ExecuTorch. The patch to its internals applies to VERSION only."""
+"""Makes ExecuTorch lower faster. The patch to its internals applies to VERSION only."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,1 +1,1 @@
-"""ONNX files: converting a graph once, linking weights into it, and running it with onnxruntime."""
+"""Builds ONNX files by converting once and linking each checkpoint's weights, and runs them."""

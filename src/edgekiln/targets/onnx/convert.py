@@ -1,4 +1,4 @@
-"""From the dynamic graph to an ONNX model whose weights are still inputs. A new checkpoint does not reach this."""
+"""Converts the dynamic graph to an ONNX model whose weights are inputs, so no checkpoint affects it."""
 
 import ast
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Each treatment of a layer, in standard ONNX operators."""
+"""Writes each quantization treatment of a layer in standard ONNX operators."""
 
 import numpy as np
 import onnx_ir as ir

@@ -1,4 +1,4 @@
-"""Writing an ONNX file: the converted graph, with weights bound and each layer treated as was decided."""
+"""Writes an ONNX file: the converted graph, with weights bound and each layer treated as was decided."""
 
 import json
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Older opsets than torch's exporter writes."""
+"""Converts a model to an older opset than torch's exporter writes."""
 
 from collections.abc import Callable
 from typing import Any

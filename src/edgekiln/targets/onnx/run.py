@@ -1,4 +1,4 @@
-"""Running a saved ONNX file with onnxruntime."""
+"""Runs a saved ONNX file with onnxruntime."""
 
 import os
 from collections.abc import Mapping
@@ -33,10 +33,10 @@ class OnnxRunner(Runner):
     def needs(self) -> Mapping[str, Any]:
         return {name: int(self.metadata[f"edgekiln.{name}"]) for name in ("opset", "ir_version")}
 
-    def watch(self, function: str, inputs: Arrays, see: Observer) -> None:
+    def watch(self, function: str, inputs: Arrays, observe: Observer) -> None:
         from edgekiln.targets.onnx.watch import watch  # It needs onnx, which an app does not.
 
-        watch(self.path, inputs, _options(), see)
+        watch(self.path, inputs, _options(), observe)
 
 
 def _options() -> onnxruntime.SessionOptions:

@@ -1,4 +1,4 @@
-"""Names that the converter, the linker and the runner agree on."""
+"""Holds the names that the converter, the linker and the runner agree on."""
 
 WEIGHT = "weight:"  # Starts the name of an input that the linker replaces by the model's tensor of that name.
 MAX_LENGTH = "edgekiln.max_length"

@@ -1,4 +1,4 @@
-"""Seeing inside a saved ONNX file, by running a copy whose inner values are outputs too."""
+"""Shows the values inside a saved ONNX file, by running a copy in which they are outputs too."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from edgekiln.graphs.labels import label_in
 from edgekiln.host.runner import Arrays, Observer
 
 
-def watch(path: Path, inputs: Arrays, options: onnxruntime.SessionOptions, see: Observer) -> None:
+def watch(path: Path, inputs: Arrays, options: onnxruntime.SessionOptions, observe: Observer) -> None:
     model = onnx.load(path, load_external_data=False)
     makers: dict[str, str | None] = {}
     wanted: dict[str, str] = {}  # The values that one module hands to another.
@@ -24,4 +24,4 @@ def watch(path: Path, inputs: Arrays, options: onnxruntime.SessionOptions, see: 
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     for module, values in zip(wanted.values(), session.run(list(wanted), dict(inputs)), strict=False):
         if not isinstance(values, list):
-            see(module, values)
+            observe(module, values)

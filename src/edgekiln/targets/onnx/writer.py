@@ -1,4 +1,4 @@
-"""Adding nodes and constants to an ONNX graph."""
+"""Adds nodes and constants to an ONNX graph."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,1 +1,1 @@
-"""Task `image-choice`: a vision-language model picks one of a question's options in a single pass."""
+"""Implements task `image-choice`, in which a vision-language model picks one of a question's options."""

@@ -1,4 +1,4 @@
-"""What differs between vision-language models."""
+"""Defines the interface for what differs between vision-language models."""
 
 from abc import ABC, abstractmethod
 from typing import Any, Literal

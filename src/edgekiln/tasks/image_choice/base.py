@@ -1,4 +1,4 @@
-"""What the two parts share: the stock model, its processor and the samples."""
+"""Holds what the two parts share: the stock model, its processor and the samples."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

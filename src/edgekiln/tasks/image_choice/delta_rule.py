@@ -1,4 +1,4 @@
-"""The gated delta rule, as matrix products that stay within fp16.
+"""Computes the gated delta rule as matrix products that stay within fp16.
 
 For each token, state = state * exp(g); state += k (beta (v - k . state)); output = q . state.
 """

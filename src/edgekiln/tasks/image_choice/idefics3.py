@@ -1,4 +1,4 @@
-"""SmolVLM and Idefics3: a SigLIP tower on square pieces of an image, and a Llama."""
+"""Adapts SmolVLM and Idefics3, which have a SigLIP tower on square pieces of an image, and a Llama."""
 
 import math
 from typing import Any

@@ -1,4 +1,4 @@
-"""Qwen3.5: a tower on a whole image of any shape, and delta-net layers between attention layers."""
+"""Adapts Qwen3.5, which has a tower on a whole image of any shape, and delta-net layers between attention."""
 
 from functools import partial
 from typing import Any

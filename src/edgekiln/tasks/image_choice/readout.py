@@ -1,4 +1,4 @@
-"""The rows that turn the last hidden state into the options' scores. The last column is the bias."""
+"""Gives the rows that turn the last hidden state into the options' scores. The last column is the bias."""
 
 from collections.abc import Sequence
 from pathlib import Path

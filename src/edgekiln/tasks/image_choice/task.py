@@ -1,4 +1,4 @@
-"""The whole task, which is also its part `text`: a prompt with its image tokens becomes the last hidden state."""
+"""Implements the task and its part `text`, in which a prompt with its image tokens becomes the last hidden state."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial

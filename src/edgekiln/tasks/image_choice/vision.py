@@ -1,4 +1,4 @@
-"""Part `vision`: an image's patches become its tokens."""
+"""Implements part `vision`, in which an image's patches become its tokens."""
 
 import math
 from collections.abc import Iterator, Sequence

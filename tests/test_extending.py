@@ -1,0 +1,43 @@
+"""The package in examples/extension adds a task and a target, and touches no file of edgekiln's."""
+
+import json
+import shutil
+import tomllib
+
+import numpy as np
+import owned
+import tiny
+import torch
+from projects import APP, ROOT, Project
+from torch import nn
+
+
+def install(site):
+    """What pip would write."""
+    shutil.copytree(ROOT / "examples/extension/edgekiln_extra", site / "edgekiln_extra")
+    groups = tomllib.loads((ROOT / "examples/extension/pyproject.toml").read_text())["project"]["entry-points"]
+    lines = [line for group, named in groups.items() for line in (f"[{group}]", *map(" = ".join, named.items()))]
+    Project(site).write("edgekiln_extra-1.0.dist-info/entry_points.txt", "\n".join(lines))
+    Project(site).write("edgekiln_extra-1.0.dist-info/METADATA", "Name: edgekiln-extra\nVersion: 1.0\n")
+    return {"PYTHONPATH": str(site)}
+
+
+def test_another_packages_task_is_released_on_its_target_and_a_fault_there_fails(tmp_path):
+    environment = install(tmp_path / "site")
+    (tmp_path / "project").mkdir()
+    project = owned.project(tmp_path / "project")
+    net = tiny.randomise(nn.Sequential(nn.Linear(16, 32), nn.LayerNorm(32), nn.GELU(), nn.Linear(32, 5)))
+    torch.save(net.state_dict(), project / "checkpoints/step_1.pt")
+    project.set("models.mine.task", "frame-tagger")
+    project.set("releases", {"app": {"target": "torchscript", "graphs": ["net"]}})
+    assert "unknown task 'frame-tagger'" in project.snakemake(fails=True, env={}).stdout
+    assert "app: PASS" in project.snakemake(env=environment).stdout
+
+    np.save(project / "new.npy", owned.frames(11))
+    printed = json.loads(project.edgekiln("run", APP, "new.npy", env=environment))
+    assert printed["executed_by"] == "TorchScript"
+    assert tiny.rel_l2(np.squeeze(printed["logits"]), net(torch.tensor(owned.frames(11))).detach()) < 1e-5
+
+    runner = tmp_path / "site/edgekiln_extra/run.py"
+    runner.write_text(runner.read_text().replace("output.numpy()", "1.01 * output.numpy()"))
+    assert "app: FAIL" in project.snakemake(fails=True, env=environment).stdout
