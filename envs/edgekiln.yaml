@@ -7,7 +7,7 @@ dependencies:
   # Snakemake copies this file alone, so it cannot refer to requirements.txt.
   - pip:
       - coremltools==9.0
-      - dvc==3.67.1
+      - dvc==3.68.0
       - executorch==1.5.1
       - huggingface-hub==2.8.0
       - jinja2==3.1.6

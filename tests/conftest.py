@@ -1,4 +1,5 @@
 import gc
+import inspect
 import os
 import shutil
 import sys
@@ -9,6 +10,7 @@ for role in ("AUTHOR", "COMMITTER"):
 
 # In full, before a job that runs in this process imports it without its torch frontend.
 import coremltools  # noqa: E402, F401
+import forked  # noqa: E402
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 from projects import Project  # noqa: E402
@@ -18,6 +20,7 @@ from edgekiln.store.process import GC_THRESHOLDS  # noqa: E402
 gc.set_threshold(*GC_THRESHOLDS)
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+forked.warm_up()
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +40,15 @@ def short_collections():
     """The converters collect garbage often, and would each time walk all that the libraries have imported."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def share_conversions(request, tmp_path_factory, monkeypatch):
+    """Converting takes most of the suite's time. A test that patches code, or compares two builds, does its own."""
+    is_own = "monkeypatch" in inspect.signature(request.function).parameters or "same" in request.node.name
+    root = tmp_path_factory.getbasetemp()
+    folder = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "conversions"
+    monkeypatch.setattr(forked, "shared_conversions", None if is_own else folder)
 
 
 @pytest.fixture

@@ -4,7 +4,10 @@ So a job sees the faults that the test has planted, and finds its libraries load
 """
 
 import atexit
+import gc
 import os
+import shutil
+import socket
 import sys
 import tempfile
 import traceback
@@ -14,8 +17,26 @@ from pathlib import Path
 
 import snakemake.cli
 
+from edgekiln.registry import TASKS, targets
 from edgekiln.store import execute, workers
-from edgekiln.store.code import LIBRARY, is_installed
+from edgekiln.store.atomic import replacing
+from edgekiln.store.code import LIBRARY, WORKFLOW, closure, installed_version, is_installed
+
+shared_conversions = None  # A folder, for a test that may take those of an earlier test with the same key.
+_SLOW = ("export", "onnx_convert", "coreml_convert", "executorch_lower")
+
+
+def warm_up():
+    """Fills the caches that each fork would otherwise fill anew."""
+    snakemake.cli.get_argument_parser()
+    modules = [entry.task.partition(":")[0] for entry in TASKS.values()] + ["edgekiln.tasks.own_model"]
+    for script in (WORKFLOW / "scripts").glob("*.py"):
+        list(
+            map(
+                installed_version,
+                closure(script, modules + [each.runner.partition(":")[0] for each in targets().values()]).packages,
+            )
+        )
 
 
 def snakemake_in(folder, arguments, environment):
@@ -23,6 +44,7 @@ def snakemake_in(folder, arguments, environment):
     with tempfile.TemporaryDirectory() as scratch:
         output, imported = Path(scratch, "output"), Path(scratch, "imported")
         imported.touch()
+        gc.freeze()  # Or the child's collections would copy every page.
         if (child := os.fork()) == 0:
             _run(folder, arguments, environment, output, imported)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -41,7 +63,7 @@ def _run(folder, arguments, environment, output, imported):
         for descriptor in (1, 2):
             os.dup2(os.open(output, os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
         sys.stdout, sys.stderr = (os.fdopen(descriptor, "w", buffering=1) for descriptor in (1, 2))
-        workers.spawn, execute.Job.build = _spawn, _noting_imports(execute.Job.build, imported)
+        workers.spawn, execute.Job.build = _spawn, _noting_imports(_sharing(execute.Job.build), imported)
         try:
             snakemake.cli.main(arguments)
         except SystemExit as end:
@@ -56,12 +78,34 @@ def _run(folder, arguments, environment, output, imported):
 
 
 def _spawn(stages, variables):
-    until_the_end, _held = os.pipe()
+    """Only the first stage, since all is imported already and forking so large a process is slow."""
+    first, *later = (socket.socket(fileno=os.dup(descriptor)) for descriptor in stages)
+    for listener in later:
+        Path(listener.getsockname()).unlink()
+    until_the_end, held = os.pipe()
     if os.fork() == 0:
-        os.close(_held)
+        os.close(held)
         os.dup2(until_the_end, 0)
         os.environ.update(variables)
-        workers.serve(stages)
+        gc.freeze()
+        workers.serve_stage(first)
+
+
+def _sharing(build):
+    def sharing(job):
+        if not shared_conversions or job.forced or job.step not in _SLOW:
+            return build(job)
+        earlier = shared_conversions / job.record().key
+        copy = lambda source, place: (shutil.copytree if source.is_dir() else shutil.copyfile)(source, place)  # noqa: E731
+        if earlier.exists():
+            copy(earlier, job.output)
+            return []
+        if not (opened := build(job)):
+            with suppress(OSError), replacing(earlier) as scratch:
+                copy(job.output, scratch)
+        return opened
+
+    return sharing
 
 
 def _noting_imports(build, imported):

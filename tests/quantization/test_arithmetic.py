@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 import scipy.linalg
-from edgekiln.targets.onnx.prices import LADDERS
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.cluster import KMeans
 
 from edgekiln.quantization.upgrades import cost, steps
+from edgekiln.targets.onnx.target import OnnxTarget
 from edgekiln.weights.rounding import IntegerMatmul, compress
 from edgekiln.weights.treatments import Layer, LayerSensitivity
 
@@ -58,7 +58,7 @@ def test_splitting_and_rotating_keep_the_product(seed, columns, treatment):
 
 @given(seeds)
 def test_candidates_get_dearer_and_better_and_end_in_float(seed):
-    random, costs = np.random.default_rng(seed), LADDERS["int8"]["linear"]
+    random, costs = np.random.default_rng(seed), OnnxTarget.prices["int8"]["linear"]
     layers = {
         f"layer{index}": LayerSensitivity(
             kind="linear",
@@ -68,7 +68,7 @@ def test_candidates_get_dearer_and_better_and_end_in_float(seed):
         )
         for index in range(5)
     }
-    found = steps(layers, LADDERS["int8"])
+    found = steps(layers, OnnxTarget.prices["int8"])
     spent = [sum(cost(costs[layer.treatment]) * layer.shape[0] for layer in step.layers.values()) for step in found]
     gains = -np.diff([step.error**2 for step in found]) / np.diff(spent)
     assert (np.diff(spent) > 0).all()

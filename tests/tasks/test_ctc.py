@@ -156,6 +156,7 @@ def test_a_stock_raw_audio_model_gives_its_processors_text(tmp_path):
     project.set("graphs.asr.max_length", 100)
     with pytest.raises(KilnError, match="takes any length"):
         project.build(APP)
+    project.set("graphs.asr.max_length", None)
     project.write("source/processor_config.json", '{"feature_extractor": {"do_normalize": false}}')
     with pytest.raises(KilnError, match="preprocessor asks for others"):
         project.build(APP)

@@ -203,7 +203,6 @@ def test_an_own_metric_and_an_own_host_which_needs_trust_and_is_judged(tmp_path,
 
     def ship(host):
         project.write("letters.py", host)
-        del sys.modules["letters"], sys.modules["model"]
         return project.ship("coreml", "net", "fp32")
 
     assert ship(HOST.replace("% 16", "% 15"))["verdict"] == "fail"

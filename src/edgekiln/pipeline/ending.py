@@ -24,6 +24,8 @@ class Ending:
         self._logged_before = JOB_LOG.stat().st_size if JOB_LOG.exists() else 0
 
     def finish(self) -> None:
+        if not self._rules.has_dag:
+            return
         try:
             with chdir(self._folder):  # With --directory, Snakemake has left it by now.
                 self._rules.end()
@@ -50,10 +52,9 @@ class Ending:
             )
         write_report(jobs, self._project, failures, self._logged_before)
         if overtaken := self._rules.overtaken(jobs):
-            raise KilnError(
-                f"{overtaken}, so the results above are out of date. Run snakemake again. If a rule of yours writes "
-                "the checkpoints, name its output under `checkpoints.after`, and one run will do."
-            )
+            after = " If a rule of yours writes it, name that rule's output under `checkpoints.after`."
+            hint = after if self._project.users_rules.outputs else ""
+            raise KilnError(f"{overtaken}, so the results above are out of date. Run snakemake again.{hint}")
 
     def _timings(self, release: ReleaseView) -> list[str]:
         lines = Latencies.load(release.latency).lines() if self._is_new(release.latency) else []

@@ -45,7 +45,9 @@ class Kiln:
             settings = load_config(CONFIG_FILE, config)
         except KilnError as error:
             stop(error)
-        users = UsersRules(lambda: (rule for rule in workflow.rules if not isinstance(rule.shellcmd, Script)))
+        users = UsersRules(
+            lambda: (rule for rule in workflow.rules if not isinstance(rule.shellcmd, Script) and rule.name != "report")
+        )
         self.project = project = Project(settings, users, self._version_of)
         preloads = _PRELOADS | {
             package: load

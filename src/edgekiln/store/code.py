@@ -20,6 +20,8 @@ _STANDARD_LIBRARY = Path(ast.__file__).parent
 # These start, store and report jobs; what a job writes does not depend on them.
 _PLUMBING = tuple(f"edgekiln.{name}" for name in ("pipeline", "store", "errors", "extras", "progress", "registry"))
 _NEUTRAL_PACKAGES = frozenset({"huggingface_hub", "pydantic", "pydantic_core", "rich"})
+# Looking these up would read every installed package's list of files.
+_DISTRIBUTIONS = {"PIL": "pillow", "google": "protobuf", "ruamel": "ruamel.yaml", "yaml": "pyyaml"}
 # Used on our behalf, without an import of ours.
 _IMPLIED = {
     "transformers": ("tokenizers",),
@@ -109,7 +111,7 @@ def check_covered(code: Closure, loaded: Iterable[str]) -> None:
 def installed_version(package: str) -> str:
     """The version behind an import name, without a build suffix such as +cpu."""
     try:
-        return metadata.version(package).partition("+")[0]
+        return metadata.version(_DISTRIBUTIONS.get(package, package)).partition("+")[0]
     except metadata.PackageNotFoundError:
         owners = sorted(set(metadata.packages_distributions().get(package, ())) - {package})
         return ",".join(map(installed_version, owners)) or "absent"

@@ -77,6 +77,11 @@ class KeyedRules:
         return Jobs(self.rules, self._project)
 
     @property
+    def has_dag(self) -> bool:
+        """False where the Snakefile is only read."""
+        return self._workflow.dag_settings is not None
+
+    @property
     def executes(self) -> bool:
         """False for dry runs and for commands that only print, such as --dag."""
         return self._workflow.executor_plugin is not None and not self._workflow.dryrun
@@ -112,7 +117,7 @@ class KeyedRules:
     def explain_unknown_targets(self) -> None:
         """Snakemake's own message for a wrong path offers no right one."""
         workflow = self._workflow
-        for target in map(str, workflow.dag_settings.targets) if workflow.dag_settings else ():
+        for target in map(str, workflow.dag_settings.targets):
             path = os.path.relpath(target)
             if not (
                 workflow.is_rule(target) or Path(path).exists() or any(r.is_producer(path) for r in workflow.rules)
@@ -143,7 +148,7 @@ class KeyedRules:
 
         A result never is: Snakemake would then pass over all that lies behind it whenever an earlier job runs.
         """
-        if made := path if self.jobs.maker(path) else self._project.users_output(path):
+        if made := self._made(path):
             return str(made)
         # A user's rule may replace such a file. Snakemake takes braces for wildcards, and a future time for clock skew.
         is_awkward = "{" in str(path) or not path.exists() or path.stat().st_mtime > time.time()
@@ -170,8 +175,7 @@ class KeyedRules:
         self.requested[job.name] = job
         if job.name not in self.scheduled:
             set_trigger(job, due=False)
-        for each in self.jobs.lineage(job, self._ordered):
-            put_in_order(each, [] if each.is_result and self.jobs.is_due(each) else self.jobs.upstream(each))
+        self._put_in_order(job)
         if job.is_result and self.jobs.is_due(job):
             self._schedule(job)
         # A check runs only for the sake of a job that waits for it.
@@ -179,6 +183,19 @@ class KeyedRules:
             checks = [self.jobs.job(path) for path in self.jobs.declared(job.output).waits if self.jobs.maker(path)]
             for check in (check for check in checks if check.name not in self.scheduled and self.jobs.is_due(check)):
                 self._schedule(check)
+
+    def _put_in_order(self, job: Job) -> None:
+        if job.name not in self._ordered:
+            self._ordered.add(job.name)
+            is_due = job.is_result and self.jobs.is_due(job)
+            inputs = [path for paths in self.jobs.declared(job.output).files.values() for path in paths]
+            for path in filter(self.jobs.maker, inputs):
+                self._put_in_order(self.jobs.job(path))
+            put_in_order(job, [] if is_due else filter(None, map(self._made, inputs)))
+
+    def _made(self, path: Path) -> Path | None:
+        """The output of any rule that gives this input."""
+        return path if self.jobs.maker(path) else self._project.users_output(path)
 
     def _schedule(self, job: Job) -> None:
         self.scheduled[job.name] = job

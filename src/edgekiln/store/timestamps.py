@@ -25,16 +25,15 @@ def set_trigger(job: Job, *, due: bool) -> None:
     os.utime(trigger, ns=(moment, moment))
 
 
-def put_in_order(job: Job, upstream: Iterable[Job]) -> None:
+def put_in_order(job: Job, inputs: Iterable[Path]) -> None:
     """After a `touch`, a copy or a pull, an output may look older than its inputs, or lie in the future."""
-    if not job.is_result:  # A check's file holds nothing, and must make no job look out of date.
-        if not job.output.exists():
-            write_atomically(job.output, b"")
-        os.utime(job.output, ns=(2 * _LONG_AGO, 2 * _LONG_AGO))
-        return
-    earliest = max([3 * _LONG_AGO, *_times(path for each in upstream for path in each.outputs.values())])
+    earliest = max([2 * _LONG_AGO, *_times(inputs)])
+    if not job.is_result and not job.output.exists():  # Or all that wait for this check would count as due.
+        write_atomically(job.output, b"")
     for path in filter(Path.exists, job.outputs.values()):
-        if (moment := min(max(path.stat().st_mtime_ns, earliest), time.time_ns())) != path.stat().st_mtime_ns:
+        # A check's file holds nothing, so it is kept as old as it can be.
+        wanted = max(path.stat().st_mtime_ns, earliest) if job.is_result else earliest
+        if (moment := min(wanted, time.time_ns())) != path.stat().st_mtime_ns:
             md5 = file_md5(path) if path.is_file() else None
             os.utime(path, ns=(moment, moment))
             if md5:

@@ -66,12 +66,12 @@ def serve(stages: Mapping[int, str]) -> NoReturn:
         if os.fork() == 0:
             for other in (other for other in listeners if other is not listener):
                 other.close()  # Or a job would wait for ever at a stage whose import has failed.
-            _serve_stage(listener)
+            serve_stage(listener)
         listener.close()
     os._exit(0)
 
 
-def _serve_stage(listener: socket.socket) -> NoReturn:
+def serve_stage(listener: socket.socket) -> NoReturn:
     from edgekiln.store.process import GC_THRESHOLDS
 
     gc.set_threshold(*GC_THRESHOLDS)

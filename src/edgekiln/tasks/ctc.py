@@ -31,6 +31,7 @@ from edgekiln.weights.tensor_file import Weights
 log = logging.getLogger(__name__)
 
 _ANY_LENGTH = "config.yaml: a CTC model takes any length. Remove `buckets` and `max_length`, and use `target: onnx`."
+_TOKENS_FILE = "config.yaml: the file under `tokens`"
 _GOLDEN_SECONDS = 3
 _TRAINING_ONLY = "masked_spec_embed"  # Some weights have this tensor, and some lack it.
 
@@ -61,7 +62,7 @@ class Ctc(Task):
         axes = {name: ("batch", "length")[: example.ndim] for name, example in inputs.items()}
         with torch.inference_mode():
             scored = self._scores(model.eval(), inputs).shape[-1]
-        check_count("config.yaml: the file under `tokens`", self.tokens, scored)
+        check_count(_TOKENS_FILE, self.tokens, scored)
         return Part(
             partial(self.outputs, model), inputs, axes=axes, metadata={"vocab_size": str(scored)} | self.metadata()
         )
@@ -132,6 +133,7 @@ class Ctc(Task):
 
     def _transcribe(self, clip: np.ndarray, model: nn.Module) -> Answer:
         answer = self._reference(clip[None], model)
+        check_count(_TOKENS_FILE, self.tokens, answer.values.shape[-1])
         frames = answer.values[0, : int(answer.others[0][0]) if answer.others else None]
         return replace(answer, text=greedy_text(frames.argmax(-1).tolist(), self.tokens))
 

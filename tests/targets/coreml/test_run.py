@@ -20,10 +20,9 @@ from edgekiln.targets.coreml.executor import Executor
 
 
 def test_a_mac_uses_predict_with_the_configured_units_and_the_report_says_so(built, monkeypatch):
-    opened = []
-
     def model(path, function_name, compute_units):
-        opened.append((function_name, compute_units))
+        with Path("opened").open("a") as opened:
+            print(function_name, compute_units.name, file=opened)
         return types.SimpleNamespace(predict=lambda inputs: Executor(Path(path)).run(function_name, inputs))
 
     monkeypatch.setattr(run, "sys", types.SimpleNamespace(platform="darwin"))
@@ -31,7 +30,7 @@ def test_a_mac_uses_predict_with_the_configured_units_and_the_report_says_so(bui
     assert "emulated" in built.json(PARITY)["executed_by"]
     built.set("graphs.encoder_static.coreml.compute_units", "cpu_and_ne")
     built.build()
-    assert opened == [("L8", ct.ComputeUnit.CPU_AND_NE), ("L16", ct.ComputeUnit.CPU_AND_NE)]
+    assert Path("opened").read_text().splitlines() == ["L8 CPU_AND_NE", "L16 CPU_AND_NE"]
     assert built.json(PARITY)["executed_by"] == "Apple Core ML runtime (compute units: cpu_and_ne)"
 
 

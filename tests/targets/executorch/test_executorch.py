@@ -14,7 +14,7 @@ from projects import APP, Project, contents
 import edgekiln.host
 from edgekiln.errors import KilnError
 from edgekiln.release.verify import verify
-from edgekiln.targets.executorch import lower, spellings
+from edgekiln.targets.executorch import lower, rewrites
 
 INT8 = "results/executorch/encoder_static_int8.pte"
 SMALL = "return self.fc(self.norm(x)) * mask[..., None]"
@@ -87,5 +87,5 @@ def test_each_respelling_equals_its_operator(dim, count):
         aten.unbind.int: (dim,),
         aten.unsqueeze.default: (dim,),
     }
-    for operator, respelt in spellings._REWRITES.items():
-        torch.testing.assert_close(respelt(x, *arguments[operator]), operator(x, *arguments[operator]))
+    for operator, rewritten in rewrites._REWRITES.items():
+        torch.testing.assert_close(rewritten(x, *arguments[operator]), operator(x, *arguments[operator]))

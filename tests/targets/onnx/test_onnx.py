@@ -175,7 +175,6 @@ def test_a_length_that_is_baked_in_is_refused_or_fails_the_gate(tmp_path):
     project.use_own_encoder("return x / int(x.shape[1])")
     with pytest.raises(KilnError, match="it fixes the length"):
         project.build(FP32)
-    sys.modules.pop("own")
     project.use_own_encoder("return self.fc(x) if x.shape[1] > 4 else x")
     report = project.ship("onnx", "encoder", "fp32")
     assert report["verdict"] == "fail"
@@ -202,11 +201,13 @@ def test_size_and_speed_can_be_gated(project, gates, reason):
 def test_no_time_reaches_a_passing_result(project, monkeypatch):
     gates = {"speedup": 1e-6, "size_ratio": 1}
     assert project.ship("onnx", "encoder", "int8", gates=gates)["verdict"] == "pass"
+    Path("results/report.html").unlink()
     before = contents("results")
     assert project.json("logs/latency/app.json")["graphs"]["encoder"]["forward"]["fp32_ms"] > 0
     for forgotten in (".edgekiln", "results/costs"):
         shutil.rmtree(forgotten)
     assert "results/costs/app.json" in project.build("results/costs/app.json")
+    Path("results/report.html").unlink()
     assert contents("results") == before
     monkeypatch.setattr("edgekiln.pipeline.releases.cpu", lambda: "another processor")
     assert "results/costs/app.json" in project.build("results/costs/app.json")

@@ -73,8 +73,8 @@ def build_package(path: Path, contents: Contents, compiled: Compiled | None, pro
         "com.github.apple.coremltools.version": version("coremltools"),
     }
     origin = provenance.repository or "A PyTorch model"
-    functions = "with one function for" if contents.enumerated else "with the functions"
-    summary = f"{origin} in {recipe}, {functions} {', '.join(contents.graphs)}."
+    holds = "with one function for" if contents.enumerated else "with the functions"
+    summary = f"{origin} in {recipe}, {holds} {', '.join(contents.graphs)}."
     functions = functions or _converted(contents)
     if calibration := contents.calibration:
         functions = (with_headroom(function, calibration) for function in functions)
