@@ -99,3 +99,8 @@ def test_the_host_refuses_a_release_with_a_damaged_file(name, damage):
     file.write_bytes(damage(file.read_bytes()))
     with pytest.raises(KilnError, match=f"changed: .*{name}"):
         edgekiln.host.load(RELEASE)
+
+
+def test_excels_line_that_names_the_separator_is_no_row():
+    Path("a.csv").write_bytes(b"sep=;\r\ntext;reference\r\none, two;x\r\n")
+    assert [(each.line, each.text) for each in read_samples(Path("a.csv"))] == [(3, "one, two")]

@@ -28,12 +28,20 @@ def test_each_range_starts_at_the_oldest_tested_version_and_holds_the_newest():
 
 def test_without_extras_a_release_runs_and_verifies_and_init_names_the_extra(built):
     built.ship("onnx", "encoder_static", "fp32")
-    absent = [*EXTRAS["build"], *EXTRAS["executorch"], *EXTRAS["speech"], "onnx", "onnx_ir", "huggingface_hub"]
+    absent = [
+        *EXTRAS["build"],
+        *EXTRAS["executorch"],
+        *EXTRAS["speech"],
+        "coremltools",
+        "onnx",
+        "onnx_ir",
+        "huggingface_hub",
+    ]
     script = (
         f"import sys; sys.modules.update(dict.fromkeys({absent})); from edgekiln.commands.main import *; exit(main())"
     )
-    for release in ("apple", "app"):
-        assert json.loads(built.run(sys.executable, "-c", script, "run", release, "w1").stdout)["hidden"]
-        assert "ok: encoder_static" in built.run(sys.executable, "-c", script, "verify", release).stdout
+    assert json.loads(built.run(sys.executable, "-c", script, "run", "app", "w1").stdout)["hidden"]
+    assert "ok: encoder_static" in built.run(sys.executable, "-c", script, "verify", "app").stdout
+    assert "'edgekiln[coreml]'" in built.run(sys.executable, "-c", script, "run", "apple", "w1", fails=True).stdout
     assert "pip install 'edgekiln[build]'" in built.run(sys.executable, "-c", script, "init", "new", fails=True).stdout
     assert not (built / "new").exists()

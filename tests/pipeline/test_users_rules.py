@@ -63,7 +63,7 @@ def test_with_after_one_run_trains_and_ships_the_new_checkpoint(training):
 
 def test_without_after_a_stale_release_is_never_silent(training):
     last = training.snakemake(*EVERYTHING, fails=True).stdout.splitlines()[-1]
-    assert "checkpoints/step_300.pt was added during this run" in last
+    assert "checkpoints/step_300.pt was added" in last
     assert "`checkpoints.after`" in last
     training.snakemake(*EVERYTHING)
     assert shipped_steps(training) == [200, 300]

@@ -3,10 +3,11 @@
 import os
 import re
 import shutil
+import tarfile
 from pathlib import Path
 
 import pytest
-from projects import CALIBRATION, PACKAGE, PARITY, WEIGHTS, contents
+from projects import CALIBRATION, PACKAGE, PARITY, WEIGHTS, Project, contents
 
 pytestmark = pytest.mark.real
 
@@ -20,30 +21,41 @@ FLAGS = [
 ]
 
 
-def test_slurm_builds_and_then_rebuilds_only_what_a_checkpoint_changes(project, tmp_path):
+def on_slurm(project, state, *arguments):
+    """Gives what was built, and the number of jobs that Slurm ran."""
     assert shutil.which("slurmctld"), "needs Slurm: apt-get install slurm-wlm munge iproute2"
     assert os.geteuid() == 0, "needs root, to make the namespaces"
+    before = len(project.jobs())
+    cluster = ["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", Path(__file__).with_name("slurm.sh")]
+    command = ["snakemake", "--profile", "profiles/slurm", *FLAGS, "--seconds-between-status-checks", "2"]
+    project.run(*cluster, state, *command, *arguments, timeout=1200)
+    submitted = (state / "jobs.txt").read_text().splitlines()
+    assert all(re.search(r"JobState=COMPLETED.*TimeLimit=00:.*MinMemoryNode=\d{3,4}M", job) for job in submitted)
+    return {job["output"] for job in project.jobs()[before:] if job["action"] == "built"}, len(submitted)
+
+
+def test_slurm_trains_and_packs_the_example_twice(tmp_path):
+    Project(tmp_path).edgekiln("init", "app", "--example", "train-to-package")
+    project, artifact, packed = Project(tmp_path / "app"), "results/onnx/net_fp32.onnx", []
+    for lr in (0.01, 0.02):
+        built, submitted = on_slurm(project, tmp_path / f"slurm{lr}", "--config", f"lr={lr}")
+        print(lr, submitted, "submitted;", sorted(built))
+        assert artifact in built
+        with tarfile.open(project / "dist/app.tar.gz") as archive:
+            packed.append(archive.extractfile("./net_fp32.onnx").read())
+        assert packed[-1] == contents(project / artifact)
+    assert packed[0] != packed[1]
+
+
+def test_slurm_builds_and_then_rebuilds_only_what_a_checkpoint_changes(project, tmp_path):
     project.edgekiln("init", ".")
     project.set("models.tiny.checkpoints", "checkpoints/step_*.pt")
 
     def build(step):
         project.train(step)
-        before, state = len(project.jobs()), tmp_path / f"slurm{step}"
-        cluster = [
-            "unshare",
-            "--net",
-            "--mount",
-            "--pid",
-            "--fork",
-            "--mount-proc",
-            Path(__file__).with_name("slurm.sh"),
-        ]
-        command = ["snakemake", "--profile", "profiles/slurm", *FLAGS, "--seconds-between-status-checks", "2"]
-        project.run(*cluster, state, *command, timeout=1200)
+        done = on_slurm(project, tmp_path / f"slurm{step}")
         assert project.json(PARITY)["verdict"] == "pass"
-        submitted = (state / "jobs.txt").read_text().splitlines()
-        assert all(re.search(r"JobState=COMPLETED.*TimeLimit=00:.*MinMemoryNode=\d{3,4}M", job) for job in submitted)
-        return {job["output"] for job in project.jobs()[before:] if job["action"] == "built"}, len(submitted)
+        return done
 
     built, submitted = build(1)
     assert (len(built), submitted) == (13, 10)  # Three rules are local.

@@ -5,14 +5,17 @@ import re
 import shutil
 
 import jiwer
+import numpy as np
 import pytest
 import torch
 import transformers
 import yaml
 from PIL import Image
-from projects import PACKAGE, PARITY, RELEASE, ROOT, Project, contents
+from projects import PACKAGE, PARITY, RELEASE, ROOT, WEIGHTS, Project, contents
 
 import edgekiln.host
+from edgekiln.errors import KilnError
+from edgekiln.weights.tensor_file import Weights
 
 pytestmark = pytest.mark.real
 
@@ -33,7 +36,7 @@ def test_modernbert(tmp_path):
     project = new_project(tmp_path / "project")
     project.snakemake()
     graph = project.json(PARITY)["graphs"]["encoder_static"]
-    for result in (graph, graph["variants"]["subnormals_flushed"]):
+    for result in (graph, *graph["variants"].values()):
         print({name: scores["metrics"] for name, scores in result["functions"].items()})
     assert max(job["peak_mb"] for job in project.jobs()) < 4000
     first, package = project.push(tmp_path / "remote"), contents(project / PACKAGE)
@@ -190,3 +193,45 @@ def test_smolvlm_against_stock_transformers(tmp_path):
     once = per_layer * (20 * 2 + 10 * 4)  # The example keeps ten of the thirty layers in fp32.
     print("two functions over one copy:", size(project / "results/coreml/text_fp16.mlpackage") / once)
     assert size(project / "results/coreml/text_fp16.mlpackage") <= 1.02 * once
+
+
+DINO = """
+import transformers
+from edgekiln.tasks.own_model import Input, OwnModel
+
+class Dino(OwnModel):
+    inputs = {"pixels": Input("batch", 3, 224, 224)}
+
+    def build(self):
+        return transformers.Dinov2Model(transformers.Dinov2Config.from_pretrained(self.source))
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "task", "auto"),
+    [
+        ("google/flan-t5-small", "seq2seq", transformers.AutoModelForSeq2SeqLM),
+        ("facebook/dinov2-small", "model.py:Dino", transformers.AutoModel),
+    ],
+)
+def test_a_published_model_has_the_tensors_that_transformers_gives(project, source, task, auto):
+    project.write("model.py", DINO)
+    project.write("config.yaml", json.dumps({"models": {"tiny": {"source": source, "task": task}}}))
+    project.build(WEIGHTS)
+    ours, theirs = Weights(project / WEIGHTS), auto.from_pretrained(source, use_kernels=False).state_dict()
+    print(source, len(theirs), "tensors")
+    assert [name for name, tensor in theirs.items() if not np.array_equal(ours[name], tensor)] == []
+
+
+@pytest.mark.parametrize(
+    ("model", "reason"),
+    [
+        ({"source": "cross-encoder/ms-marco-MiniLM-L6-v2", "head": "sequence-classification"}, "pair"),
+        ({"source": "openai/whisper-tiny", "task": "seq2seq"}, "whose input is audio"),
+    ],
+)
+def test_a_published_model_that_no_task_fits_is_refused_for_the_true_reason(project, model, reason):
+    project.set("models.tiny", model)
+    with pytest.raises(KilnError, match=reason) as refusal:
+        project.build()
+    print(refusal.value)

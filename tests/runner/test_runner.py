@@ -93,6 +93,7 @@ def test_the_release(predictor, place):
         _no_allocation,
         _bad_clients,
         _bad_files,
+        _ends_with_its_standard_input,
         _other_things_at_the_sockets_path,
     ):
         check(*predictor, place)
@@ -186,3 +187,16 @@ def _other_things_at_the_sockets_path(folder, oracle, report, place):
         assert "is in use" in refused(binary, release, place)
         with connect(place) as client:
             assert ask(client, FRAMES[0]) == oracle(FRAMES[0])
+
+
+def _ends_with_its_standard_input(folder, oracle, report, place):
+    """More is written than a pipe holds, so the input must be polled for reading, which macOS needs."""
+    place.unlink(missing_ok=True)
+    command = [folder / "checked", "--until-stdin-ends", folder / APP, place]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment()) as server:
+        try:
+            assert server.stdout.readline() == b"READY\n"
+            server.communicate(bytes(200_000), timeout=30)
+        finally:
+            server.kill()
+    assert server.returncode == 0

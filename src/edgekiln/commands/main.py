@@ -89,7 +89,7 @@ def _run(options: argparse.Namespace) -> None:
     if limit and not hasattr(host, "generate"):
         raise KilnError(f"{options.release}: writes no text. Leave out --max-new-tokens.")
     answer = host.answer(sys.stdin.read().strip() if options.input == "-" else options.input, **limit)
-    print(json.dumps({"executed_by": host.executed_by} | answer, ensure_ascii=False))
+    print(json.dumps({"executed_by": host.executed_by} | answer, ensure_ascii=sys.stdout.encoding != "utf-8"))
 
 
 def _verify(options: argparse.Namespace) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel, field_validator
 
 from edgekiln.errors import KilnError
+from edgekiln.registry import targets, tasks
 from edgekiln.store.code import Closure, check_covered, closure, installed_version
 from edgekiln.store.opened import files_opened_by
 from edgekiln.store.records import Content, Record, record_with_key
@@ -76,6 +77,8 @@ class Job(BaseModel):
     def build(self) -> list[str]:
         """Runs the script in this process. Gives the other files that a user's code has read."""
         code, build = self.code, runpy.run_path(str(self.script))["build"]
+        if code.users:
+            targets(), tasks()  # Other packages' registrations are no code of the task's.
         before = set(sys.modules)
         with files_opened_by(code.users, self.inputs.values()) as opened:
             build(self)

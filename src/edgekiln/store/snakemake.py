@@ -16,7 +16,7 @@ from typing import IO, Any, NoReturn
 
 from snakemake.io import ancient
 
-from edgekiln.errors import KilnError
+from edgekiln.errors import KilnError, some
 from edgekiln.store import kept, workers
 from edgekiln.store.atomic import write_atomically
 from edgekiln.store.cache import Cache
@@ -111,7 +111,7 @@ class KeyedRules:
         pending = self.scheduled.keys() - self._finished
         for job in (job for job in self.requested.values() if job.is_result and not pending):
             if changed := now.own_changes(now.declared(job.output).job):
-                return f"{job.output}: {changed[0]} during this run"
+                return f"{job.output}: {some(changed, 3)} during this run"
         return None
 
     def explain_unknown_targets(self) -> None:

@@ -241,6 +241,7 @@ def _json_lines(path: Path, content: str, needed: str) -> Rows:
 
 
 def _table(path: Path, content: str, needed: str) -> Rows:
+    content = re.sub(r"\Asep=.\n", "\n", content)  # A hint that Excel reads, and is no row.
     if not content.strip():
         return
     # The separator is the one that gives the header that column.
