@@ -18,10 +18,11 @@ def read_trials(
 
 def check_inputs(task: Task, spans: list[Span], evaluation: Path, calibration: Path, *, truncate: bool) -> None:
     """Reads every sample as later jobs will, and tries a user's module, before any time goes into converting."""
+    model = task.build()  # First, as a model that the task refuses is the true cause of much else.
     for _ in task.batches(calibration_samples(task.samples, calibration)):
         pass
     trials = [
         trial for span in spans for trial in read_trials(task, span, evaluation, calibration, truncate=truncate)[1]
     ]
     if trials and not task.is_built_in:
-        check_repeatable(*with_seeded_weights(task.build(), task.build()), trials[0].reference)
+        check_repeatable(*with_seeded_weights(model, task.build()), trials[0].reference)
