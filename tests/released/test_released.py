@@ -1,6 +1,7 @@
 """What commit 9d4a35b stored for the tiny project. These files are never written again."""
 
 import json
+import pkgutil
 import shutil
 from pathlib import Path
 
@@ -43,3 +44,37 @@ def test_the_dvc_files_give_their_records():
         shutil.copy(V1 / f"stages.{suffix}", f"dvc.{suffix}")
     assert len(committed_records()) == 13
     assert lock_agrees(committed_records())
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "config.generation:Ban",
+        "config.load:load_config",
+        "errors:KilnError",
+        "host.audio:fbank",
+        "host.audio:read_audio",
+        "host.served:executorch_folder",
+        "host.tensors:TensorHost",
+        "host.tokens:write_tokens",
+        "pipeline.workflow:RULES",
+        "quantization.decisions:Decisions",
+        "release.manifest:Manifest",
+        "targets.coreml.executor:Executor",
+        "tasks.code_predictor:Predictor",
+        "tasks.ctc:FbankCtc",
+        "tasks.own_model:Sample",
+        "tasks.seq2seq:Seq2Seq",
+        "tasks.task:Batch",
+        "weights.provenance:Provenance",
+    ],
+)
+def test_a_name_that_programs_import_is_still_there(name):
+    assert pkgutil.resolve_name(f"edgekiln.{name}")
+
+
+def test_the_rules_keep_their_names(project):
+    released = """all backbone calibrate coreml_convert coreml_link costs decide describe dynamic_host executorch_lower
+        export gate host layout measure merge onnx_convert onnx_link release report runner samples sensitivity trace
+        trace_marker weights"""
+    assert set(released.split()) <= {line.partition(" ")[0] for line in project.snakemake("-l").stdout.splitlines()}
