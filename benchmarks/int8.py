@@ -13,7 +13,7 @@ from masked import MaskedTexts
 
 from edgekiln.host.hosts import open_host
 from edgekiln.host.runner import open_runner
-from edgekiln.registry import TARGETS
+from edgekiln.registry import target_named
 
 # Each row's target, graph and gates. Core ML's size gate is 60% of fp16.
 RELEASES = {
@@ -48,7 +48,7 @@ def row(project: Path, name: str, texts: MaskedTexts) -> str:
     parity = json.loads((project / f"results/parity/{name}.json").read_bytes())
     size, (artifact,) = parity["graphs"][graph]["size"], parity["artifacts"]
     host_files = project / "results/host" / (f"{graph}_fp16" if target == "coreml" else f"dynamic/{graph}")
-    host = open_host(host_files, open_runner(TARGETS[target].runner, project / artifact, {}), truncate=False)
+    host = open_host(host_files, open_runner(target_named(target).runner, project / artifact, {}), truncate=False)
     timed = list(json.loads((project / f"logs/latency/{name}.json").read_bytes())["graphs"][graph].values())
     cells = [
         name.replace("_", ", "),
