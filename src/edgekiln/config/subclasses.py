@@ -36,8 +36,9 @@ def _defining_modules(file: Path, name: str, root: Path, seen: set[tuple[Path, s
             if (alias.asname or alias.name.partition(".")[0]) != first:
                 continue
             origin = getattr(node, "module", None)
-            *parents, inner = [*([str(origin)] if origin else []), alias.name if alias.asname else first, *rest]
-            yield (module := ".".join(parents))
+            dotted = ".".join(filter(None, [origin, alias.name if alias.asname else first, *rest]))
+            module, _, inner = dotted.rpartition(".")
+            yield module
             roots = (
                 [file.parents[node.level - 1]] if isinstance(node, ast.ImportFrom) and node.level else [root, Path()]
             )
