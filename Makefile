@@ -34,6 +34,7 @@ bench: release
 	.venv/bin/python benchmarks/executor.py
 	.venv/bin/python benchmarks/averaging.py
 	.venv/bin/python benchmarks/norm_cap.py
+	.venv/bin/python benchmarks/accuracy.py
 	.venv/bin/python benchmarks/int8.py
 	.venv/bin/python benchmarks/runner.py
 

@@ -1,4 +1,4 @@
-rule check_samples:
+rule edgekiln_check_samples:
     """Reads every sample of a run that asks for a verdict, so that a bad one stops it before any conversion."""
     input:
         source=kiln.model.source,

@@ -1,5 +1,5 @@
 rule report:
-    """Lets the page for people be a target. Every run writes it as it ends, after a failure too."""
+    """Lets the page for people be a target. It is filled as this job ends, and again as any run ends."""
     input:
         kiln.verdicts,
     output:

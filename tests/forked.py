@@ -82,13 +82,21 @@ def _spawn(stages, variables):
     first, *later = (socket.socket(fileno=os.dup(descriptor)) for descriptor in stages)
     for listener in later:
         Path(listener.getsockname()).unlink()
-    until_the_end, held = os.pipe()
+    until_the_end, _ = os.pipe()
     if os.fork() == 0:
-        os.close(held)
         os.dup2(until_the_end, 0)
+        _release_pipes()
         os.environ.update(variables)
         gc.freeze()
         workers.serve_stage(first)
+
+
+def _release_pipes():
+    """Another thread may be starting a user's rule, and would wait for ever on a pipe that this fork has inherited."""
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for entry in Path("/dev/fd").iterdir():
+        if int(entry.name) > 2 and entry.is_fifo():
+            os.dup2(nothing, int(entry.name))
 
 
 def _sharing(build):

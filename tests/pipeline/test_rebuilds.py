@@ -159,14 +159,14 @@ def test_a_module_that_the_users_model_imports_is_in_the_key(project, monkeypatc
     project.write("layers/unused.py", "X = 1\n")
     assert project.build(graph) == set()
     project.write("layers/gain.py", "GAIN = 30.0\n")
-    assert project.snakemake(graph).built == {graph}  # A project without git or DVC.
+    assert project.snakemake(graph, env={}).built == {graph}  # A new process, as this one has imported the module.
     assert contents(graph) != before
 
 
 def test_code_that_the_key_cannot_see_is_refused(project):
     project.write("training/helper.py", "GAIN = 2.0\n")
     project.use_own_encoder("return x * GAIN", "import sys; sys.path.insert(0, 'training'); from helper import GAIN")
-    run = project.snakemake("results/graphs/encoder_static/L8.graph", fails=True)
+    run = project.snakemake("results/graphs/encoder_static/L8.graph", fails=True, env={})
     assert "training/helper.py: the task loads it in a way" in run.stdout.splitlines()[-1]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
-from projects import PACKAGE, PARITY, RELEASE, Project, contents
+from projects import PACKAGE, PARITY, RELEASE, WEIGHTS, Project, contents
 
 import edgekiln.host
 
@@ -185,3 +185,77 @@ def test_the_example_ships_the_new_weights_twice(tmp_path):
         net.load_state_dict({name: (last[0][name] + last[1][name]) / 2 for name in last[0]})
         assert tiny.rel_l2(answers[-1], net(torch.tensor(wave[None])).detach()) < 1e-5
     assert tiny.rel_l2(*answers) > 0.01
+
+
+def test_a_change_during_the_run_is_seen_under_results_too_and_is_no_success(training):
+    shutil.move(training / "checkpoints", training / "results/run")
+    training.set("models.tiny.checkpoints.glob", "results/run/step_*.pt")
+    training.write("Snakefile", Path("Snakefile").read_text().replace("checkpoints/", "results/run/"))
+    add_rules(training, '\nonsuccess:\n    print("hook: success")\nonerror:\n    print("hook: error")\n')
+    said = training.snakemake(*EVERYTHING, fails=True).stdout
+    assert "results/run/step_300.pt was added" in said
+    assert ("hook: error" in said, "hook: success" in said) == (True, False)
+
+
+def test_hooks_see_the_failed_report(built):
+    built.set("releases.apple.gates.rel_l2_mean", 1e-9)
+    add_rules(built, f'\nonstart:\n    print("hook: start")\nonerror:\n    shell("cp {PARITY} seen.json")\n')
+    assert "hook: start" in built.snakemake(fails=True).stdout
+    assert built.json("seen.json")["verdict"] == "fail"
+
+
+def test_steps_left_from_a_longer_training_are_never_shipped(training):
+    training.set("models.tiny.checkpoints.after", "trained")
+    training.snakemake(WEIGHTS, "--config", "step=400")
+    for _ in range(2):  # The second run trains no more.
+        assert "step_400.pt: is left from an earlier training" in training.snakemake(WEIGHTS, fails=True).stdout
+    Path("checkpoints/step_400.pt").unlink()
+    training.snakemake()
+    assert shipped_steps(training) == [200, 300]
+
+
+def test_after_must_be_a_lasting_output_of_a_rule(training):
+    training.write("trainee", "")
+    training.set("models.tiny.checkpoints.after", "trainee")
+    assert "Did you mean 'trained'" in training.snakemake(fails=True).stdout
+    training.set("models.tiny.checkpoints.after", "trained")
+    training.write("Snakefile", Path("Snakefile").read_text().replace('touch("trained")', 'temp(touch("trained"))'))
+    assert "trained: is marked temp()" in training.snakemake(fails=True).stdout
+
+
+def test_an_interrupted_training_is_not_deleted_unasked(built):
+    once = "mkdir run; touch run/$$; test -e once || (touch once; kill -9 $PPID)"
+    add_rules(built, f'\nrule train:\n    output: directory("run")\n    shell: "{once}"\n')
+    built.snakemake("run", RELEASE, fails=True, env={})
+    built.snakemake("--unlock")
+    before = contents("run")
+    assert "--rerun-incomplete" in built.snakemake("run", RELEASE, fails=True).stdout
+    assert contents("run") == before
+    built.snakemake("run", RELEASE, "--rerun-incomplete")
+    assert contents("run") != before
+
+
+def test_a_rule_that_takes_the_report_gets_the_whole_page_once(built):
+    add_rules(
+        built,
+        '\nrule mail:\n    input: "results/report.html"\n    output: "sent.html"\n    shell: "cp {input} {output}"\n',
+    )
+    built.set("releases.apple.gates.cosine_min", 0.995)
+    built.snakemake("sent.html")
+    assert "0.995" in Path("sent.html").read_text()
+    for _ in range(2):
+        assert "Nothing to be done" in built.snakemake("sent.html").stdout
+
+
+def test_touch_and_until_stop_short_without_an_error_and_hide_no_change(training):
+    training.set("models.tiny.checkpoints.after", "trained")
+    assert training.snakemake("--until", "train").built == set()
+    assert training.snakemake("--touch").built == set()
+    training.snakemake()
+    assert shipped_steps(training) == [200, 300]
+
+
+def test_a_job_that_dies_without_a_word_is_named(built):
+    built.set("releases.apple.gates.cosine_min", 0.995)
+    add_rules(built, '\nshell.prefix("exit 3; ")\n')
+    assert "Error in rule gate" in built.snakemake(fails=True).stdout

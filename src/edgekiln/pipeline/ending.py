@@ -1,9 +1,12 @@
 """Ends a build: brings the DVC files up to date, prints what failed and each verdict, and writes the report."""
 
+import os
 import sys
 import time
 from contextlib import chdir
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any, NoReturn
 
 from edgekiln.config import paths
 from edgekiln.errors import KilnError
@@ -11,7 +14,7 @@ from edgekiln.parity.report import DecodingLatency, Latencies, Parity
 from edgekiln.pipeline.project import Project
 from edgekiln.pipeline.releases import ReleaseView
 from edgekiln.pipeline.report import write_report
-from edgekiln.store.execute import FAILURES, JOB_LOG
+from edgekiln.store.execute import JOB_LOG
 from edgekiln.store.freshness import Jobs
 from edgekiln.store.snakemake import KeyedRules, stop
 from edgekiln.store.tracking import track
@@ -21,19 +24,58 @@ class Ending:
     def __init__(self, rules: KeyedRules, project: Project) -> None:
         self._rules, self._project = rules, project
         self._folder, self._started = Path.cwd(), time.time()
-        self._logged_before = JOB_LOG.stat().st_size if JOB_LOG.exists() else 0
+        self._logged_before = self._logged_in_report = _logged()
 
     def finish(self) -> None:
+        if self._error:
+            stop(self._error)
+
+    def abort(self, error: KilnError) -> NoReturn:
+        """Stops before the first job. It lets Snakemake unwind, which holds a lock on the folder by now."""
+        self._rules.end()
+        self._error = error
+        raise SystemExit(1)
+
+    def precede_hooks(self, workflow: Any) -> None:
+        """Has the user's `onsuccess` and `onerror` see the finished results, and the true outcome."""
+        on_success, on_error = (workflow.globals.get(name) for name in ("onsuccess", "onerror"))
+
+        def ended(log: Any, *, failed: bool) -> None:
+            if hook := on_error if self._error or failed else on_success:
+                hook(log=log)
+
+        if on_success or on_error:
+            workflow.onsuccess(partial(ended, failed=False))
+            workflow.onerror(partial(ended, failed=True))
+
+    def fill_report(self) -> None:
+        """For a rule of the user's that takes the page as an input."""
+        if self._rules.executes:
+            self._write_report(self._rules.jobs_now(), [])
+
+    @cached_property
+    def _error(self) -> Exception | None:
+        """Does the work, once."""
         if not self._rules.has_dag:
-            return
+            return None
         try:
-            with chdir(self._folder):  # With --directory, Snakemake has left it by now.
+            with chdir(self._folder):  # With --directory, Snakemake may have left it by now.
                 self._rules.end()
                 if self._rules.requested and self._rules.executes:
                     self._sum_up(self._rules.jobs_now())
                 self._rules.explain_unknown_targets()
         except (KilnError, OSError) as error:
-            stop(error)
+            return error
+        return None
+
+    def _write_report(self, jobs: Jobs, failures: list[str]) -> None:
+        """The page keeps its time if no job has run, or a rule that reads it would be due after every run."""
+        page = Path(paths.REPORT)
+        before = page.stat() if page.exists() and _logged() == self._logged_in_report else None
+        write_report(jobs, self._project, failures, self._logged_before)
+        self._logged_in_report = _logged()
+        if before:
+            os.utime(page, ns=(before.st_atime_ns, before.st_mtime_ns))
 
     def _sum_up(self, jobs: Jobs) -> None:
         requested = self._rules.requested.values()
@@ -42,15 +84,15 @@ class Ending:
         ]
         # A report left by an earlier run says nothing about this one. A gate's own failure says less than its verdict.
         judged = [release for release in releases if _is_built(jobs, release.parity)]
-        files = [FAILURES / job.name for job in requested if job.output not in [release.parity for release in judged]]
-        failures = [file.read_text() for file in files if self._is_new(file)]
+        others = (job.output for job in requested if job.output not in [release.parity for release in judged])
+        failures = list(filter(None, map(self._rules.failure_of, others)))
         track(jobs, [Path(paths.REPORT)])
         sys.stderr.writelines(f"Error: {failure}\n" for failure in failures)
         for release in judged:
             print(
                 *self._timings(release), Parity.load(release.parity).summary(release.parity), sep="\n", file=sys.stderr
             )
-        write_report(jobs, self._project, failures, self._logged_before)
+        self._write_report(jobs, failures)
         if overtaken := self._rules.overtaken(jobs):
             after = " If a rule of yours writes it, name that rule's output under `checkpoints.after`."
             hint = after if self._project.users_rules.outputs else ""
@@ -63,6 +105,10 @@ class Ending:
 
     def _is_new(self, path: Path) -> bool:
         return path.exists() and path.stat().st_mtime >= self._started
+
+
+def _logged() -> int:
+    return JOB_LOG.stat().st_size if JOB_LOG.exists() else 0
 
 
 def _is_built(jobs: Jobs, path: Path) -> bool:

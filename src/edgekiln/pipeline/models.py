@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edgekiln.config import paths
-from edgekiln.errors import KilnError
+from edgekiln.errors import KilnError, nearest
 from edgekiln.store.job import Code
 from edgekiln.store.pointers import pull_request, unpulled
 from edgekiln.tasks.samples import named_files
@@ -76,7 +76,13 @@ class ModelView:
         given: list[object] = [settings.source, settings.adapter and settings.adapter.path]
         given += [chosen.glob, chosen.best, *chosen.files] if chosen else []
         found = [path for each in given if isinstance(each, str) for path in rules.outputs_behind(each)]
-        return [self._project.required(chosen.after, "checkpoints.after"), *found] if chosen and chosen.after else found
+        if not (chosen and chosen.after):
+            return found
+        after = self._project.required(chosen.after, "checkpoints.after")
+        if rules.outputs and not rules.output_for(after):
+            hint = nearest(chosen.after, map(str, rules.outputs))
+            raise KilnError(f"{after}: `checkpoints.after` names it, but it is no output of a rule of yours. {hint}")
+        return [after, *found]
 
     @cached_property
     def origin(self) -> dict[str, Any]:
@@ -232,7 +238,11 @@ class ModelView:
 
     @cached_property
     def _checkpoints(self) -> list[Checkpoint]:
-        return select(self.settings.checkpoints) if self.settings.checkpoints else []
+        if not (chosen := self.settings.checkpoints):
+            return []
+        return select(
+            chosen, trained_from=self._project.users_rules.started(Path(chosen.after)) if chosen.after else None
+        )
 
     @cached_property
     def _folder(self) -> Path | None:

@@ -3,6 +3,7 @@
 import atexit
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar
@@ -45,9 +46,7 @@ class Kiln:
             settings = load_config(CONFIG_FILE, config)
         except KilnError as error:
             stop(error)
-        users = UsersRules(
-            lambda: (rule for rule in workflow.rules if not isinstance(rule.shellcmd, Script) and rule.name != "report")
-        )
+        users = UsersRules(workflow, lambda rule: isinstance(rule.shellcmd, Script) or rule.name == "report")
         self.project = project = Project(settings, users, self._version_of)
         preloads = _PRELOADS | {
             package: load
@@ -60,6 +59,7 @@ class Kiln:
         self.artifact, self.decisions = Lookup(project.artifact), Lookup(project.decisions)
         self.measurement = Lookup(project.measurement)
         self._ending = Ending(self.rules, project)
+        self.rules.after_rule["report"] = self._ending.fill_report
         if workflow.is_main_process:
             # Not onsuccess or onerror: neither fires when there is nothing to do, and users may want them.
             atexit.register(self._ending.finish)
@@ -145,6 +145,18 @@ class Kiln:
                 f"{self._workflow.main_snakefile}: changes `models`, `graphs` or `releases` after edgekiln has read "
                 "them. Move `configfile:`, `workdir:` and any change to `config` above `include: RULES`."
             )
+        if self._workflow.is_main_process:
+            self._ending.precede_hooks(self._workflow)
+            self._workflow.onstart(partial(self._on_start, self._workflow.globals.get("onstart")))
+
+    def _on_start(self, users_hook: Callable[..., None] | None, log: Any) -> None:
+        try:
+            if not self.rules.asked_to_rerun_incomplete:
+                self.project.users_rules.refuse_incomplete()
+        except KilnError as error:
+            self._ending.abort(error)
+        if users_hook:
+            users_hook(log=log)
 
 
 def _script_file(name: str) -> Path:

@@ -23,14 +23,19 @@ _CHATTER = (
 
 class Console(logging.Filter):
     def __init__(
-        self, rules: Collection[str], on_finish: Callable[[str], None], settings: Any, executes: Callable[[], bool]
+        self,
+        rules: Collection[str],
+        on_finish: Callable[[str, str], None],
+        failure_of: Callable[[str], str | None],
+        settings: Any,
+        executes: Callable[[], bool],
     ) -> None:
-        """`on_finish` is given the first output of each of our jobs that ends well, before the next job starts."""
+        """`on_finish` is given the rule and first output of each of our jobs that ends well, before the next starts."""
         super().__init__()
-        self._rules, self._on_finish, self._executes = rules, on_finish, executes
+        self._rules, self._on_finish, self._failure_of, self._executes = rules, on_finish, failure_of, executes
         wishes = ("verbose", "printshellcmds", "quiet", "log_handler_settings")  # Each asks for Snakemake's own output.
         self._is_wanted = not any(getattr(settings, name, None) for name in wishes)
-        self._outputs: dict[int, str] = {}
+        self._ours: dict[int, tuple[str, str]] = {}
         self._silent: set[int] = set()
         self._started, self._total = 0, 0
         logger.filters[:] = [*(each for each in logger.filters if not isinstance(each, Console)), self]
@@ -43,18 +48,20 @@ class Console(logging.Filter):
         event, facts = str(getattr(record, "event", "")).rpartition(".")[2].lower(), vars(record)
         if event == "run_info":
             self._total = facts.get("stats", {}).get("total", 0)
+        elif event == "progress":  # A `checkpoint` rule adds jobs on the way.
+            self._total = facts.get("total", self._total)
         elif event == "job_info":
             self._started += 1
             if facts["rule_name"] in self._rules:
-                self._outputs[facts["jobid"]] = facts["output"][0]
+                self._ours[facts["jobid"]] = facts["rule_name"], facts["output"][0]
                 return self._as_one_line(record)
             if self._is_brief and not facts["output"] and not facts["shellcmd"]:  # It only collects targets.
                 self._silent.add(facts["jobid"])
                 return False
         elif event == "job_finished" and facts.get("job_id") in self._silent:
             return False
-        elif event == "job_finished" and facts.get("job_id") in self._outputs:
-            self._on_finish(self._outputs[facts["job_id"]])
+        elif event == "job_finished" and facts.get("job_id") in self._ours:
+            self._on_finish(*self._ours[facts["job_id"]])
             return not self._is_brief
         return not (self._is_brief and self._is_noise(event, record))
 
@@ -68,7 +75,8 @@ class Console(logging.Filter):
         text = str(record.msg)
         if event in ("run_info", "progress", "workflow_started", "resources_info", "job_started"):
             return True
-        if event == "job_error":
-            return vars(record).get("rule_name") in self._rules
+        if event == "job_error":  # A job that was killed, or never began, has said nothing itself.
+            ours = self._ours.get(vars(record).get("jobid", -1))
+            return bool(ours and self._failure_of(ours[1]))
         is_ours = "edgekiln.store.launch" in text or any(f"failed job {rule} " in text for rule in self._rules)
         return is_ours or text.startswith(_CHATTER) or "missing provenance" in text

@@ -14,7 +14,7 @@ from edgekiln.errors import KilnError, nearest
 from edgekiln.store.changes import changes
 from edgekiln.store.dvc_files import committed_records
 from edgekiln.store.job import Job, earlier_runs, job_name
-from edgekiln.store.records import Record, last_record
+from edgekiln.store.records import Content, Record, last_record
 from edgekiln.store.rules import Declared, Rule
 
 
@@ -118,10 +118,12 @@ class Jobs:
         return not (self.waits_for(job) or self.unmade(job)) and self._matches(job, job.record(self.project.version_of))
 
     def own_changes(self, job: Job) -> list[str]:
-        """What differs from its last run, apart from the results that it reads."""
+        """What differs from its last run, apart from the outputs of other jobs."""
         if (previous := self.previous(job)) is None or self.unmade(job):
             return self.unmade(job)
-        assumed = {content.path: content for content in previous.inputs.values()}
+        before = {content.path: content for content in previous.inputs.values()}
+        made = {role: path.as_posix() for role, path in job.inputs.items() if self.maker(path)}
+        assumed = {role: before.get(path) or Content(path=path, md5="", size=0) for role, path in made.items()}
         return changes(previous, job.record(self.project.version_of, assumed))
 
     def _known(self, job: Job) -> list[Record]:

@@ -89,13 +89,10 @@ class Job(BaseModel):
     def record(
         self, version_of: Callable[[str], str] = installed_version, assume: Mapping[str, Content] | None = None
     ) -> Record:
-        """The job's ingredients as they are now. With `assume`, results are taken from it, by path."""
+        """The job's ingredients as they are now. `assume` gives the content of some inputs, by role."""
         inputs = {}
         for role, path in self.inputs.items():
-            if assume is not None and path.is_relative_to(RESULTS):
-                inputs[role] = assume.get(path.as_posix(), Content(path=path.as_posix(), md5="", size=0))
-                continue
-            if (content := Content.of(path)) is None:
+            if (content := (assume or {}).get(role) or Content.of(path)) is None:
                 raise KilnError(f"{path}: is missing. Restore it, or correct its path in config.yaml.")
             inputs[role] = content
         code = self.code

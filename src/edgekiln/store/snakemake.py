@@ -21,10 +21,10 @@ from edgekiln.store import kept, workers
 from edgekiln.store.atomic import write_atomically
 from edgekiln.store.cache import Cache
 from edgekiln.store.console import Console
-from edgekiln.store.execute import CACHE
+from edgekiln.store.execute import CACHE, FAILURES
 from edgekiln.store.freshness import Jobs, Project
 from edgekiln.store.hashes import STATE
-from edgekiln.store.job import Job
+from edgekiln.store.job import Job, job_name
 from edgekiln.store.launch import ADDRESS
 from edgekiln.store.rules import Declared, Rule, Script
 from edgekiln.store.timestamps import TRIGGERS, put_in_order, set_trigger
@@ -44,6 +44,9 @@ class KeyedRules:
         self._finished: set[str] = set()
         self._ordered: set[str] = set()
         self.on_first_use: Callable[[], None] = lambda: None
+        self.after_rule: dict[str, Callable[[], None]] = {}  # For our rules that have no key.
+        self.asked_to_rerun_incomplete = False
+        self._began = time.time()
         self._address: str | None = None
         self._lock: IO[str] | None = None
 
@@ -55,9 +58,8 @@ class KeyedRules:
             rule.params.clear()
             rule.set_input(**{name: self._input(read, name) for name in read.inputs}, trigger=self._trigger(read))
             rule.set_params(**{name: self._param(read, name) for name in read.params}, command=self._command(read))
-        Console(
-            [rule.name for rule in self.rules], self._on_finish, self._workflow.output_settings, lambda: self.executes
-        )
+        names = [*(rule.name for rule in self.rules), *self.after_rule]
+        Console(names, self._on_finish, self.failure_of, self._workflow.output_settings, lambda: self.executes)
 
     @cached_property
     def jobs(self) -> Jobs:
@@ -67,7 +69,8 @@ class KeyedRules:
             for inherited in (ADDRESS, CACHE, kept.VARIABLE):
                 os.environ.pop(inherited, None)
             self._lock = kept.begin() if self.executes else None
-        # After a kill, simply go on: a job's key shows whether its output is whole.
+        # After a kill, simply go on: a job's key shows whether its output is whole. See also `refuse_incomplete`.
+        self.asked_to_rerun_incomplete = self._workflow.dag_settings.force_incomplete
         self._workflow.dag_settings.force_incomplete = True
         self.on_first_use()
         return Jobs(self.rules, self._project, self._is_forced)
@@ -83,8 +86,8 @@ class KeyedRules:
 
     @property
     def executes(self) -> bool:
-        """False for dry runs and for commands that only print, such as --dag."""
-        return self._workflow.executor_plugin is not None and not self._workflow.dryrun
+        """False for dry runs, --touch, and commands that only print, such as --dag."""
+        return self._workflow.executor_plugin is not None and not (self._workflow.dryrun or self._workflow.touch)
 
     @property
     def runs_locally(self) -> bool:
@@ -108,8 +111,10 @@ class KeyedRules:
 
     def overtaken(self, now: Jobs) -> str | None:
         """Names a change, made during the run, to what a job had already read or been found current with."""
-        pending = self.scheduled.keys() - self._finished
-        for job in (job for job in self.requested.values() if job.is_result and not pending):
+        settings = self._workflow.dag_settings
+        if settings.until or settings.omit_from or self.scheduled.keys() - self._finished:
+            return None  # The run stopped short, so results are out of date as a matter of course.
+        for job in (job for job in self.requested.values() if job.is_result):
             if changed := now.own_changes(now.declared(job.output).job):
                 return f"{job.output}: {some(changed, 3)} during this run"
         return None
@@ -124,10 +129,18 @@ class KeyedRules:
             ):
                 self.jobs_now().declared(target)
 
-    def _on_finish(self, output: str) -> None:
-        job = self.jobs.declared(output).job
-        self._finished.add(job.name)
-        self._tidy(job)
+    def failure_of(self, output: Path | str) -> str | None:
+        """The message of a job that has failed in this run."""
+        file = FAILURES / job_name(output)
+        return file.read_text() if file.exists() and file.stat().st_mtime >= self._began else None
+
+    def _on_finish(self, rule: str, output: str) -> None:
+        if rule in self.after_rule:
+            self.after_rule[rule]()
+        elif self.executes:
+            job = self.jobs.declared(output).job
+            self._finished.add(job.name)
+            self._tidy(job)
 
     def _declared(self, rule: Rule, wildcards: Any) -> Declared:
         output = next(iter(rule.output_paths(dict(wildcards.items())).values()))
@@ -176,7 +189,7 @@ class KeyedRules:
         if job.name not in self.scheduled:
             set_trigger(job, due=False)
         self._put_in_order(job)
-        if job.is_result and self.jobs.is_due(job):
+        if job.is_result and not self._workflow.touch and self.jobs.is_due(job):
             self._schedule(job)
         # A check runs only for the sake of a job that waits for it.
         if job.name in self.scheduled:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from edgekiln.errors import KilnError
 
-WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
 INDEX_SUFFIX = ".index.json"
 USUAL_NAMES = ("model.safetensors", "pytorch_model.bin")
 

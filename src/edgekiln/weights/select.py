@@ -44,8 +44,11 @@ class Checkpoint:
         return [*weight_files(self.path), *companions, *trained_files(self.path).values()]
 
 
-def select(settings: Checkpoints, *, pulled: bool = True) -> list[Checkpoint]:
-    """The checkpoints to average, oldest first. With `pulled`, they must be on disk."""
+def select(settings: Checkpoints, *, pulled: bool = True, trained_from: float | None = None) -> list[Checkpoint]:
+    """The checkpoints to average, oldest first. With `pulled`, they must be on disk.
+
+    `trained_from` is the time at which the last training began.
+    """
     if settings.glob:
         pattern = Path(settings.glob).expanduser()
         if not pattern.name or any("**" in part and part != "**" for part in pattern.parts):
@@ -67,6 +70,8 @@ def select(settings: Checkpoints, *, pulled: bool = True) -> list[Checkpoint]:
         return _best(_present(found, missing), settings.best)
     count = settings.average_last or (1 if settings.glob else len(found))
     last = _enough(found, count, "average_last")[-count:]
+    if trained_from and settings.glob:
+        _refuse_leftovers(found, last, trained_from)
     return _present(last, missing) if pulled else last
 
 
@@ -129,6 +134,19 @@ def _enough(found: list[Checkpoint], count: int, setting: str) -> list[Checkpoin
             f"({some(c.name for c in found)}). Lower it, or train on."
         )
     return found
+
+
+def _refuse_leftovers(found: list[Checkpoint], chosen: list[Checkpoint], trained_from: float) -> None:
+    """A shorter training in the same folder leaves the later steps of the one before. A resumed one leaves none."""
+    fresh = None
+    for checkpoint in (each for each in found if each.path.exists()):
+        if max(path.stat().st_mtime for path in (checkpoint.path, *checkpoint.path.glob("*"))) >= trained_from:
+            fresh = checkpoint
+        elif fresh and checkpoint in chosen:
+            raise KilnError(
+                f"{checkpoint.path}: is left from an earlier training, since {fresh.name} was written after it. "
+                "Move it away, or make the folder a directory() output, which Snakemake empties first."
+            )
 
 
 def _present(chosen: list[Checkpoint], missing: dict[Path, Path]) -> list[Checkpoint]:
