@@ -56,7 +56,8 @@ class HostedRunner(Runner):
 
     def close(self) -> None:
         """Lets go of the runner's memory."""
-        del self.runner, self.spec
+        for name in ("runner", "spec", "_host"):
+            vars(self).pop(name, None)
 
     def attempt(self, trial: Trial, *, keep_calls: bool = False) -> Output | None:
         if self.problem:

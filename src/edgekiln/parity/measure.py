@@ -101,6 +101,10 @@ class Comparator:
         # DVC cannot track an empty folder, which a failed measurement would leave.
         (golden / "executed_by.txt").write_text(f"{artifact.executed_by}\n")
 
+        needs = dict(artifact.runner.needs()) if artifact.runner else {}
+        for hosted in (artifact, *variants.values()):
+            hosted.close()  # What follows takes further copies of the weights.
+
         instability = Instability(self.model, self.trials, self.recipe, constants)
         limit = limits(self.recipe, {})["rel_l2_max"]
 
@@ -121,10 +125,10 @@ class Comparator:
             for hosted in (artifact, *variants.values())
         }
         worst = None if problems else _worst_trial(suspects, artifact)
-        needs = dict(artifact.runner.needs()) if artifact.runner else {}
-        for hosted in suspects:
-            if worst and hosted is not worst[0]:  # The diagnosis loads further copies of the weights.
-                hosted.close()
+        diagnosis = None
+        if diagnose and worst:
+            variant = next((name for name, hosted in variants.items() if hosted is worst[0]), None)
+            diagnosis = diagnose(worst[1], named | {"artifact": self._reopened(saved, variant)})
         return Measurement(
             executed_by=artifact.executed_by,
             cpu=cpu(),
@@ -142,7 +146,7 @@ class Comparator:
             rewritten=results.get("rewritten"),
             baseline=results.get("baseline"),
             in_fp16=results.get("in_fp16"),
-            diagnosis=diagnose(worst[1], named | {"artifact": worst[0]}) if diagnose and worst else None,
+            diagnosis=diagnosis,
             worst=sorted(excerpts, key=lambda each: (each.artifact == each.model, -_badness(each.rel_l2)))[:_WORST],
             trials=[
                 TrialScore(name=trial.name, function=trial.function, rel_l2=stored(score.rel_l2), texts=score.texts)
@@ -157,6 +161,10 @@ class Comparator:
 
         runners = artifact.runner.variants() if artifact.runner and not artifact.problem else {}
         return {name: hosted(name, runner) for name, runner in runners.items()}
+
+    def _reopened(self, saved: RunnerSpec, variant: str | None) -> HostedRunner:
+        artifact = HostedRunner(_NAMES["artifact"], saved, truncate=self.truncate)
+        return self._variants(artifact)[variant] if variant else artifact
 
     def _excerpt(self, trial: Trial, score: Comparison, actual: Output, expected: Output) -> Excerpt:
         """Texts as they are; of numbers, those from the largest difference on."""
