@@ -4,6 +4,9 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export DVC_NO_ANALYTICS := 1
 # The install compiles nothing, so each process would otherwise compile torch and transformers anew.
 unexport PYTHONDONTWRITEBYTECODE
+# The tests fork a large process for every job, which takes half the time if its heap is in huge pages.
+FAST_FORKS := PYTHONMALLOC=malloc GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864
+IN_PARALLEL := -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: release test lint test-oldest test-real bench
 
@@ -11,7 +14,7 @@ release: .venv/ready
 	.venv/bin/snakemake --cores $(CORES) results/release/apple
 
 test: lint
-	.venv/bin/pytest -n 2 --dist loadfile
+	$(FAST_FORKS) .venv/bin/pytest $(IN_PARALLEL)
 
 lint: .venv/ready
 	.venv/bin/ruff check .
@@ -23,7 +26,7 @@ lint: .venv/ready
 test-oldest:
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install --quiet --no-compile -r envs/requirements-oldest.txt -r envs/requirements-dev.txt -e .
-	.venv-oldest/bin/pytest -n 2 --dist loadfile
+	$(FAST_FORKS) .venv-oldest/bin/pytest $(IN_PARALLEL)
 
 # Needs the network; the Slurm and conda tests name what else they need.
 test-real: .venv/ready

@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -124,7 +125,10 @@ def _in_library(name: str) -> list[_Module]:
 
 def _of_user(name: str, roots: list[Path]) -> list[_Module]:
     """From the first folder that has it, as Python would take it."""
-    places = [*roots, *_editable_roots(name.partition(".")[0])] if roots else []
+    top = name.partition(".")[0]
+    places = [*roots, *_editable_roots(top)] if roots else []
+    # Most names are a library's, and are ruled out several times faster without pathlib.
+    places = [root for root in places if os.path.exists(f"{root}/{top}") or os.path.exists(f"{root}/{top}.py")]
     return next((found for root in places if (found := list(_locate(name, root)))), [])
 
 

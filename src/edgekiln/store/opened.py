@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -15,6 +16,7 @@ from edgekiln.store.code import is_installed
 
 _SYSTEM = ("/dev", "/etc", "/proc", "/sys", "/usr")
 _GENERATED = (".edgekiln", ".snakemake", "logs", "results/.scratch")
+_real_path = cache(os.path.realpath)  # It is asked of every frame, at every open().
 
 
 @contextmanager
@@ -38,7 +40,7 @@ def files_opened_by(code: Collection[Path], inputs: Collection[Path]) -> Iterato
 def _is_called_from(sources: Collection[str], frame: FrameType | None) -> bool:
     """What a library reads while it is being imported is its own affair."""
     while frame and sources and not frame.f_code.co_filename.startswith("<frozen importlib"):
-        if "-packages" not in frame.f_code.co_filename and os.path.realpath(frame.f_code.co_filename) in sources:
+        if _real_path(frame.f_code.co_filename) in sources:
             return True
         frame = frame.f_back
     return False
