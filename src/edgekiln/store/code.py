@@ -2,7 +2,6 @@
 
 import ast
 import hashlib
-import os
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -127,8 +126,7 @@ def _of_user(name: str, roots: list[Path]) -> list[_Module]:
     """From the first folder that has it, as Python would take it."""
     top = name.partition(".")[0]
     places = [*roots, *_editable_roots(top)] if roots else []
-    # Most names are a library's, and are ruled out several times faster without pathlib.
-    places = [root for root in places if os.path.exists(f"{root}/{top}") or os.path.exists(f"{root}/{top}.py")]
+    places = [root for root in places if (root / top).is_dir() or (root / f"{top}.py").is_file()]  # Seldom any.
     return next((found for root in places if (found := list(_locate(name, root)))), [])
 
 
