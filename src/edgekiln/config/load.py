@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,10 @@ CONFIG_FILE = Path("config.yaml")
 
 def load_config(path: Path = CONFIG_FILE, overrides: Mapping[str, Any] | None = None) -> Config:
     """The validated config. `overrides` is what Snakemake's --config and --configfile gave."""
+    settings = read_settings(path, overrides or {})
     try:
-        return Config.model_validate(read_settings(path, overrides or {}))
+        with chdir(path.parent):  # Where a task of the user's is read from.
+            return Config.model_validate(settings)
     except ValidationError as invalid:
         # A value that fits no member of a union is reported once per member; the deepest says most.
         error = max(invalid.errors(), key=lambda error: (error["type"] != "string_type", len(error["loc"])))

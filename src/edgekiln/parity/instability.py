@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from edgekiln.tasks.task import Trial
 
 _DRAWS = 8  # An unstable token flips under some roundings and not under others.
-_TYPICAL_TRIALS = 9
+_TYPICAL_TRIALS = 32
 _STANDS_OUT = 3  # Times the typical trial's movement.
 _SLACK = 3  # How much further from the typical trial the artifact may be than the model with rounded weights is.
 _RELATIVE_STEPS = {"fp32": 2.0**-22, "fp16": 2.0**-10}  # Any other recipe is probed with steps of int8's size.
@@ -37,10 +37,10 @@ class Instability:
         # With so many, they are no exceptions, and the artifact fails whatever the model does.
         if not suspects or len(errors) != len(self._trials) or len(suspects) > max(len(errors) // 4, 1):
             return {}
-        others = [index for index in range(len(errors)) if index not in suspects]
-        typical = others[:: -(-len(others) // _TYPICAL_TRIALS) or 1]
-        self._measure(0, [*typical, *suspects])
-        usual_move = statistics.median([self._moves[index][0] for index in typical] or [0])
+        # The same trials for every artifact, or one sample could count as unstable for one target and not for another.
+        typical = range(0, len(errors), -(-len(errors) // _TYPICAL_TRIALS))
+        self._measure(0, sorted({*typical, *suspects}))
+        usual_move = statistics.median(self._moves[index][0] for index in typical)
         usual_error, found = statistics.median(errors), dict[int, Unstable]()
         for draw in range(_DRAWS if usual_move > 0 else 0):
             self._measure(draw, pending := [index for index in suspects if index not in found])
