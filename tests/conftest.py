@@ -10,6 +10,7 @@ for role in ("AUTHOR", "COMMITTER"):
 
 # In full, before a job that runs in this process imports it without its torch frontend.
 import coremltools  # noqa: E402, F401
+import dvc  # noqa: E402, F401  Its log keeps the stream of this moment, which must not be one test's capsys.
 import forked  # noqa: E402
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
