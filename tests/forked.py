@@ -16,6 +16,7 @@ from importlib import import_module
 from pathlib import Path
 
 import snakemake.cli
+from coremltools.converters.mil import Builder
 
 from edgekiln.registry import TASKS, targets
 from edgekiln.store import execute, workers
@@ -58,6 +59,7 @@ def _run(folder, arguments, environment, output, imported):
     status = 1
     try:
         atexit._clear()
+        Builder.name_count.clear()  # As in a new process. It numbers the ops of every later conversion.
         os.chdir(folder)
         os.environ.update(environment)
         for descriptor in (1, 2):

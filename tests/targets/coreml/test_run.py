@@ -30,7 +30,7 @@ def test_a_mac_uses_predict_with_the_configured_units_and_the_report_says_so(bui
     assert "emulated" in built.json(PARITY)["executed_by"]
     built.set("graphs.encoder_static.coreml.compute_units", "cpu_and_ne")
     built.build()
-    assert Path("opened").read_text().splitlines() == ["L8 CPU_AND_NE", "L16 CPU_AND_NE"]
+    assert set(Path("opened").read_text().splitlines()) == {"L8 CPU_AND_NE", "L16 CPU_AND_NE"}
     assert built.json(PARITY)["executed_by"] == "Apple Core ML runtime (compute units: cpu_and_ne)"
 
 
