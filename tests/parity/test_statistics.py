@@ -4,6 +4,7 @@ import numpy as np
 import owned
 import pytest
 import tiny
+import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,7 +12,9 @@ from projects import Project
 
 from edgekiln.errors import KilnError
 from edgekiln.parity.compare import compare_outputs
+from edgekiln.parity.instability import Instability
 from edgekiln.targets.coreml.run import EmulatedRunner
+from edgekiln.tasks.task import Trial
 
 
 def plant(monkeypatch, fault):
@@ -63,6 +66,21 @@ def test_a_sample_on_which_the_model_is_unstable_is_shown_to_be_so_and_passes(tm
     assert (report["verdict"], found["name"]) == ("pass", "unstable.npy")
     assert found["model_rel_l2"] > 30 * found["typical_model_rel_l2"]
     assert project.ship("coreml", "net", "fp16", gates={"rel_l2_max": 0.03})["verdict"] == "fail"
+
+
+@pytest.mark.parametrize(
+    ("edge_errors", "spared"),
+    [
+        ([0.022, 0.005, 0.005], {20}),
+        ([0.005, 0.022, 0.005], set()),  # The model is stable there.
+        ([0.022, 0.002, 0.002], set()),  # No limit is broken.
+    ],
+)
+def test_an_edge_trial_that_decides_a_mean_is_spared_only_where_the_model_is_unstable(edge_errors, spared):
+    model, inputs = tiny.randomise(torch.nn.Linear(16, 15, bias=False)), torch.from_numpy(owned.frames(23))
+    inputs[20] += 60 * torch.linalg.svd(model.weight.detach())[2][-1]  # The exact weights cancel this.
+    trials = [Trial(str(i), "L16", lambda net, x=x: net(x).numpy(), None, edge=i >= 20) for i, x in enumerate(inputs)]
+    assert Instability(model, trials, "fp16", ()).explain([0.005] * 20 + edge_errors, 0.03, 0.01).keys() == spared
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 No artifact takes part in this measurement, so a fault in one cannot excuse itself.
 """
 
+import math
 import statistics
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -31,11 +32,11 @@ class Instability:
         self._exact: dict[int, Output] = {}
         self._moves: dict[int, list[float]] = {}  # Of a trial, in each draw so far.
 
-    def explain(self, errors: Sequence[float], limit: float) -> dict[int, Unstable]:
-        """`errors` has one for each trial. Gives, by index, those beyond `limit` for which the model accounts."""
-        suspects = [index for index, error in enumerate(errors) if error > limit]
+    def explain(self, errors: Sequence[float], limit: float, mean_limit: float = math.inf) -> dict[int, Unstable]:
+        """`errors` has one for each trial. Gives, by index, those that break a limit because of the model itself."""
+        suspects = self._suspects(errors, limit, mean_limit) if len(errors) == len(self._trials) else []
         # With so many, they are no exceptions, and the artifact fails whatever the model does.
-        if not suspects or len(errors) != len(self._trials) or len(suspects) > max(len(errors) // 4, 1):
+        if not suspects or len(suspects) > max(len(errors) // 4, 1):
             return {}
         # The same trials for every artifact, or one sample could count as unstable for one target and not for another.
         typical = range(0, len(errors), -(-len(errors) // _TYPICAL_TRIALS))
@@ -55,6 +56,16 @@ class Instability:
                         typical_model_rel_l2=float(f"{usual_move:.3g}"),
                     )
         return dict(sorted(found.items()))
+
+    def _suspects(self, errors: Sequence[float], limit: float, mean_limit: float) -> list[int]:
+        """A function has so few edge trials that one within the worst-case limit can still decide their mean."""
+        found = {index for index, error in enumerate(errors) if error > limit}
+        for function in {trial.function for trial in self._trials}:
+            edges = [i for i, trial in enumerate(self._trials) if trial.edge and trial.function == function]
+            rest = [index for index in edges if index not in found]
+            if rest and statistics.fmean(errors[i] for i in rest) > mean_limit:
+                found.add(max(rest, key=errors.__getitem__))
+        return sorted(found)
 
     @torch.inference_mode()
     def _measure(self, draw: int, indices: Sequence[int]) -> None:

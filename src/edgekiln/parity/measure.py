@@ -106,11 +106,12 @@ class Comparator:
             hosted.close()  # What follows takes further copies of the weights.
 
         instability = Instability(self.model, self.trials, self.recipe, constants)
-        limit = limits(self.recipe, {})["rel_l2_max"]
+        gates = limits(self.recipe, {})
+        bounds = gates["rel_l2_max"], gates.get("rel_l2_mean", math.inf)
 
         def result(hosted: HostedRunner) -> Result:
             is_judged = hosted in (artifact, *variants.values())
-            unstable = instability.explain([score.rel_l2 for _, score in scores[hosted]], limit) if is_judged else {}
+            unstable = instability.explain([score.rel_l2 for _, score in scores[hosted]], *bounds) if is_judged else {}
             # A function that no trial knows of is listed, so that the gate finds it untested.
             functions = dict.fromkeys([*self.functions, *(name for name in hosted.functions if name != DYNAMIC)])
             return result_of(scores[hosted], functions, self.text_metrics, self.pooled_metrics, unstable)

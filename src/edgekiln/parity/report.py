@@ -25,7 +25,7 @@ class Scores(BaseModel):
 
 
 class Unstable(BaseModel):
-    """A trial beyond the worst-case limit, whose output also moves far when only the model's weights are rounded."""
+    """A trial that breaks a limit, and whose output also moves far when only the model's weights are rounded."""
 
     name: str
     function: str
