@@ -1,6 +1,7 @@
 """Programs on the real runtime, against stock transformers and ExecuTorch's unpatched lowering."""
 
 from contextlib import nullcontext
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -24,7 +25,8 @@ def test_int8_buckets_share_their_weights_and_split_outliers_off(tmp_path):
     project = Project.tiny(tmp_path, tiny.spiky_model())
     report = project.ship("executorch", "encoder_static", "int8")
     graph = report["graphs"]["encoder_static"]
-    assert (report["verdict"], report["executed_by"]) == ("pass", "ExecuTorch 1.5.1 (XnnpackBackend)")
+    assert report["verdict"] == "pass"
+    assert report["executed_by"] == f"ExecuTorch {version('executorch').partition('+')[0]} (XnnpackBackend)"
     assert graph["baseline"]["metrics"]["rel_l2_max"] < 1e-5
     assert "rotated" in graph["treatments"]
     assert graph["needs"]["kernels"] == ["aten::native_layer_norm.out"]
