@@ -101,9 +101,11 @@ class Locator:
             wide = HostedRunner(
                 "the unrounded run", replace(artifact.spec, open=lambda: unrounded), truncate=self.truncate
             )
-            output = _output(wide, trial)
+            # First, so that its copy of the weights is freed before `wide` loads its own.
             with torch.inference_mode(), Simulation(self.merged).under(self.layers, others="half"):
-                steps["conversion"] = step(wide, on_trial(), output)
+                with_stored_weights = on_trial()
+            output = _output(wide, trial)
+            steps["conversion"] = step(wide, with_stored_weights, output)
             steps["precision"] = replace(whole, error=_error(actual, output)) if self.layers else whole
         else:
             steps["conversion"] = step(sound, expected) if sound is not artifact else whole
