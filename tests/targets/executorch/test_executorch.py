@@ -1,7 +1,6 @@
 """Programs on the real runtime, against stock transformers and ExecuTorch's unpatched lowering."""
 
 from contextlib import nullcontext
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -15,6 +14,7 @@ from projects import APP, Project, contents
 import edgekiln.host
 from edgekiln.errors import KilnError
 from edgekiln.release.verify import verify
+from edgekiln.store.code import installed_version
 from edgekiln.targets.executorch import lower, rewrites
 
 INT8 = "results/executorch/encoder_static_int8.pte"
@@ -26,7 +26,7 @@ def test_int8_buckets_share_their_weights_and_split_outliers_off(tmp_path):
     report = project.ship("executorch", "encoder_static", "int8")
     graph = report["graphs"]["encoder_static"]
     assert report["verdict"] == "pass"
-    assert report["executed_by"] == f"ExecuTorch {version('executorch').partition('+')[0]} (XnnpackBackend)"
+    assert report["executed_by"] == f"ExecuTorch {installed_version('executorch')} (XnnpackBackend)"
     assert graph["baseline"]["metrics"]["rel_l2_max"] < 1e-5
     assert "rotated" in graph["treatments"]
     assert graph["needs"]["kernels"] == ["aten::native_layer_norm.out"]
