@@ -22,6 +22,7 @@ def test_two_constants_that_start_alike_stay_apart(tmp_path, write):
         ("", "1e-9 * torch.randn(16)", r"model\.py, line 18: Net is random"),
         ("", "functional.dropout(frames, 0.5)", r"line 18: Net is random in eval mode \(dropout\)"),
         ("", "1e-3 * float(np.random.rand())", "two outputs for one input: it draws random numbers"),
+        ("np.random.seed(0)", "float(np.random.rand() > 0.8)", "it draws random numbers"),  # Seven draws give 0.
         ("self.register_buffer('calls', torch.zeros(1))", "1e-3 * self.calls.add_(1)", "forward pass changes calls"),
     ],
 )

@@ -21,6 +21,7 @@ from edgekiln.weights.modules import state
 
 Run = Callable[[nn.Module], Output]
 _NOISE = 1e-6  # Of a kernel that sums in another order at another address.
+_DRAWS = 12
 
 
 def check_repeatable(one: nn.Module, other: nn.Module, run: Run) -> None:
@@ -32,10 +33,11 @@ def check_repeatable(one: nn.Module, other: nn.Module, run: Run) -> None:
     with torch.inference_mode():
         with RandomnessRefused(name):
             first = run(one)
-        if not _alike(first, run(one)):
+        # Layer drop draws in eval mode too, to no effect. Where a draw has one, two draws can be alike by chance.
+        is_random = _generators() != generators
+        if not all(_alike(first, run(one)) for _ in range(_DRAWS if is_random else 1)):
             now = _unsaved(one) | _buffers(one)
             changed = [key for key in before if not _same(before[key], now.get(key))]
-            is_random = _generators() != generators
             cause = f"its forward pass changes {some(changed)}" if changed else "it keeps state between calls"
             raise KilnError(
                 f"{name} gives two outputs for one input: {'it draws random numbers' if is_random else cause}. "

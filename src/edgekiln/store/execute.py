@@ -51,6 +51,7 @@ def run_job(job_file: str, log_file: str, terminal: int) -> dict[str, Any]:
                 break
         if job.then:
             runpy.run_path(str(job.then))["finish"](job)
+        kept.keep(job.outputs.values() if job.is_result else ())  # Frees the old ones now, and not as the run ends.
     except Exception as error:
         message = explain(error, job.output, log)
         kept.keep(job.outputs.values())  # A failed gate's report is new, and must outlive the job too.

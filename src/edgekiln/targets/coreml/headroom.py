@@ -18,11 +18,11 @@ from edgekiln.targets.coreml.package import Function, Pending
 from edgekiln.targets.coreml.program import (
     Values,
     block_of,
+    drop_dead,
     dtype_of,
     immediate,
     label_of,
     name_operation,
-    set_operations,
 )
 
 _ROOM = 8  # For input that is larger than any calibration sample, as with a norm's scale.
@@ -39,8 +39,8 @@ def with_headroom(function: Function, calibration: Calibration) -> Function:
     products, sliced = (
         {label(m): peak for m, peak in each.items()} for each in (calibration.peaks, calibration.sliced)
     )
-    operations, changed = [], False
-    for operation in block.operations:
+    replacements = {}
+    for index, operation in enumerate(block.operations):
         divisor = 1
         if operation.type in m1.PRODUCTS and _peak(operation, products) * _ROOM >= m1.MAX_PRODUCT:
             divisor = _PRODUCT_DIVISOR
@@ -48,12 +48,13 @@ def with_headroom(function: Function, calibration: Calibration) -> Function:
             rank = types[operation.inputs["x"].arguments[0].name].tensorType.rank
             divisor = _SLICE_DIVISOR if m1.is_offset_slice(operation, consts, rank) else 1
         if divisor > 1 and dtype_of(operation.outputs[0].type) == np.float16:
-            operations += _scaled(operation, divisor, types, consts, pending)
-            changed = True
-        else:
-            operations.append(operation)
-    if changed:
-        set_operations(block, operations)
+            replacements[index] = _scaled(operation, divisor, types, consts, pending)
+    for index, operations in reversed(replacements.items()):
+        del block.operations[index]
+        for operation in reversed(operations):
+            block.operations.insert(index, operation)
+    if pending.keys() != function.pending.keys():  # A bias has been replaced.
+        drop_dead(block)
     return Function(function.name, function.spec, pending)
 
 
