@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 FAST_FORKS := PYTHONMALLOC=malloc GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864
 IN_PARALLEL := -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: release test lint test-oldest test-real bench
+.PHONY: release test lint test-oldest test-real bench zoo
 
 release: .venv/ready
 	.venv/bin/snakemake --cores $(CORES) results/release/apple
@@ -40,6 +40,14 @@ bench: release
 	.venv/bin/python benchmarks/accuracy.py
 	.venv/bin/python benchmarks/int8.py
 	.venv/bin/python benchmarks/runner.py
+
+# About two hours. It goes on where it was stopped; delete .zoo/results to begin again.
+zoo: .zoo/packages
+	$(FAST_FORKS) PYTHONPATH=tests:.zoo/packages .venv/bin/python -m zoo
+
+.zoo/packages: envs/requirements-zoo.txt | .venv/ready
+	.venv/bin/pip install --quiet --no-deps --upgrade --target $@ -r $<
+	touch $@
 
 .venv/ready: pyproject.toml envs/requirements.txt envs/requirements-dev.txt
 	$(PYTHON) -m venv .venv

@@ -1,3 +1,6 @@
+from edgekiln.buckets import bucket_of
+
+
 rule edgekiln_check_samples:
     """Reads every sample of a run that asks for a verdict, so that a bad one stops it before any conversion."""
     input:
@@ -49,7 +52,7 @@ rule trace:
     params:
         task=kiln.graph.architecture,
         embedding=kiln.graph.embedding,
-        length=lambda wildcards: int(wildcards.length),
+        length=lambda wildcards: bucket_of(wildcards.length),
     message:
         "Tracing {wildcards.graph} at length {wildcards.length}"
     shell:

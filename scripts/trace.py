@@ -12,6 +12,6 @@ def build(job: Job) -> None:
     task = load_task(job.inputs["source"], **job.params["task"])
     model = untied(task.build().eval())
     part_at = partial(task.part, model, job.params["task"]["part"])
-    template = partial(trace_template, unit=task.length_unit, example=task.example_length)
+    template = partial(trace_template, unit=task.length_unit, example=task.example_length, axes=task.varying_axes)
     capture = partial(trace, length=job.params["length"]) if "length" in job.params else template
     capture(model, part_at, host_lookup=job.params["embedding"] == "host").save(job.outputs["graph"])

@@ -5,8 +5,9 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, create_model, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, create_model, field_validator, model_validator
 
+from edgekiln.buckets import ascending, sizes_of
 from edgekiln.config.checkpoints import Adapter, Checkpoints
 from edgekiln.config.choice import Choice
 from edgekiln.config.gates import Gates
@@ -27,7 +28,17 @@ def _path_safe(name: str) -> str:
     return name
 
 
+def _bucket(value: Any) -> Any:
+    """Checked here, as the union's own error would give a message for each of its members."""
+    is_several = isinstance(value, list | tuple) or (isinstance(value, str) and "x" in value)
+    given = (value.split("x") if isinstance(value, str) else value) if is_several else [value]
+    sizes = tuple(map(_SIZE.validate_python, given or [0]))
+    return sizes if sizes[1:] else sizes[0]
+
+
 Name = Annotated[str, AfterValidator(_path_safe)]
+Size = Annotated[int, Field(gt=0, le=MAX_LENGTH)]
+_SIZE: TypeAdapter[int] = TypeAdapter(Size)
 
 
 class Model(Section):
@@ -99,8 +110,11 @@ class _Graph(Section):
     """The model this graph is cut from."""
     part: str = "encoder"
     """The part of the model, as its task names it."""
-    buckets: list[Annotated[int, Field(gt=0, le=MAX_LENGTH)]] = []
-    """Fixed input lengths; each becomes a function named L{length}. Without any, the length is dynamic."""
+    buckets: list[Annotated[Size | tuple[Size, ...], BeforeValidator(_bucket)]] = []
+    """Fixed input lengths; each becomes a function named L{length}. Without any, the length is dynamic.
+
+    Where several axes vary, a bucket has a size for each: [32, 48] becomes L32x48.
+    """
     max_length: Annotated[int, Field(gt=1, le=MAX_LENGTH)] | None = None
     """The longest input of a graph without buckets. Default: the model's own limit; for ExecuTorch at most 512."""
     cache_length: Annotated[int, Field(gt=1, le=MAX_LENGTH)] = 128
@@ -121,13 +135,13 @@ class _Graph(Section):
         return self._kind
 
     @property
-    def lengths(self) -> list[int]:
+    def lengths(self) -> list[Any]:
         """Of its functions. A decoder always has the single step, and its buckets are for reading a prompt."""
-        return sorted({1, *self.buckets}) if self.kind.has_cache else self.buckets
+        return ascending({1, *self.buckets}) if self.kind.has_cache else self.buckets
 
     @property
     def longest(self) -> int | None:
-        return max(self.buckets, default=self.max_length)
+        return max((max(sizes_of(bucket)) for bucket in self.buckets), default=self.max_length)
 
     @property
     def has_host_table(self) -> bool:
@@ -149,8 +163,10 @@ class _Graph(Section):
 
     @field_validator("buckets")
     @classmethod
-    def _ascending(cls, value: list[int]) -> list[int]:
-        return sorted(set(value))
+    def _ascending(cls, value: list[Any]) -> list[Any]:
+        if len({len(sizes_of(bucket)) for bucket in value}) > 1:
+            raise ValueError("they differ in their number of axes. Give each a size for every axis that varies.")
+        return ascending(set(value))
 
     def check(self) -> None:
         """Raises ValueError for settings that its kind of part, or a target, cannot take."""
@@ -276,6 +292,8 @@ class Config(Section):
             if model.task in tasks() and graph.part not in (parts := model.entry.parts):
                 raise ValueError(f"graphs.{name}: unknown part '{graph.part}'. {nearest(graph.part, parts)}")
             graph._kind = model.entry.parts.get(graph.part, PartKind())
+            if model.task in TASKS and any(sizes_of(bucket)[1:] for bucket in graph.buckets):
+                raise ValueError(f"graphs.{name}: task {model.task} has one length. Give each bucket as one number.")
             try:
                 graph.check()
             except ValueError as error:

@@ -1,5 +1,7 @@
 """Helps a rewrite to write a new graph from an old one."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ class Builder:
         self.graph = Graph(
             list(old.inputs), dict(old.outputs), [], dict(old.types), dict(old.weights), dict(old.tables)
         )
+        self._old_types = old.types
         self.module = ""  # New nodes are attributed to this module.
 
     def keep(self, node: Node, replacements: dict[str, Ref]) -> None:
@@ -22,16 +25,27 @@ class Builder:
 
         self.graph.nodes.append(node.with_arguments(swap))
 
-    def op(self, op: str, *args: Any, shape: tuple[int, ...] | None = None, dtype: str = "float32") -> Ref:
-        """Without `shape`, the operator is elementwise."""
+    def copy(self, node: Node, shapes: Sequence[tuple[int, ...]] = ()) -> list[Ref]:
+        """Adds the node with outputs of its own, in its old types or with these shapes."""
+        kinds = [self._old_types[name] for name in node.outputs]
+        results = [self._value(Type(kind.dtype, shapes[i] if shapes else kind.shape)) for i, kind in enumerate(kinds)]
+        self.graph.nodes.append(replace(node, outputs=[result.name for result in results]))
+        return results
+
+    def op(
+        self, op: str, *args: Any, shape: tuple[int, ...] | None = None, dtype: str = "float32", like: Ref | None = None
+    ) -> Ref:
+        """Without `shape`, the operator is elementwise. `like` is a value whose dtype the result has."""
         if shape is None:
             shape = np.broadcast_shapes(*(self.shape(arg) for arg in args if isinstance(arg, Ref)))
-        result = self._value(Type(dtype, shape))
+        result = self._value(Type(self.graph.types[like.name].dtype if like else dtype, shape))
         self.graph.nodes.append(Node(op, list(args), {}, [result.name], self.module))
         return result
 
     def reshape(self, value: Ref, shape: tuple[int, ...]) -> Ref:
-        return value if self.shape(value) == shape else self.op("reshape.default", value, list(shape), shape=shape)
+        if self.shape(value) == shape:
+            return value
+        return self.op("reshape.default", value, list(shape), shape=shape, like=value)
 
     def table(self, values: np.ndarray) -> Ref:
         result = self._value(Type(values.dtype.name, values.shape))

@@ -18,6 +18,7 @@ SHAPE_ONLY = frozenset(
 _COPIES = frozenset({"alias", "clone", "contiguous", "detach", "lift_fresh"})
 _CASTS = frozenset({"to", "_to_copy", "type_as"})
 _RESHAPES = frozenset({"view", "view_as", "_unsafe_view", "reshape", "reshape_as", "flatten", "unflatten"})
+SPELLINGS = _COPIES | _CASTS | _RESHAPES | {"expand_as", "mT", "unsafe_chunk", "unsafe_split"}
 
 
 def canonical(
@@ -25,10 +26,7 @@ def canonical(
 ) -> Ref | tuple[str, list[Any], dict[str, Any]]:
     """The operator to record, or its input if it changes nothing."""
     name, _, overload = op.partition(".")
-    if name.startswith("__i"):
-        name = f"__{name[3:]}"
-    elif not name.startswith("__"):
-        name = name.removesuffix("_")  # Recorded values are never overwritten.
+    name = name if name.startswith("__") else name.removesuffix("_")  # Such as unsqueeze_.
     if name in _COPIES or (name.endswith("dropout") and not (args[2] and args[1])):
         return args[0]
     if name in _CASTS:
@@ -62,10 +60,6 @@ def _masked_fill(x: torch.Tensor, mask: torch.Tensor, value: Any) -> Any:
     return x * (~mask).to(x.dtype) if float(value) == 0 else NotImplemented
 
 
-def _masked_fill_in_place(x: torch.Tensor, mask: torch.Tensor, value: Any) -> Any:
-    return x.add_(_additive(mask)) if x.is_floating_point() and float(value) <= MASKED else NotImplemented
-
-
 def _where(keep: torch.Tensor, x: torch.Tensor, other: Any) -> Any:
     is_number = not isinstance(other, torch.Tensor) or other.ndim == 0
     return _masked_fill(x, ~keep, other) if is_number else NotImplemented
@@ -81,8 +75,10 @@ def _attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    if dropout_p or enable_gqa:
+    if dropout_p:
         return NotImplemented
+    if enable_gqa:
+        key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
     scores = query @ key.transpose(-2, -1) * (1 / math.sqrt(query.shape[-1]) if scale is None else scale)
     if is_causal:
         attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
@@ -114,12 +110,13 @@ def _instance_norm(x: torch.Tensor, weight: Any, bias: Any, mean: Any, variance:
 
 
 # Each gives NotImplemented to have the operator recorded as it is.
-DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
+MASKINGS: dict[str, Callable[..., Any]] = {
     "masked_fill.Scalar": _masked_fill,
     "masked_fill.Tensor": _masked_fill,
-    "masked_fill_.Scalar": _masked_fill_in_place,
     "where.self": _where,
     "where.ScalarOther": _where,
+}
+DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "scaled_dot_product_attention.default": _attention,
     "group_norm.default": _group_norm,
     "instance_norm.default": _instance_norm,

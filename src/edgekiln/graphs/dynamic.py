@@ -3,18 +3,24 @@
 import io
 import re
 import zipfile
+from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
 from pydantic import BaseModel
 from torch import nn
 from torch.export import Dim, ExportedProgram
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from edgekiln.compat.torch import recurrent_layers_of_any_length
 from edgekiln.documents import Document
 from edgekiln.errors import KilnError, first_line
+from edgekiln.graphs.capture import checks_of
+from edgekiln.graphs.guards import Answered, Site
 from edgekiln.graphs.part import Part
 from edgekiln.graphs.randomness import is_random, random_error
+from edgekiln.graphs.refusals import Unsupported, raising_line
 from edgekiln.weights.modules import state, ties
 
 _INTERFACE = "edgekiln.json"
@@ -51,13 +57,22 @@ def export(model: nn.Module, part: Part, max_length: int | None, path: Path) -> 
             return tuple(outputs.values())
 
     shapes = tuple({i: Dim.DYNAMIC for i, axis in enumerate(part.axes.get(name, ())) if axis} for name in part.inputs)
+
+    def exported(answers: Mapping[Site, bool]) -> ExportedProgram:
+        with recurrent_layers_of_any_length(), Answered(answers) if answers else nullcontext():
+            return torch.export.export(Whole(), tuple(part.inputs.values()), dynamic_shapes=(shapes,))
+
     try:
-        with recurrent_layers_of_any_length():
-            program = torch.export.export(Whole(), tuple(part.inputs.values()), dynamic_shapes=(shapes,))
+        try:
+            program = exported({})
+        except GuardOnDataDependentSymNode:
+            program = exported(checks_of(model, part))
+    except Unsupported as error:
+        raise error.naming(type(model).__name__) from error
     except Exception as error:  # torch.export has a dozen error classes, and the model may raise its own.
         raise KilnError(
-            f"{type(model).__name__} cannot become a graph of dynamic length ({_cause(error)}). Its forward pass must "
-            "not turn a length or a tensor's value into a Python number, or branch on a value."
+            f"{raising_line(error)}{type(model).__name__} cannot become a graph of dynamic length ({_cause(error)}). "
+            "Its forward pass must not turn a length or a tensor's value into a Python number, or branch on a value."
         ) from error
     for node in program.graph.nodes:
         if is_random(node.target, node.args, node.kwargs):

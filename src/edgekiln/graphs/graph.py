@@ -45,6 +45,7 @@ class Node:
     kwargs: dict[str, Any]
     outputs: list[str]
     module: str  # The model's own name for the module that ran it.
+    line: str = ""  # Of the model's code. Only for an unusual op, or each edit above it would change the graph.
 
     @cached_property
     def inputs(self) -> list[str]:
@@ -53,7 +54,7 @@ class Node:
     @property
     def place(self) -> str:
         module = f"module {self.module}" if self.module else OWN_FORWARD
-        return f"op {self.op.partition('.')[0]} in {module}"
+        return f"op {self.op.partition('.')[0]} in {module}" + (f" ({self.line})" if self.line else "")
 
     def with_arguments(self, change: Callable[[Any], Any]) -> "Node":
         return replace(self, args=map_leaves(change, self.args), kwargs=map_leaves(change, self.kwargs))
@@ -114,9 +115,13 @@ class Graph:
             tables={new: self.tables[old] for old, new in names.items() if old in self.tables},
         )
 
+    def equals(self, other: "Graph") -> bool:
+        same_tables = all(np.array_equal(table, other.tables.get(name, ())) for name, table in self.tables.items())
+        return same_tables and replace(self, tables={}) == replace(other, tables={})
+
     def save(self, path: Path) -> None:
         """A safetensors file of the tables, with the rest as JSON in its header."""
-        nodes = [[node.op, node.args, node.kwargs, node.outputs, node.module] for node in self.nodes]
+        nodes = [[node.op, node.args, node.kwargs, node.outputs, node.module, node.line] for node in self.nodes]
         structure = {"format_version": FORMAT, **vars(self), "nodes": nodes, "tables": None}
         text = json.dumps(structure, default=lambda leaf: {type(leaf).__name__: leaf.name}, separators=(",", ":"))
         path.write_bytes(save({name: table.copy(order="C") for name, table in self.tables.items()}, {"graph": text}))

@@ -1,7 +1,7 @@
-"""Replaces all that a model derives from `input_ids` and `attention_mask` with float arithmetic.
+"""Replaces what a model derives from `input_ids` and `attention_mask` with float arithmetic.
 
 Models build masks and positions in many ways. Rather than match each, this runs that side of the
-graph on several paddings and checks that a simple float form gives the same values.
+graph on several paddings and checks that a simple float form gives the same values. What has none stays as it is.
 """
 
 from dataclasses import dataclass
@@ -10,15 +10,17 @@ import numpy as np
 import torch
 
 from edgekiln.graphs.builder import Builder
-from edgekiln.graphs.capture import Unsupported
 from edgekiln.graphs.graph import DType, Graph, Node, Ref, Type
 from edgekiln.graphs.masks import MASKED
 from edgekiln.graphs.part import IDS, MASK, Tokens
+from edgekiln.graphs.refusals import Unsupported
 from edgekiln.graphs.replay import evaluate
 
 _HIDDEN_BELOW = MASKED / 2
 _MOVES = frozenset({"expand", "reshape", "select", "slice", "unsqueeze"})
+_ARITHMETIC = frozenset({"add", "div", "mul", "rsub", "sub"})
 _SAME_ON_FLOATS = _MOVES | {"add", "clamp", "clamp_min", "mul", "rsub", "sub", "sum"}
+_KEEP_IDS = "Set `embedding: graph`, so that the graph has the ids."
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,13 @@ class _Lift:
         self.length = graph.types[IDS].shape[1]
         self.table = next((value for value, name in graph.weights.items() if name == tokens.table), None)
         if self.table is None:
-            raise Unsupported(f"the model never looks tokens up in {tokens.table}")
+            raise Unsupported(f"the model never looks tokens up in {tokens.table}", "Check the task's embeddings().")
         self.side = graph.depending_on([IDS, MASK]) - graph.depending_on(graph.weights)
         self.makers = {name: node for node in graph.nodes for name in node.outputs if name in self.side}
-        self._check_ids_are_only_moved(tokens.pad_id)
+        self.by_token = self._decided_by_token(tokens.pad_id)
         self.probes = self._probes(tokens.pad_id, graph.types[self.table].shape[0])
         self.replaced: dict[str, Ref] = {}
+        self.exact: dict[str, Ref] = {}  # In their own types, where `replaced` has them as floats.
         self.kmask = self._declare_inputs(graph.types[self.table].shape[1])
         # 1 on tokens and 0 on padding, exactly, also in fp16.
         self.keep = self.new.op("clamp.default", self.new.op("add.Tensor", self.kmask, 1.0), 0.0, 1.0)
@@ -72,15 +75,18 @@ class _Lift:
         keep = new.reshape(new.op("to.dtype", Ref(MASK), DType("float32")), shape)
         return new.op("mul.Tensor", new.op("sub.Tensor", keep, 1.0), -MASKED)
 
-    def _check_ids_are_only_moved(self, pad_id: int) -> None:
-        """Probes can show what padding does, but would miss a rule about one rare token."""
-        ids = {IDS}
+    def _decided_by_token(self, pad_id: int) -> set[str]:
+        """The values that probes say nothing of: they show what padding does, but would miss a rule about one token."""
+        ids, found = {IDS}, set()
         for node in self.old.nodes:
             if node.outputs[0] in self.side and ids.intersection(node.inputs):
                 if node.op.partition(".")[0] in (*_MOVES, "to"):
                     ids.update(node.outputs)
                 elif not (node.op in ("eq.Scalar", "ne.Scalar") and node.args[1] == pad_id):
-                    raise Unsupported(f"{node.place} computes with the token ids")
+                    if self.host_lookup:
+                        raise Unsupported(f"{node.place} computes with the token ids", _KEEP_IDS)
+                    found.update(node.outputs)
+        return self.old.depending_on(found)
 
     def _probes(self, pad_id: int, vocabulary: int) -> list[_Probe]:
         """The first has no padding."""
@@ -99,7 +105,9 @@ class _Lift:
         table, index = node.args[:2]
         full = self.probes[0].values[index.name]
         shape = self.old.types[node.outputs[0]].shape
-        if table.name == self.table and all(p.values[index.name].equal(p.values[IDS]) for p in self.probes):
+        if index.name in self.by_token:
+            found = self.new.op(node.op, table, self._as_it_is(index.name, node), shape=shape)
+        elif table.name == self.table and all(p.values[index.name].equal(p.values[IDS]) for p in self.probes):
             found = Ref("x") if self.host_lookup else self.new.op(node.op, table, Ref(IDS), shape=shape)
         elif full.shape[-1:] == (self.length,) and all(
             p.values[index.name][..., : p.tokens].equal(full[..., : p.tokens]) for p in self.probes
@@ -107,29 +115,51 @@ class _Lift:
             # Positions that count real tokens: under right padding, the same whatever the text.
             found = self.new.op(node.op, table, self.new.table(full.numpy()), shape=shape)
         else:
-            raise Unsupported(f"{node.place} looks up a second table by token")
+            found = self.new.op(node.op, table, self._as_it_is(index.name, node), shape=shape)
         self.replaced[node.outputs[0]] = found
 
-    def _keep(self, node: Node) -> None:
-        for name in node.inputs:
-            if name in self.side and name not in self.replaced:
-                self.replaced[name] = self._as_float(name, node)
-        self.new.keep(node, self.replaced)
+    def _keep(self, node: Node, *, on_floats: bool = False) -> None:
+        on_floats |= node.op.partition(".")[0] in _ARITHMETIC | {"to"} and self.old.types[node.outputs[0]].is_float
+        give = self._as_float if on_floats else self._as_it_is
+        self.new.keep(node, self.replaced | {name: give(name, node) for name in node.inputs if name in self.side})
 
     def _as_float(self, name: str, user: Node) -> Ref:
+        if name not in self.replaced:
+            self.replaced[name] = self._simple_form(name) or self._computed(name, user)
+        return self.replaced[name]
+
+    def _simple_form(self, name: str) -> Ref | None:
         values = [probe.values[name].numpy().astype(np.float32) for probe in self.probes]
-        found = self._as_additive_mask(values) or self._as_switch(values)
-        if found:
-            return found
-        maker = self.makers.get(name)
-        if maker is None or not (self.old.types[name].is_float or maker.op.partition(".")[0] in _SAME_ON_FLOATS):
-            raise Unsupported(f"{(maker or user).place} computes with the token ids or the mask as integers")
+        return None if name in self.by_token else self._as_additive_mask(values) or self._as_switch(values)
+
+    def _computed(self, name: str, user: Node) -> Ref:
+        maker, kind = self.makers.get(name), self.old.types[name]
+        is_same = maker and kind.dtype != "bool" and maker.op.partition(".")[0] in _SAME_ON_FLOATS
+        if maker is None or not (kind.is_float or (is_same and name not in self.by_token)):
+            return self.new.op("to.dtype", self._as_it_is(name, user), DType("float32"))
         # Arithmetic on the mask, such as the token count of a mean: it stays, on float inputs.
-        self.new.graph.types[name] = Type("float32", self.old.types[name].shape)
+        self.new.graph.types[name] = Type("float32", kind.shape)
         if maker.op == "to.dtype":
             return self._as_float(maker.inputs[0], maker)
-        self._keep(maker)
+        self._keep(maker, on_floats=bool(is_same))
         return Ref(name)
+
+    def _as_it_is(self, name: str, user: Node) -> Ref:
+        kind = self.old.types[name]
+        if kind.is_float:
+            return self._as_float(name, user)
+        if name == IDS and self.host_lookup:
+            raise Unsupported(f"{user.place} reads the token ids", _KEEP_IDS)
+        if name in self.exact:
+            return self.exact[name]
+        if source := Ref(IDS) if name == IDS else self._simple_form(name):
+            self.exact[name] = self.new.op("to.dtype", source, DType(kind.dtype), dtype=kind.dtype)
+        else:
+            maker = self.makers[name]
+            given = {each: self._as_it_is(each, maker) for each in maker.inputs if each in self.side}
+            copied = maker.with_arguments(lambda x: given.get(x.name, x) if isinstance(x, Ref) else x)
+            self.exact |= dict(zip(maker.outputs, self.new.copy(copied), strict=True))
+        return self.exact[name]
 
     def _as_additive_mask(self, values: list[np.ndarray]) -> Ref | None:
         """A band of the length plus `kmask`. Rows of padded queries are free: nothing reads them."""

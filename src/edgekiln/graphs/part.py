@@ -22,11 +22,15 @@ class Part:
     forward: Callable[..., Mapping[str, torch.Tensor]]  # Takes the inputs by name, and names its outputs.
     inputs: Mapping[str, torch.Tensor]  # Examples; only shapes and types end up in the graph.
     tokens: Tokens | None = None
-    # For a dynamic part: each input's leading axes, as `batch`, `length`, or "" if fixed. Examples have 2 or more.
+    # For a dynamic part: each input's leading axes by name, or "" if fixed. Examples have 2 or more on a named one.
     axes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     metadata: Mapping[str, str] = field(default_factory=dict)  # What the app's engine reads from the artifact.
-    mask: str | None = None  # An input that holds only ones and zeros.
-    float_only: bool = True  # Refuse comparisons, gathers and integer arithmetic, which suit no Neural Engine.
+    mask: str | tuple[str, ...] | None = None  # The inputs that hold only ones and zeros.
+    float_only: bool = False  # Refuse comparisons, gathers and integer arithmetic, which suit no Neural Engine.
+
+    @property
+    def masks(self) -> tuple[str, ...]:
+        return (self.mask,) if isinstance(self.mask, str) else self.mask or ()
 
 
 @dataclass(frozen=True)

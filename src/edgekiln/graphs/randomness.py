@@ -1,15 +1,13 @@
 """Refuses random operators, and names the line of the model's code that calls them."""
 
-import traceback
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from edgekiln.errors import KilnError
+from edgekiln.graphs.refusals import calling_line
 
-_LIBRARIES = tuple(str(Path(file).parent) + "/" for file in (torch.__file__, Path(__file__).parent))
 # These draw only with a probability above 0, and then only in training.
 _SWITCHES = ("p", "dropout", "dropout_p", "train", "training")
 
@@ -29,12 +27,6 @@ def random_error(model: str, op: Any, line: str) -> KilnError:
         f"{line}: {model} is random in eval mode ({op.__name__.partition('.')[0]}), and an artifact cannot be. "
         "Do that only `if self.training`, or make the noise an input."
     )
-
-
-def calling_line() -> str:
-    """The innermost that is neither torch's nor edgekiln's."""
-    frames = [frame for frame in traceback.extract_stack() if not frame.filename.startswith(_LIBRARIES)]
-    return f"{Path(frames[-1].filename).name}, line {frames[-1].lineno}"
 
 
 class RandomnessRefused(TorchDispatchMode):

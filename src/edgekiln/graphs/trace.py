@@ -2,26 +2,31 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from torch import nn
 
+from edgekiln.buckets import Bucket, bucket_name
 from edgekiln.errors import KilnError, first_line
-from edgekiln.graphs.capture import Unsupported, capture
+from edgekiln.graphs.capture import capture
 from edgekiln.graphs.graph import Graph, Ref, Type
 from edgekiln.graphs.lengths import Underivable, length_map
 from edgekiln.graphs.modules import standardise_norms
 from edgekiln.graphs.padding import lift_padding
 from edgekiln.graphs.part import Part
+from edgekiln.graphs.ranks import fold_ranks
+from edgekiln.graphs.refusals import Unsupported
 from edgekiln.graphs.switches import float_switches
 from edgekiln.weights.tensor_file import TRANSPOSED
 
 # Primes, so that multiples of the length are unlikely to be another dimension. Short ones suit short models.
 _TEMPLATE_LENGTHS = (23, 29, 37, 43, 53, 13, 11)
+_LARGE_SIZES = (347, 419, 479, 547)  # An image's sides must stay distinct after five halvings.
 
-PartAt = Callable[[int], Part]
+PartAt = Callable[[Any], Part]  # From a bucket.
 
 
-def trace(model: nn.Module, part_at: PartAt, length: int, *, host_lookup: bool) -> Graph:
+def trace(model: nn.Module, part_at: PartAt, length: Bucket, *, host_lookup: bool) -> Graph:
     standardise_norms(model)
     name = type(model).__name__
     try:
@@ -29,33 +34,39 @@ def trace(model: nn.Module, part_at: PartAt, length: int, *, host_lookup: bool) 
         graph = capture(model, part)
         if part.tokens:
             graph = lift_padding(graph, part.tokens, host_lookup=host_lookup)
-        if part.mask:
-            graph = float_switches(graph, part.mask)
-        graph = _with_linears(graph)
+        for mask in part.masks:
+            graph = float_switches(graph, mask)
+        graph = fold_ranks(_with_linears(graph))
         _check_outputs(graph)
         if part.float_only:
             _check_float_only(graph)
     except Unsupported as error:
-        raise KilnError(f"{name} cannot become a static graph: {error}. Rewrite that step with float ops.") from error
-    except (RuntimeError, IndexError, TypeError) as error:
+        raise error.naming(name) from error
+    except (RuntimeError, IndexError, TypeError, ValueError, AssertionError) as error:
         raise KilnError(
-            f"config.yaml: {name} does not run at length {length} ({first_line(error)}). "
+            f"config.yaml: {name} does not run at length {bucket_name(length)} ({first_line(error)}). "
             "Keep `buckets` within the lengths that the model takes, and check its inputs' types."
         ) from error
     return graph
 
 
-def trace_template(model: nn.Module, part_at: PartAt, *, host_lookup: bool, unit: int = 1, example: int = 37) -> Graph:
-    """The graph at a length whose every use can be told from the model's fixed dimensions."""
+def trace_template(
+    model: nn.Module, part_at: PartAt, *, host_lookup: bool, unit: int = 1, example: int = 37, axes: int = 1
+) -> Graph:
+    """The graph at a length whose every use can be told from the model's fixed dimensions.
+
+    It is empty if the model takes none of them. Each bucket then goes through the plain converter.
+    """
     graphs: list[Graph] = []
-    failure = None
-    for length in dict.fromkeys(
-        (*_TEMPLATE_LENGTHS, example)
-    ):  # The last is for a model that takes none of the others.
+    # The example is for a model that takes none of the others.
+    lengths: list[Bucket] = [length * unit for length in dict.fromkeys((*_TEMPLATE_LENGTHS, example))]
+    if axes > 1:
+        pool = [size * unit for size in (_LARGE_SIZES if unit < 8 and axes == 2 else ()) + _TEMPLATE_LENGTHS]
+        lengths = [tuple(pool[start : start + axes]) for start in range(0, len(pool) - axes + 1, axes)]
+    for length in lengths:
         try:
-            graphs.append(trace(model, part_at, length * unit, host_lookup=host_lookup))
-        except KilnError as error:
-            failure = failure or error
+            graphs.append(trace(model, part_at, length, host_lookup=host_lookup))
+        except KilnError:
             continue
         for candidate, other in ((graphs[0], graphs[-1]), (graphs[-1], graphs[0])):
             try:
@@ -63,9 +74,7 @@ def trace_template(model: nn.Module, part_at: PartAt, *, host_lookup: bool, unit
                     return candidate
             except Underivable:
                 continue
-    if not graphs and failure:
-        raise failure
-    return graphs[0]  # Linking will find out bucket by bucket, and say so.
+    return graphs[0] if graphs else Graph()  # Linking will find out bucket by bucket, and say so.
 
 
 def _with_linears(graph: Graph) -> Graph:
@@ -96,4 +105,4 @@ def _check_outputs(graph: Graph) -> None:
     live = graph.depending_on(graph.inputs)
     for public, name in graph.outputs.items():
         if name not in live:
-            raise Unsupported(f"its output {public} does not depend on the input")
+            raise Unsupported(f"its output {public} does not depend on the input", "Leave it out.")

@@ -10,9 +10,10 @@ import numpy as np
 
 from edgekiln.errors import KilnError
 from edgekiln.host.encoder import PADDING
-from edgekiln.host.runner import DYNAMIC, Runner, TensorType
+from edgekiln.host.runner import DYNAMIC, Arrays, Runner, Signature, TensorType
 from edgekiln.host.token_rules import Rules
 
+_ATTENDED = ("keys", "values")
 Advance = Callable[[Sequence[int]], np.ndarray]  # From the tokens so far, one more each call, to the next one's scores.
 
 
@@ -53,6 +54,8 @@ def decode(
 class Cache:
     """Keys and values [layers, heads, slots, size]. Position t is in slot t, and the mask hides the empty ones."""
 
+    takes_padding = True
+
     def __init__(self, kind: TensorType) -> None:
         self.slots, self.length = kind.shape[2], 0
         self.keys, self.values = np.zeros((2, *kind.shape), kind.dtype)
@@ -60,6 +63,12 @@ class Cache:
     @property
     def mask(self) -> np.ndarray:
         return np.where(np.arange(self.slots) < self.length, 0, PADDING)[None, None, None]
+
+    def inputs(self) -> Arrays:
+        return {"mask": self.mask, "keys": self.keys, "values": self.values}
+
+    def take(self, outputs: Arrays, count: int) -> None:
+        self.write(outputs["new_keys"], outputs["new_values"], count)
 
     def clear(self) -> None:
         """Hiding is not enough: a NaN from an earlier input would come through the mask."""
@@ -71,12 +80,40 @@ class Cache:
         self.length += count
 
 
+class RollingCache:
+    """Each input that has an output new_{name}. Keys and values end at the last slot; any other state is replaced."""
+
+    def __init__(self, signature: Signature, slots: int) -> None:
+        self.slots, self.length = slots, 0
+        carried = {name: kind for name, kind in signature.inputs.items() if f"new_{name}" in signature.outputs}
+        self._tensors = {name: np.zeros(kind.shape, kind.dtype) for name, kind in carried.items()}
+        self.takes_padding = all(name.startswith(_ATTENDED) for name in carried)
+
+    def clear(self) -> None:
+        self._tensors, self.length = {name: np.zeros_like(x) for name, x in self._tensors.items()}, 0
+
+    def inputs(self) -> Arrays:
+        return self._tensors | {"filled": (np.arange(self.slots) >= self.slots - self.length)[None]}
+
+    def take(self, outputs: Arrays, count: int) -> None:
+        for name, old in self._tensors.items():
+            new = outputs[f"new_{name}"]
+            is_attended = name.startswith(_ATTENDED)
+            self._tensors[name] = (
+                np.concatenate([old[:, :, count:], new[:, :, :count]], 2) if is_attended else new.copy()
+            )
+        self.length += count
+
+
 class Decoder:
     """A decoder's functions, with their cache. Not for several threads at once."""
 
-    def __init__(self, folder: Path, runner: Runner, positions: Sequence[str]) -> None:
-        self._runner, self.inputs = runner, next(iter(runner.functions.values())).inputs
-        self.cache = Cache(self.inputs["keys"])
+    def __init__(
+        self, folder: Path, runner: Runner, positions: Sequence[str], rolling_slots: int | None = None
+    ) -> None:
+        signature = next(iter(runner.functions.values()))
+        self._runner, self.inputs = runner, signature.inputs
+        self.cache = RollingCache(signature, rolling_slots) if rolling_slots else Cache(self.inputs["keys"])
         self._positions = {name: np.load(folder / f"{name}.npy") for name in positions}
         self._functions = dict(sorted((each.inputs["x"].shape[1], name) for name, each in runner.functions.items()))
         self._context: dict[str, np.ndarray] = {}
@@ -96,7 +133,8 @@ class Decoder:
         if -1 in self._functions:
             return self._step(DYNAMIC, len(rows), rows)
         while len(rows):  # More than the largest bucket goes in piece by piece.
-            size = next((size for size in self._functions if size >= len(rows)), max(self._functions))
+            sizes = [size for size in self._functions if self.cache.takes_padding or size <= len(rows)]
+            size = next((size for size in sizes if size >= len(rows)), sizes[-1])
             output, rows = self._step(self._functions[size], size, rows[:size]), rows[size:]
         return output
 
@@ -104,14 +142,12 @@ class Decoder:
         cache, places = self.cache, np.arange(size)
         given = self._context | {
             "x": rows.take(places, 0, mode="clip")[None],  # Nothing real attends to the padding, which comes after it.
-            "mask": cache.mask,
-            "keys": cache.keys,
-            "values": cache.values,
+            **cache.inputs(),
             "last": (places == len(rows) - 1)[None, None],
             **{
                 name: table.take(cache.length + places, 0, mode="clip")[None] for name, table in self._positions.items()
             },
         }
         outputs = self._runner.run(function, {n: given[n].astype(t.dtype, copy=False) for n, t in self.inputs.items()})
-        cache.write(outputs["new_keys"], outputs["new_values"], len(rows))
+        cache.take(outputs, len(rows))
         return outputs["logits" if "logits" in outputs else "hidden"][0, -1].astype(np.float32)

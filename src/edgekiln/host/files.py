@@ -22,7 +22,7 @@ DYNAMIC_NAMES = {"hidden": "last_hidden_state"}  # As other tools name the outpu
 
 
 class AnyHostFile(Document):
-    FORMAT = 2  # See DecoderFile.
+    FORMAT = 3  # A file is written in the lowest that has its fields, so that older hosts read it.
 
     host: str
     own_class: str | None = Field(default=None, exclude_if=lambda name: name is None)  # In OWN_HOST.
@@ -61,7 +61,7 @@ class ScoreRules(BaseModel):
 
 
 class DecoderFile(AnyHostFile):
-    """Format 2 has the last three fields. Without any of them it is written as 1, which older hosts read."""
+    """Format 2 has `score_rules`, `strip` and `clean_up`, and format 3 `rolling_slots`."""
 
     positions: list[str]  # Inputs that get a row for each token from {name}.npy.
     start_ids: list[int] = []  # Of an encoder-decoder.
@@ -74,6 +74,7 @@ class DecoderFile(AnyHostFile):
     score_rules: ScoreRules = ScoreRules()
     strip: bool = False  # Whether the chat template trims a message.
     clean_up: list[tuple[str, str]] = []  # Replacements in the decoded text, in order.
+    rolling_slots: int | None = Field(default=None, exclude_if=lambda slots: slots is None)  # See RollingCache.
 
 
 class VisionFile(AnyHostFile):
@@ -96,13 +97,18 @@ class Growth(BaseModel):
     since: int
     stride: int
     step: int
+    along: str = Field(default="length", exclude_if=lambda name: name == "length")  # The inputs' axis.
 
     def at(self, length: int) -> int:
         return self.size + self.step * ((length - self.since) // self.stride)
 
 
 class TensorFile(AnyHostFile):
-    inputs: dict[str, list[int | Literal["batch", "length"]]]
+    """Format 3 has axes of other names than batch and length, and the last two fields."""
+
+    inputs: dict[str, list[int | str]]
     mask: str | None  # The input that the host fills.
     outputs: dict[str, list[Growth]]
     length_unit: int = 1
+    more_masks: list[str] = Field(default=[], exclude_if=lambda names: not names)
+    pads: bool = Field(default=True, exclude_if=bool)  # If not, an input must have the sizes of a bucket.

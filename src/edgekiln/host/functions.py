@@ -1,17 +1,20 @@
 """Calls an artifact by length, whether it has a function for each bucket or one for all lengths."""
 
 import sys
+from typing import Any
 
 import numpy as np
 
+from edgekiln.buckets import Bucket, ascending, bucket_name, bucket_of, sizes_of
 from edgekiln.host.runner import DYNAMIC, Arrays, Runner
 
 
 class Functions:
     def __init__(self, runner: Runner) -> None:
         self._runner, self._dynamic = runner, runner.functions.get(DYNAMIC)
-        self.buckets = sorted(int(name.removeprefix("L")) for name in runner.functions if name != DYNAMIC)
-        self.longest = (self._dynamic.max_length or sys.maxsize) if self._dynamic else self.buckets[-1]
+        self.buckets: list[Any] = ascending(bucket_of(name) for name in runner.functions if name != DYNAMIC)
+        sizes = [size for bucket in self.buckets for size in sizes_of(bucket)]
+        self.longest = (self._dynamic.max_length or sys.maxsize) if self._dynamic else max(sizes)
 
     def length_for(self, count: int) -> int | None:
         """What to pad to; None if nothing is long enough."""
@@ -19,8 +22,8 @@ class Functions:
             return None
         return count if self._dynamic else next(length for length in self.buckets if length >= count)
 
-    def call(self, length: int, inputs: Arrays) -> Arrays:
-        function = DYNAMIC if self._dynamic else f"L{length}"
+    def call(self, length: Bucket, inputs: Arrays) -> Arrays:
+        function = DYNAMIC if self._dynamic else f"L{bucket_name(length)}"
         types = self._runner.functions[function].inputs
         return self._runner.run(function, {name: inputs[name].astype(kind.dtype) for name, kind in types.items()})
 

@@ -53,6 +53,10 @@ class Runner(Protocol):
         """What an app's runtime must offer to load the artifact."""
         return {}
 
+    def remarks(self) -> list[str]:
+        """What the report must say about how the artifact was made."""
+        return []
+
     def watch(self, function: str, inputs: Arrays, observe: Observer) -> None:
         """Run it, and show the values inside."""
         return None

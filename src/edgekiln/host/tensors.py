@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from edgekiln.buckets import Bucket, bucket_name, sizes_of, smallest_for, within
 from edgekiln.errors import KilnError, some
 from edgekiln.host.encoder import TruncatedInput
 from edgekiln.host.files import HOST_FILE, TensorFile
@@ -50,13 +51,27 @@ def cut(arrays: Arrays, shapes: Shapes, axis: str, part: slice) -> dict[str, np.
     }
 
 
+def varying(shapes: Shapes) -> list[str]:
+    """The axes that a bucket gives sizes for, in its order."""
+    return list(dict.fromkeys(x for shape in shapes.values() for x in shape if isinstance(x, str) and x != BATCH))
+
+
+def mask_for(shape: Sequence[int | str], sizes: Mapping[str, int], padded_to: Mapping[str, int]) -> np.ndarray:
+    mask = np.ones([sizes.get(str(axis), 1) for axis in shape], bool)
+    for index, axis in enumerate(shape[1:], 1):
+        mask = padded(mask, padded_to[str(axis)], index)
+    return mask
+
+
 class TensorHost:
     """For a host of your own, override `prepare` and `finish`."""
 
     def __init__(self, folder: Path, runner: Runner, *, truncate: bool = False) -> None:
         self.folder, self.runner, self.truncate, self.executed_by = folder, runner, truncate, runner.executed_by
         self.settings, self.functions = TensorFile.load(folder / HOST_FILE), Functions(runner)
-        self._shapes = {name: shape for name, shape in self.settings.inputs.items() if name != self.settings.mask}
+        self._masks = [*filter(None, [self.settings.mask]), *self.settings.more_masks]
+        self._shapes = {name: shape for name, shape in self.settings.inputs.items() if name not in self._masks}
+        self._axes = varying(self._shapes) or [LENGTH]
         self._types = next(iter(runner.functions.values())).inputs
 
     def prepare(self, given: str) -> Any:
@@ -78,30 +93,38 @@ class TensorHost:
     def warm(self) -> None:
         self.functions.warm()
 
-    def run(self, inputs: Any, length: int | None = None, *, junk: bool = False) -> dict[str, np.ndarray]:
+    def run(self, inputs: Any, length: Bucket | None = None, *, junk: bool = False) -> dict[str, np.ndarray]:
         """The outputs by name, with their batch axis. `length` picks a bucket other than the smallest that fits."""
         arrays, sizes = conformed(inputs, self._shapes)
-        count, longest, rows = sizes.get(LENGTH, 1), self.functions.longest, sizes.get(BATCH, 1)
-        if count > longest and not self.truncate:
+        given, rows = tuple(sizes.get(axis, 1) for axis in self._axes), sizes.get(BATCH, 1)
+        buckets = self.functions.buckets or [[self.functions.longest] * len(given)]
+        counts = within(given, buckets)
+        if counts != given and not self.truncate:
             raise KilnError(
-                f"The input's length is {count}, and this release takes {longest} at most. "
-                "Split it, add a bucket, or set `truncate: true` on the graph."
+                f"The input's {' x '.join(self._axes)} is {bucket_name(given)}, and this release takes "
+                f"{bucket_name(buckets[-1])} at most. Split it, add a bucket, or set `truncate: true` on the graph."
             )
-        if count > longest:
-            warnings.warn(f"A length of {count} was cut to {longest}.", TruncatedInput, stacklevel=2)
-            arrays, count = cut(arrays, self._shapes, LENGTH, slice(longest)), longest
-        self._check(arrays, count)
-        length = length or self.functions.length_for(count) or count
+        if counts != given:
+            warnings.warn(f"A length of {bucket_name(given)} was cut to {bucket_name(counts)}.", TruncatedInput, 2)
+            for axis, count in zip(self._axes, counts, strict=True):
+                arrays = cut(arrays, self._shapes, axis, slice(count))
+        bucket = sizes_of(length or smallest_for(counts, self.functions.buckets) or counts)
+        self._check(arrays, counts, bucket)
+        real, whole = (dict(zip(self._axes, each, strict=True)) for each in (counts, bucket))
         if rows == 1 or self._takes_batches:
-            return self._call(arrays, rows, count, length, junk)
-        each = [
-            self._call(cut(arrays, self._shapes, BATCH, slice(i, i + 1)), 1, count, length, junk) for i in range(rows)
-        ]
+            return self._call(arrays, real | {BATCH: rows}, whole, junk)
+        each = [self._call(cut(arrays, self._shapes, BATCH, slice(i, i + 1)), real, whole, junk) for i in range(rows)]
         return {name: np.concatenate([outputs[name] for outputs in each]) for name in each[0]}
 
-    def _check(self, arrays: Arrays, count: int) -> None:
-        if count % (unit := self.settings.length_unit):
-            raise KilnError(f"The input's length is {count}, and the model takes multiples of {unit}. Cut or pad it.")
+    def _check(self, arrays: Arrays, counts: tuple[int, ...], bucket: tuple[int, ...]) -> None:
+        told, unit = f"The input's {' x '.join(self._axes)} is {bucket_name(counts)}", self.settings.length_unit
+        if any(count % unit for count in counts):
+            raise KilnError(f"{told}, and the model takes multiples of {unit}. Cut or pad it.")
+        if counts != bucket and not self.settings.pads:
+            raise KilnError(
+                f"{told}. Padding would change the model's output, so this release takes only "
+                f"{some(map(bucket_name, self.functions.buckets), 9)}. Resize it, or add a bucket."
+            )
         for name, values in arrays.items():
             if "float" not in self._types[name].dtype and (values != values.astype(self._types[name].dtype)).any():
                 raise KilnError(f"The input {name} has values that are no {self._types[name].dtype}. Convert it.")
@@ -110,19 +133,19 @@ class TensorHost:
     def _takes_batches(self) -> bool:
         return all(self._types[name].shape[0] < 0 for name, shape in self._shapes.items() if shape[0] == BATCH)
 
-    def _call(self, arrays: Arrays, rows: int, count: int, length: int, junk: bool) -> dict[str, np.ndarray]:
-        inputs = dict(arrays)
+    def _call(self, arrays: Arrays, real: dict[str, int], whole: dict[str, int], junk: bool) -> dict[str, np.ndarray]:
+        inputs = dict(arrays) | {name: mask_for(self.settings.inputs[name], real, whole) for name in self._masks}
         for name, shape in self._shapes.items():
-            for axis in (axis for axis, each in enumerate(shape) if each == LENGTH):
-                inputs[name] = padded(inputs[name], length, axis, junk=junk)
-        if self.settings.mask:
-            inputs[self.settings.mask] = np.tile(np.arange(length) < count, (rows, 1))
-        outputs, kept = self.functions.call(length, inputs), {}
+            for index, axis in ((index, str(axis)) for index, axis in enumerate(shape) if axis in whole):
+                inputs[name] = padded(inputs[name], whole[axis], index, junk=junk)
+        outputs, kept = self.functions.call(list(whole.values()), inputs), {}
         for name, growths in self.settings.outputs.items():
             values = outputs[name]
-            for growth in growths if count < length else ():
-                if growth.at(count) < 1:
-                    raise KilnError(f"A length of {count} is too short to give any {name}. Use a longer input.")
-                values = values.take(range(growth.at(count)), growth.axis)
+            for growth in (each for each in growths if real[each.along] < whole[each.along]):
+                if (size := growth.at(real[growth.along])) < 1:
+                    raise KilnError(
+                        f"A {growth.along} of {real[growth.along]} is too short to give any {name}. Use a longer input."
+                    )
+                values = values.take(range(size), growth.axis)
             kept[name] = values.astype(np.float32) if values.dtype.kind == "f" else values
         return kept

@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import nn
 
+from edgekiln.buckets import bucket_of
 from edgekiln.calibration.decisions import FP16_MAX, Calibration
 from edgekiln.calibration.overflow import kept_in_fp32, peaks
 from edgekiln.calibration.streams import streams
@@ -131,7 +132,9 @@ class _Setup:
             measured.rescaled = {norm: divisor for norm, divisor in divisors.items() if divisor > 1}
         if not measured.problems and self.graphs:
             modules = dict.fromkeys((node.module for graph in self.graphs.values() for node in graph.nodes), 0.0)
-            measured.neural_engine = dict(self._saved("shipped").open().review(modules | sizes))
+            runner = self._saved("shipped").open()
+            measured.neural_engine = dict(runner.review(modules | sizes))
+            measured.remarks += runner.remarks()
 
     def _saved(self, role: str) -> RunnerSpec:
         inputs, settings = self.inputs, self.settings
@@ -165,7 +168,7 @@ class _Setup:
         name = self.settings.task["part"]
         if function == DYNAMIC:
             return self.task.dynamic_part(self._merged, name)
-        return self.task.part(self._merged, name, int(function.removeprefix("L")))
+        return self.task.part(self._merged, name, bucket_of(function))
 
     @cached_property
     def _merged(self) -> nn.Module:

@@ -38,7 +38,7 @@ class GraphView:
     def hosted_task(self) -> dict[str, Any]:
         """For the jobs that write or run its host."""
         is_padded = self.has_buckets and self.model.settings.task not in TASKS
-        return self.model.task | self._part({"padded_to": self.settings.longest} if is_padded else None)
+        return self.model.task | self._part({"padded_to": self.settings.buckets[-1]} if is_padded else None)
 
     @property
     def host_table(self) -> Path | None:

@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from edgekiln.buckets import bucket_name, bucket_of
 from edgekiln.config.model import Config
 from edgekiln.errors import KilnError, nearest
 from edgekiln.extras import EXTRAS, missing
@@ -70,7 +71,7 @@ class Project:
         values = self.wildcard_values()
         if any(value not in values[name] for name, value in names.items() if name in values):
             return False
-        if "length" in names and int(names["length"]) not in self.graph(names).settings.lengths:
+        if "length" in names and bucket_of(names["length"]) not in self.graph(names).settings.lengths:
             return False
         if "target" not in names or "graph" not in names:
             return True
@@ -89,7 +90,7 @@ class Project:
             "model": list(self.models),
             "backbone": [model.backbone_id for model in self.models.values() if model.adapter],
             "graph": [*self.graphs, *fed],
-            "length": [str(length) for graph in self.config.graphs.values() for length in graph.lengths],
+            "length": [bucket_name(length) for graph in self.config.graphs.values() for length in graph.lengths],
             "target": list(targets()),
             "recipe": recipes,
             "release": list(self.releases),

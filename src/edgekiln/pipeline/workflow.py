@@ -94,7 +94,9 @@ class Kiln:
     def constraints(self, **narrower: str) -> Mapping[str, str]:
         """Each rule is given these, as global ones would reach the user's rules too."""
         names = dict.fromkeys(("model", "backbone", "graph", "target", "release"), paths.NAME)
-        return names | {"recipe": "|".join(self.project.wildcard_values()["recipe"]), "length": r"\d+"} | narrower
+        return (
+            names | {"recipe": "|".join(self.project.wildcard_values()["recipe"]), "length": r"\d+(?:x\d+)*"} | narrower
+        )
 
     def models(self, *, adapted: bool) -> str:
         """A wildcard constraint for the models with, or without, an adapter."""

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from edgekiln.buckets import bucket_name
 from edgekiln.config import paths
 from edgekiln.config.gates import QUANTIZED
 from edgekiln.config.section import Section
@@ -75,12 +76,12 @@ class Target:
 
     @property
     def functions(self) -> list[str]:
-        return [f"L{length}" for length in self.graph.lengths]
+        return [f"L{bucket_name(length)}" for length in self.graph.lengths]
 
     @property
     def traces(self) -> dict[str, Path]:
         """The static graph of each function."""
-        lengths = () if self.is_dynamic else self.graph.lengths
+        lengths = map(bucket_name, () if self.is_dynamic else self.graph.lengths)
         return {f"L{length}": Path(paths.GRAPH.format(graph=self.graph_name, length=length)) for length in lengths}
 
     @property

@@ -1,8 +1,9 @@
 """Implements task `causal-lm`, which continues a text. Prefill and the step are one function at several lengths."""
 
+import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 from edgekiln.errors import KilnError
 from edgekiln.graphs.part import Part
 from edgekiln.host.decoding import Advance
-from edgekiln.tasks import stock, stock_decoder
+from edgekiln.tasks import rolling_cache, stock, stock_decoder
 from edgekiln.tasks.generative import Case
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.text_generation import TextGeneration
@@ -25,6 +26,7 @@ _STAND_IN = "\u2063message\u2063"
 
 class CausalLM(TextGeneration):
     prefills = True
+    _rolls: bool | None = None
 
     def build(self) -> nn.Module:
         kind = transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(self.config), None)
@@ -54,28 +56,55 @@ class CausalLM(TextGeneration):
         return prompt
 
     def positions(self, model: nn.Module, count: int) -> dict[str, Tensor]:
-        return stock_decoder.position_tables(model, count, lambda ids: model(ids, use_cache=False, logits_to_keep=1))
+        if not self._is_rolling(model):
+            return self._tables(model, count, is_rolling=False)
+        # A model without such a module looks positions up itself, or needs none.
+        takes_ids = "position_ids" in inspect.signature(model.forward).parameters
+        ids = {"position_ids": torch.arange(count, dtype=torch.int32)} if takes_ids else {}
+        return self._tables(model, count, is_rolling=True) or ids
 
     def decoder_inputs(self, model: nn.Module, length: int) -> dict[str, Tensor]:
-        keys, _ = stock_decoder.entries(model(torch.zeros(1, 1, dtype=torch.long), use_cache=True).cache)
+        x, last = torch.zeros(1, length, self.target_embeddings(model).shape[1]), torch.zeros(1, 1, length)
+        if self._is_rolling(model):
+            return {"x": x, "last": last} | rolling_cache.empty_inputs(_own_cache(model), self.sizes.cache)
+        keys, _ = stock_decoder.entries(_own_cache(model))
         layers, heads, _, size = keys.shape
-        return {
-            "x": torch.zeros(1, length, self.target_embeddings(model).shape[1]),
-            "keys": torch.zeros(layers, heads, self.sizes.cache, size),
-            "last": torch.zeros(1, 1, length),
-        }
+        return {"x": x, "keys": torch.zeros(layers, heads, self.sizes.cache, size), "last": last}
+
+    def part(self, model: Any, name: str, length: int) -> Part:
+        stock.use_static_experts(model)
+        if not self._is_rolling(model):
+            return super().part(model, name, length)
+        slots, like = self.sizes.cache, _own_cache(model)
+        with torch.no_grad():
+            tables = {key: x.new_zeros(1, length, *x.shape[1:]) for key, x in self.positions(model, slots).items()}
+            inputs = self.decoder_inputs(model, length) | tables
+        if any(name.startswith("keys") for name in inputs):
+            inputs["filled"] = torch.zeros(1, slots)
+
+        def forward(x: Tensor, last: Tensor, filled: Tensor | None = None, **given: Tensor) -> dict[str, Tensor]:
+            cache = rolling_cache.GivenCache(like, given, slots)
+            told = {"position_ids": given["position_ids"].long()} if "position_ids" in given else {}
+            if filled is not None:
+                told["attention_mask"] = torch.cat([filled, torch.ones(1, x.shape[1])], 1)
+            with stock_decoder.positions_given(model, given), _head_on(model, last):
+                return {
+                    self.output: model(inputs_embeds=x, cache=cache, use_cache=True, **told).logits
+                } | cache.outputs()
+
+        axes = {} if length == 1 else dict.fromkeys(["x", *tables], ("", "length"))
+        return Part(forward, inputs, axes=axes, mask="filled" if "filled" in inputs else None)
 
     def dynamic_part(self, model: nn.Module, name: str) -> Part:
+        if self._is_recurrent:  # Its loop over the tokens has no dynamic length.
+            return self.part(model, name, 1)
         part = super().dynamic_part(model, name)
         return replace(part, axes={**part.axes, "last": ("", "", "length")})
 
     def step(self, model: Any, x: Tensor, mask: Tensor, keys: Tensor, values: Tensor, **more: Tensor) -> Any:
         """`last` is 1 at the last real token. The head runs on that row alone."""
         cache = stock_decoder.given_cache(keys, values)
-        with (
-            stock_decoder.positions_given(model, more),
-            model.get_output_embeddings().register_forward_pre_hook(lambda _, given: more["last"] @ given[0]),
-        ):
+        with stock_decoder.positions_given(model, more), _head_on(model, more["last"]):
             logits = model(inputs_embeds=x, attention_mask=mask, cache=cache, use_cache=True).logits
         return logits, *stock_decoder.new_entries(cache)
 
@@ -87,7 +116,7 @@ class CausalLM(TextGeneration):
                 "Shorten the text, or raise `cache_length`."
             )
         limit = min(self.generation.max_new_tokens, self.sizes.cache - len(prompt) + 1)
-        return Case(sample.name, _function(len(prompt), lengths), prompt, limit, sample=sample)
+        return Case(sample.name, self._function(len(prompt), lengths), prompt, limit, sample=sample)
 
     def edges(self, cases: Sequence[Case], lengths: Sequence[int]) -> Iterator[Case]:
         """Each bucket just above the one below and full; a prompt in two pieces; and single steps to the last slot."""
@@ -96,17 +125,54 @@ class CausalLM(TextGeneration):
         for count in sorted(count for count in {*counts, lengths[-1] + 2} if count <= slots):
             row = self.filler(ids, min(count + 3, slots + 1))
             yield Case(
-                f"{count} tokens", _function(count, lengths), row[:count], tokens=row[count:], golden=count in lengths
+                f"{count} tokens",
+                self._function(count, lengths),
+                row[:count],
+                tokens=row[count:],
+                golden=count in lengths,
             )
         row = self.filler(ids, slots + 1)
         yield Case("a full cache", "L1", row[:1], tokens=row[1:])
 
     def write_decoder_files(self, folder: Path, model: nn.Module, dtype: str, positions: list[str]) -> None:
         prefix, suffix = self._frame
-        framing = {"prefix": prefix, "suffix": suffix, "add_special_tokens": not self.generation.chat}
+        framing: dict[str, Any] = {"prefix": prefix, "suffix": suffix, "add_special_tokens": not self.generation.chat}
         if self.generation.chat and self._chat(f"{_STAND_IN} ") == self._chat(_STAND_IN):
             framing["strip"] = True
+        if self._is_rolling(model):
+            framing["rolling_slots"] = self.sizes.cache
         self.write_text_files(folder, model, dtype, host="causal-lm", positions=positions, **framing)
+
+    def _tables(self, model: nn.Module, count: int, *, is_rolling: bool) -> dict[str, Tensor]:
+        run = partial(model, use_cache=False, logits_to_keep=1)
+        return stock_decoder.position_tables(model, count, run, is_rolling=is_rolling)
+
+    def _is_rolling(self, model: nn.Module) -> bool:
+        """Whether one tensor of keys, with position t in slot t and one mask for all layers, would not do."""
+        if self._rolls is None:
+            is_stock = all(getattr(type(self), name) is getattr(CausalLM, name) for name in ("step", "positions"))
+            self._rolls = is_stock and stock.is_stock(model) and not self._is_uniform(model)
+        return self._rolls
+
+    @torch.no_grad()
+    def _is_uniform(self, model: nn.Module) -> bool:
+        cache, window = _own_cache(model), stock_decoder.window_of(self.config)
+        if self._is_recurrent or (window and window < self.sizes.cache) or getattr(self.config, "alibi", False):
+            return False
+        shapes = {x.shape for x in rolling_cache.empty_inputs(cache, 1).values()}
+        return len(shapes) == 1 and self._tables(model, 2, is_rolling=True).keys() in ({"cos", "sin"}, {"position"})
+
+    @cached_property
+    def _is_recurrent(self) -> bool:
+        return type(self).step is CausalLM.step and rolling_cache.is_recurrent(
+            transformers.DynamicCache(config=self.config)
+        )
+
+    def _function(self, count: int, lengths: Sequence[int]) -> str:
+        """Padding would go into a recurrent state, so such a model gets only full buckets."""
+        if self._is_recurrent:
+            return f"L{max((length for length in lengths if length <= count), default=lengths[0])}"
+        return f"L{next((length for length in lengths if length >= count), lengths[-1])}"
 
     def _prompt(self, text: str) -> list[int]:
         """By the tokenizer's own template, so that parity checks the host's frame against it."""
@@ -126,5 +192,16 @@ class CausalLM(TextGeneration):
         return self.tokenizer.apply_chat_template([message], add_generation_prompt=True, tokenize=False)
 
 
-def _function(count: int, lengths: Sequence[int]) -> str:
-    return f"L{next((length for length in lengths if length >= count), lengths[-1])}"
+@torch.no_grad()
+def _own_cache(model: nn.Module) -> Any:
+    cache = getattr(model(torch.zeros(1, 1, dtype=torch.long), use_cache=True), "cache", None)
+    if not hasattr(cache, "layers"):
+        raise KilnError(
+            f"config.yaml: {type(model).__name__} keeps its state in no cache of transformers'. "
+            "Subclass the task, and override `decoder_inputs`, `positions` and `step`."
+        )
+    return cache
+
+
+def _head_on(model: Any, last: Tensor) -> Any:
+    return model.get_output_embeddings().register_forward_pre_hook(lambda _, given: last @ given[0])

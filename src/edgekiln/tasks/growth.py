@@ -7,13 +7,17 @@ from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+import torch
+from torch import nn
+
 from edgekiln.errors import KilnError
 from edgekiln.host.files import Growth
 
+Run = Callable[[nn.Module, int, int], Mapping[str, torch.Tensor]]  # Takes a size, and how much padding follows.
 Shapes = Mapping[str, Sequence[int]]
 
 
-def growths(shapes_at: Callable[[int], Shapes], longest: int, unit: int) -> dict[str, list[Growth]]:
+def growths(shapes_at: Callable[[int], Shapes], longest: int, unit: int, along: str) -> dict[str, list[Growth]]:
     """Of each output's axes that follow the length. `shapes_at` raises for a length that the model does not take."""
     seen: dict[int, Shapes | None] = {longest: (top := shapes_at(longest))}
 
@@ -33,7 +37,8 @@ def growths(shapes_at: Callable[[int], Shapes], longest: int, unit: int) -> dict
         if since <= unit or (before := size(since - unit)) is None:
             continue
         stride = max(since - _first_alike(size, since - unit, unit), longest + unit - since)
-        growth = Growth(axis=axis, size=top[name][axis], since=since, stride=stride, step=top[name][axis] - before)
+        step = top[name][axis] - before
+        growth = Growth(axis=axis, size=top[name][axis], since=since, stride=stride, step=step, along=along)
         if any(size(length) not in (None, growth.at(length)) for length in (*seen, -(-longest // unit // 2) * unit)):
             raise KilnError(
                 f"The output {name} does not grow with the length in even steps, so its padding cannot be cut off. "
@@ -41,6 +46,28 @@ def growths(shapes_at: Callable[[int], Shapes], longest: int, unit: int) -> dict
             )
         found[name].append(growth)
     return found
+
+
+@torch.no_grad()
+def ignores_padding(build: Callable[[], nn.Module], run: Run, size: int, unit: int) -> bool:
+    """Whether each output begins the same when the inputs are padded. With seeded weights, none of them zero."""
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        model = build().eval()
+        for parameter in model.parameters():
+            parameter.normal_(0, parameter[0].numel() ** -0.5 if parameter.ndim > 1 else 0.5)
+    try:
+        # Two sizes, as a stride may step over the last rows of one.
+        pairs = [(run(model, each, 0), run(model, each, 8 * unit)) for each in (size, size + unit)]
+    except KilnError:
+        return False
+    return all(
+        torch.allclose(
+            x.float(), padded[name][tuple(map(slice, x.shape))].float(), 1e-4, 1e-5 * float(x.float().abs().max())
+        )
+        for plain, padded in pairs
+        for name, x in plain.items()
+    )
 
 
 def _first_alike(size: Callable[[int], int | None], length: int, unit: int) -> int:

@@ -12,10 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from edgekiln.buckets import Bucket, bucket_name, smallest_for, within
 from edgekiln.config.targets import USUAL_LENGTH
 from edgekiln.errors import KilnError, first_line
 from edgekiln.host.runner import DYNAMIC, Arrays
-from edgekiln.host.tensors import BATCH, LENGTH, TensorHost, conformed, cut, read_arrays
+from edgekiln.host.tensors import BATCH, TensorHost, conformed, mask_for, read_arrays
 from edgekiln.tasks.answers import Answer
 from edgekiln.tasks.inputs import Input, Mask
 from edgekiln.tasks.own_module import OwnModule
@@ -23,6 +24,7 @@ from edgekiln.tasks.samples import Sample, read_any
 from edgekiln.tasks.task import Batch, Trial
 
 __all__ = ["Input", "Mask", "OwnModel", "Sample"]
+Sizes = tuple[int, ...]  # One for each axis that varies.
 
 
 class OwnModel(OwnModule):
@@ -45,23 +47,30 @@ class OwnModel(OwnModule):
 
         return (Batch(partial(run, self._arrays(sample))) for sample in samples)
 
-    def trials(self, samples: Sequence[Sample], lengths: Sequence[int], *, truncate: bool) -> Iterator[Trial]:
+    def trials(self, samples: Sequence[Sample], lengths: Sequence[Bucket], *, truncate: bool) -> Iterator[Trial]:
         if not self._has_length and list(lengths) != [1]:
             raise KilnError(f'config.yaml: no input of {type(self).__name__} has a "length". Set `buckets: [1]`.')
-        return self._trials(samples, {f"L{length}": length for length in lengths}, truncate, padded=True)
+        return self._trials(samples, self._functions(lengths), truncate, padded=True)
 
     def dynamic_trials(
-        self, samples: Sequence[Sample], lengths: Sequence[int], limit: int | None, *, truncate: bool
+        self, samples: Sequence[Sample], lengths: Sequence[Bucket], limit: int | None, *, truncate: bool
     ) -> Iterator[Trial]:
-        counts = [self._length(self._arrays(sample)) for sample in samples]
-        longest = limit or min(max([USUAL_LENGTH, *counts]), self.max_length() or np.inf)
-        functions = {f"L{length}": length for length in lengths} or {DYNAMIC: int(longest) if self._has_length else 1}
+        counts = [self._lengths(self._arrays(sample)) for sample in samples]
+        # With several axes, the usual length on each would be far more than any sample has.
+        usual = [USUAL_LENGTH if len(self._axes) == 1 else self.length_unit] * len(self._axes)
+        longest = tuple(
+            limit or int(min(max(each), self.max_length() or np.inf)) for each in zip(usual, *counts, strict=True)
+        )
+        functions = self._functions(lengths) or {DYNAMIC: longest if self._has_length else (1,)}
         yield from self._trials(samples, functions, truncate, padded=False)
         if samples and all(shape[0] == BATCH for shape in self._shapes.values()):
-            count = min(*counts, *functions.values())
+            count = tuple(map(min, *counts, *functions.values()))
             rows = [self._resized(self._arrays(samples[index % len(samples)]), count) for index in range(3)]
             batch = {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
             yield self._trial("a batch of 3", next(iter(functions)), batch)
+
+    def _functions(self, buckets: Sequence[Bucket]) -> dict[str, Sizes]:
+        return {f"L{bucket_name(bucket)}": tuple(self._sizes(bucket).values()) for bucket in buckets}
 
     def _arrays(self, sample: Sample) -> dict[str, np.ndarray]:
         try:
@@ -74,72 +83,89 @@ class OwnModel(OwnModule):
             )
             raise KilnError(f"{sample.place}: {cause.removeprefix(f'{sample.place}: ')}") from error
 
-    def _length(self, arrays: Arrays) -> int:
-        return conformed(arrays, self._shapes)[1].get(LENGTH, 1)
+    def _lengths(self, arrays: Arrays) -> Sizes:
+        sizes = conformed(arrays, self._shapes)[1]
+        return tuple(sizes.get(axis, 1) for axis in self._axes)
 
-    def _resized(self, arrays: Arrays, count: int) -> dict[str, np.ndarray]:
+    def _resized(self, arrays: Arrays, counts: Sizes) -> dict[str, np.ndarray]:
         """Cut, or continued with itself."""
-        resized = dict(arrays)
+        resized, sizes = dict(arrays), self._sizes(counts)
         for name, shape in self._shapes.items():
-            for axis in (axis for axis, each in enumerate(shape) if each == LENGTH):
-                resized[name] = resized[name].take(range(count), axis, mode="wrap")
+            for index, axis in ((index, str(axis)) for index, axis in enumerate(shape) if axis in sizes):
+                resized[name] = resized[name].take(range(sizes[axis]), index, mode="wrap")
         return resized
 
     def _run(self, model: nn.Module, arrays: Arrays) -> dict[str, Tensor]:
         sizes = conformed(arrays, self._shapes)[1]
-        ones = np.ones((sizes.get(BATCH, 1), sizes.get(LENGTH, 1)))
-        typed = {name: torch.tensor(arrays.get(name, ones)).to(given.dtype) for name, given in self.inputs.items()}
-        with self._blamed("forward", f"at length {sizes.get(LENGTH, 1)}", "Check `inputs`, and their order."):
+        whole = {name: mask_for(self.inputs[name].shape, sizes, sizes) for name in self._masks} | dict(arrays)
+        typed = {name: torch.tensor(whole[name]).to(given.dtype) for name, given in self.inputs.items()}
+        where = f"at length {bucket_name(self._lengths(arrays))}"
+        with self._blamed("forward", where, "Check `inputs`, and their order."):
             return self._named(model, **typed)
 
     def _trials(
-        self, samples: Sequence[Sample], functions: Mapping[str, int], truncate: bool, *, padded: bool
+        self, samples: Sequence[Sample], functions: Mapping[str, Sizes], truncate: bool, *, padded: bool
     ) -> Iterator[Trial]:
-        largest, shortest = max(functions.values()), None
+        buckets, seen = list(functions.values()), []
+        is_exact = padded and not self.takes_padding
+
+        def function_for(counts: Sizes) -> str:
+            return next(name for name, bucket in functions.items() if smallest_for(counts, [bucket]))
+
         for sample in samples:
             arrays = self._arrays(sample)
-            count = self._length(arrays)
-            if count > largest and not truncate:
+            seen.append(given := self._lengths(arrays))
+            counts = within(given, buckets)
+            if counts != given and not truncate:
                 raise KilnError(
-                    f"{sample.place}: has a length of {count}, but the largest is {largest}. "
-                    "Add a bucket, shorten it, or set `truncate: true` on the graph."
+                    f"{sample.place}: has a length of {bucket_name(given)}, but the largest is "
+                    f"{bucket_name(buckets[-1])}. Add a bucket, shorten it, or set `truncate: true` on the graph."
                 )
-            function = next(name for name, length in functions.items() if length >= min(count, largest))
-            reference = partial(self._reference, cut(arrays, self._shapes, LENGTH, slice(largest)), sample)
-            yield Trial(sample.name, function, reference, partial(self._from_sample, sample), truncated=count > largest)
-            shortest = min(shortest or count, count)
-        if not shortest:
+            if is_exact and counts not in buckets:
+                raise KilnError(
+                    f"{sample.place}: is {bucket_name(given)}, which is no bucket, and padding would change the "
+                    "model's output. Add that bucket, resize it in read(), or use a graph without `buckets`."
+                )
+            reference = partial(self._reference, self._resized(arrays, counts), sample)
+            run = partial(self._from_sample, sample)
+            yield Trial(sample.name, function_for(counts), reference, run, truncated=counts != given)
+        if not seen:
             return
         first, unit = self._arrays(samples[0]), self.length_unit
-        lowest = least = self._least_length(first, shortest)
-        for function, length in functions.items():
-            for count in sorted({min(max(each, least), length) for each in (lowest, length - unit, length)}):
-                made, golden = self._resized(first, count), count == length and (padded or length == largest)
-                yield self._trial(f"length {count}", function, made, length if padded else None, golden=golden)
+        lowest = least = self._least_lengths(first, tuple(map(min, *seen, seen[0])))
+        for function, bucket in functions.items():
+            wanted = [bucket] if is_exact else [lowest, tuple(size - unit for size in bucket), bucket]
+            for counts in sorted({tuple(map(min, map(max, each, least), bucket)) for each in wanted}):
+                made, name = self._resized(first, counts), f"length {bucket_name(counts)}"
+                golden, length = counts == bucket and (padded or bucket == buckets[-1]), bucket if padded else None
+                yield self._trial(name, function if padded else function_for(counts), made, length, golden=golden)
                 # Without a mask, a model may count on its padding being zeros.
-                if padded and count < length and self._mask:
-                    yield self._trial(f"length {count} and junk", function, made, length, junk=True)
-            lowest = length + unit
+                if padded and counts != bucket and self._masks:
+                    yield self._trial(f"{name} and junk", function, made, bucket, junk=True)
+            lowest = tuple(size + unit for size in bucket)
 
-    def _least_length(self, arrays: Arrays, known: int) -> int:
+    def _least_lengths(self, arrays: Arrays, known: Sizes) -> Sizes:
         """That the model takes. A window may not fit into less, or a variance be undefined."""
+
+        def capped(count: int) -> Sizes:
+            return tuple(min(count, size) for size in known)
 
         def runs(count: int) -> bool:
             with torch.no_grad(), suppress(KilnError):
-                return all(x.isfinite().all() for x in self._run(model, self._resized(arrays, count)).values())
+                return all(x.isfinite().all() for x in self._run(model, self._resized(arrays, capped(count))).values())
             return False
 
-        if not (counts := range(self.length_unit, known, self.length_unit)):
+        if not (counts := range(self.length_unit, max(known), self.length_unit)):
             return known
         model = self.build().eval()
-        return counts[0] if runs(counts[0]) else [*counts, known][bisect_left(counts, True, key=runs)]
+        return capped(counts[0] if runs(counts[0]) else [*counts, max(known)][bisect_left(counts, True, key=runs)])
 
     def _trial(
         self,
         name: str,
         function: str,
         arrays: Arrays,
-        length: int | None = None,
+        length: Bucket | None = None,
         *,
         golden: bool = False,
         junk: bool = False,

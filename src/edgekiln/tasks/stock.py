@@ -59,6 +59,12 @@ def build(kind: Any, config: Any, *, pooler: bool = True) -> nn.Module:
     return model.float().eval()
 
 
+def use_static_experts(model: Any) -> None:
+    """A mixture of experts then gathers each token's weights, where it would sort the tokens by expert."""
+    if is_stock(model) and model._can_set_experts_implementation():
+        model.set_experts_implementation("batched_mm")
+
+
 def _check_is_native(config: Any) -> None:
     if getattr(config, "quantization_config", None):
         raise KilnError("config.json: has a `quantization_config`. Point `source` at the unquantized model.")
@@ -96,7 +102,8 @@ def is_stock(model: nn.Module) -> bool:
 
 def _variant(model: Any) -> Variant:
     variant = variant_of(model)
-    if is_stock(model) and any(type(mapping) is not WeightRenaming for mapping in get_model_conversion_mapping(model)):
+    mappings = get_model_conversion_mapping(model) if is_stock(model) else None
+    if mappings is not None and (model._keys_to_ignore_on_save or any(type(x) is not WeightRenaming for x in mappings)):
         config = json.loads(json.dumps(model.config.to_dict(), default=str).replace("Infinity", "1e308"))
         variant.stock_class = StockClass(name=type(model).__name__, config=config | {"_name_or_path": ""})
     return variant

@@ -45,44 +45,61 @@ def entries(cache: Any) -> tuple[Tensor, Tensor]:
     return torch.cat([layer.keys for layer in cache.layers]), torch.cat([layer.values for layer in cache.layers])
 
 
-def position_tables(decoder: Any, count: int, run: Callable[[Tensor], object]) -> dict[str, Tensor]:
+def window_of(config: Any) -> int | None:
+    """How far back the layers that attend least far can see."""
+    sliding = getattr(config, "sliding_window", None) if getattr(config, "use_sliding_window", True) else None
+    others = (getattr(config, name, None) for name in ("window_size", "attention_chunk_size"))
+    return min(filter(None, [sliding, *(size - 1 for size in others if isinstance(size, int))]), default=None)
+
+
+def position_tables(
+    decoder: Any, count: int, run: Callable[[Tensor], object], *, is_rolling: bool = False
+) -> dict[str, Tensor]:
     """What the positional modules give when `run` is called on `count` token ids."""
     config, tables = decoder.config, {}
-    window = getattr(config, "sliding_window", None) if getattr(config, "use_sliding_window", True) else None
-    if count > (limit := min(filter(None, [getattr(config, "max_position_embeddings", None), window, count]))):
+    limits = [getattr(config, "max_position_embeddings", None), None if is_rolling else window_of(config), count]
+    if count > (limit := min(each for each in limits if each and each > 0)):
         raise KilnError(f"config.yaml: the model attends over {limit} positions at most. Lower `cache_length` to that.")
 
-    def note(names: tuple[str, ...], module: nn.Module, inputs: Any, output: Any) -> None:
-        for name, table in zip(names, output if isinstance(output, tuple) else [output], strict=True):
+    def note(names: tuple[str, ...], module: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
+        for name, table in zip(
+            _named(names, args, kwargs), output if isinstance(output, tuple) else [output], strict=True
+        ):
             # A bias is [queries, keys, heads]. A step's own key comes behind the slots.
             own = table.diagonal().T[:, None] if name == "bias" else None
             tables[name] = table.reshape(count, -1) if own is None else torch.cat([table, own], 1)
 
     with _hooked(decoder, note):
         run(torch.zeros(1, count, dtype=torch.long))
-    if not tables:
+    if not tables and not is_rolling:
         raise KilnError(
             f"config.yaml: {config.model_type} has no rotary, learned or T5-style positions under a name that "
             "edgekiln knows. Subclass the task, and override `positions` and `step`."
         )
-    return tables
+    return dict(sorted(tables.items())) if is_rolling else tables
 
 
 def positions_given(decoder: nn.Module, rows: Mapping[str, Tensor]) -> AbstractContextManager[None]:
     """The modules are not run, as they would be asked for positions beyond the cache."""
 
-    def replaced(names: tuple[str, ...], *_: Any, **__: Any) -> Any:
-        given = [rows[name][0] if name == "bias" else rows[name] for name in names]
+    def replaced(names: tuple[str, ...], *args: Any, **kwargs: Any) -> Any:
+        given = [rows[name][0] if name == "bias" else rows[name] for name in _named(names, args, kwargs)]
         return tuple(given) if len(given) > 1 else given[0]
 
     return forwards_replaced({module: partial(replaced, names) for module, names in _positional(decoder)})
+
+
+def _named(names: tuple[str, ...], args: Any, kwargs: Any) -> list[str]:
+    """A module that is told the kind of layer has tables for each kind."""
+    kinds = [given for given in (*args, *kwargs.values()) if isinstance(given, str)]
+    return ["_".join([name, *kinds]) for name in names]
 
 
 @contextmanager
 def _hooked(decoder: nn.Module, hook: Callable[..., None]) -> Iterator[None]:
     with ExitStack() as hooks:
         for module, names in _positional(decoder):
-            hooks.enter_context(module.register_forward_hook(partial(hook, names)))
+            hooks.enter_context(module.register_forward_hook(partial(hook, names), with_kwargs=True))
         yield
 
 

@@ -44,7 +44,7 @@ class Sizes:
     cache: int = 2048  # A decoder's.
     source: int | None = None  # The longest input of its encoder.
     longest: int | None = None  # The largest bucket, while a dynamic length is captured.
-    padded_to: int | None = None  # The largest bucket, while a user's task writes its host's files.
+    padded_to: Any = None  # The largest bucket, while a user's task writes its host's files.
 
 
 class Task(ABC):
@@ -70,6 +70,11 @@ class Task(ABC):
     @property
     def length_unit(self) -> int:
         """Every length is a multiple of this."""
+        return 1
+
+    @property
+    def varying_axes(self) -> int:
+        """With more than one, each length that the task is given is a sequence of as many sizes."""
         return 1
 
     @abstractmethod

@@ -18,6 +18,7 @@ from edgekiln.errors import KilnError
 from edgekiln.graphs.part import Part, Tokens
 from edgekiln.host.files import DYNAMIC_NAMES, EMBEDDINGS, HOST_FILE, TOKENIZER, HostFile
 from edgekiln.tasks import stock
+from edgekiln.tasks.neighbours import zeros_as_padding
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.sentence_transformers import Embedding, is_cross_encoder, read_embedding
 from edgekiln.tasks.task import Batch, Task, Trial
@@ -203,7 +204,8 @@ class TextEncoder(Task):
         return next(name for name, parameter in model.named_parameters() if parameter is table)
 
     def _run(self, model: nn.Module, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
-        output = self.encode(model, input_ids, attention_mask)
+        with zeros_as_padding(self.embeddings(model), attention_mask):
+            output = self.encode(model, input_ids, attention_mask)
         if self.head != "pooled":
             return output
         share = attention_mask[..., None].float()

@@ -121,6 +121,7 @@ class TextGeneration(Generative):
         file = DecoderFile(end_ids=list(rules.end_ids), bans=list(rules.bans), score_rules=rules.settings, **settings)
         file.clean_up = self._clean_up()
         file.format_version = 2 if file.score_rules != ScoreRules() or file.strip or file.clean_up else 1
+        file.format_version = 3 if file.rolling_slots else file.format_version
         file.save(folder / HOST_FILE)
 
     def _clean_up(self) -> list[tuple[str, str]]:

@@ -1,4 +1,4 @@
-"""Lets transformers convert a checkpoint that it would split, fuse or reorder on loading, such as one with experts."""
+"""Lets transformers convert a checkpoint that it would split, fuse or complete on loading, such as one with experts."""
 
 from collections.abc import Mapping
 from importlib import import_module
@@ -33,6 +33,7 @@ def convert(tensors: Mapping[str, torch.Tensor], match: Match, stock: StockClass
             f"{origin}: transformers cannot load it as a {stock.name} ({first_line(error)}). "
             "Check that `source` names the model that was trained."
         ) from error
-    absent = {*report["missing_keys"], *ties(state(model))}
+    # Tables of sines are not saved, and transformers has computed them.
+    absent = {*report["missing_keys"], *ties(state(model))} - set(model._keys_to_ignore_on_save or ())
     loaded = {name: tensor.contiguous().clone() for name, tensor in model.state_dict().items() if name not in absent}
     save_file(loaded | {name: given.get(name, torch.zeros(0)).clone() for name in report["unexpected_keys"]}, output)

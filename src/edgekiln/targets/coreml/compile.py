@@ -1,38 +1,83 @@
 """Converts a graph once, with placeholders for weights, and proves where each placeholder went."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from coremltools.proto import MIL_pb2
 
+from edgekiln.errors import KilnError
 from edgekiln.graphs.graph import Graph, leaves
 from edgekiln.targets.coreml.convert import convert
 from edgekiln.targets.coreml.lowering import Lowering
-from edgekiln.targets.coreml.program import BLOBS, Values, block_of, dtype_of, is_blob, shape_of
+from edgekiln.targets.coreml.program import (
+    BLOBS,
+    Values,
+    block_of,
+    dtype_of,
+    is_blob,
+    name_operation,
+    set_operations,
+    shape_of,
+)
 from edgekiln.targets.coreml.template import BINDINGS, PROGRAM, Bindings
 
+_ATTEMPTS = 3
 _PATTERN = 4099  # Prime, so that a transposed or shifted placeholder does not equal itself.
 
 
 def compile_program(template: Graph, lowering: Lowering, folder: Path) -> None:
     graph = lowering.apply(template)
     folder.mkdir()
-    if whole := [name for name in graph.constants() if not graph.types[name].is_float]:
-        user = next(node for node in graph.body() if whole[0] in node.inputs)
-        (folder / PROGRAM).touch()
-        Bindings(obstacle=f"{user.place} has a constant that is no float").save(folder / BINDINGS)
-        return
-    literals = _literals(graph)
-    patterns = _patterns(graph, literals)
+    # The converter cannot fold an input, so these constants are given to it as inputs.
+    shielded = [name for name in graph.constants() if not graph.types[name].is_float]
+    spec, bindings = None, Bindings(obstacle="the model takes no length but those of its buckets")
+    for _ in range(_ATTEMPTS if graph.nodes else 0):
+        try:
+            spec, bindings, lost = _attempt(graph, shielded, lowering)
+        except KilnError as error:
+            cause = str(error).partition(". Rewrite")[0]
+            bindings = bindings if spec else Bindings(obstacle=f"without the weights, {cause}")
+            break
+        if not lost:
+            break
+        shielded += lost
+    (folder / PROGRAM).write_bytes(
+        spec.SerializeToString(deterministic=True) if spec and not bindings.obstacle else b""
+    )
+    bindings.save(folder / BINDINGS)
+
+
+def _attempt(graph: Graph, shielded: list[str], lowering: Lowering) -> tuple[Any, Bindings, list[str]]:
+    """Also gives the constants that the converter has folded into others."""
+    given = replace(graph, inputs=[*graph.inputs, *shielded], nodes=graph.body())
+    literals = _literals(given)
+    patterns = _patterns(given, literals)
     placeholders = {name: _filled(pattern, graph.types[name].shape) for name, pattern in patterns.items()}
-    model = convert(graph, placeholders, lowering)
+    # Whether an index fits 16 bits depends on the length.
+    model = convert(given, placeholders, lowering, narrow_integers=not shielded)
     del placeholders
     spec = model.get_spec()
-    bindings = _bind(spec, Values(Path(model.weights_dir) / BLOBS.name), graph, patterns, literals)
+    bindings, lost = _bind(spec, Values(Path(model.weights_dir) / BLOBS.name), given, patterns, literals)
+    bindings.constants |= _inputs_to_constants(spec, shielded)
     spec.description.ClearField("metadata")  # It holds the date.
-    (folder / PROGRAM).write_bytes(b"" if bindings.obstacle else spec.SerializeToString(deterministic=True))
-    bindings.save(folder / BINDINGS)
+    return spec, bindings, lost
+
+
+def _inputs_to_constants(spec: Any, names: list[str]) -> dict[str, str]:
+    function, consts = spec.mlProgram.functions["main"], []
+    for given in (given for given in function.inputs if given.name in names):
+        consts.append(MIL_pb2.Operation(type="const", outputs=[given]))
+        consts[-1].attributes["val"].type.CopyFrom(given.type)
+        name_operation(consts[-1], given.name)
+    if consts:
+        set_operations(block_of(function), [*consts, *block_of(function).operations])
+    for inputs in (function.inputs, spec.description.input):
+        for index in reversed([index for index, given in enumerate(inputs) if given.name in names]):
+            del inputs[index]
+    return {name: name for name in names}
 
 
 def _literals(graph: Graph) -> np.ndarray:
@@ -58,7 +103,9 @@ def _filled(pattern: np.ndarray, shape: tuple[int, ...], dtype: Any = np.float32
     return np.tile(pattern.astype(dtype), -(-size // len(pattern)))[:size].reshape(shape)
 
 
-def _bind(spec: Any, read: Values, graph: Graph, patterns: dict[str, np.ndarray], literals: np.ndarray) -> Bindings:
+def _bind(
+    spec: Any, read: Values, graph: Graph, patterns: dict[str, np.ndarray], literals: np.ndarray
+) -> tuple[Bindings, list[str]]:
     """Every float in the program must be a placeholder, bit for bit, or explained by the graph's arguments."""
     by_start = {(float(p[0]), math.prod(graph.types[name].shape)): name for name, p in patterns.items()}
     function = spec.mlProgram.functions["main"]
@@ -85,11 +132,11 @@ def _bind(spec: Any, read: Values, graph: Graph, patterns: dict[str, np.ndarray]
             unexplained.append(output)
     if lost := [name for name in patterns if name not in set(bindings.constants.values())]:
         user = next(node for node in graph.body() if lost[0] in node.inputs)
-        return Bindings(obstacle=f"the converter folds the weights of {user.place} into other constants")
+        return Bindings(obstacle=f"the converter folds the weights of {user.place} into other constants"), lost
     if unexplained:
-        return Bindings(obstacle=f"the converter computes a constant of its own ({unexplained[0]})")
+        return Bindings(obstacle=f"the converter computes a constant of its own ({unexplained[0]})"), []
     bindings.integers = sorted(integers)
-    return bindings
+    return bindings, []
 
 
 def _same_bits(one: np.ndarray, other: np.ndarray) -> bool:

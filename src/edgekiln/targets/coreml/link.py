@@ -17,7 +17,7 @@ from edgekiln.graphs.graph import Graph
 from edgekiln.graphs.lengths import Underivable, length_map
 from edgekiln.host.provenance import Provenance
 from edgekiln.targets.coreml.lowering import Lowering
-from edgekiln.targets.coreml.template import BINDINGS, PROGRAM, Bindings
+from edgekiln.targets.coreml.template import BINDINGS, OBSTACLE, PROGRAM, Bindings
 from edgekiln.targets.coreml.workarounds import import_lightly
 from edgekiln.weights.precision import narrowed
 from edgekiln.weights.tensor_file import Weights
@@ -52,12 +52,13 @@ class Compiled:
 
 def build_package(path: Path, contents: Contents, compiled: Compiled | None, provenance: Provenance) -> None:
     """Without `compiled`, the plain route is what was asked for."""
-    functions = None
+    functions, why_plain = None, {}
     if compiled:
         try:
             functions = _linked(contents, compiled)
         except Underivable as obstacle:
             log.warning("%s: taking the plain converter route, because %s.", path.name, obstacle)
+            why_plain = {OBSTACLE: str(obstacle)}
     # Only now is it known whether torch is needed, which doubles the cost of this import.
     import_lightly(torch=functions is None)
     from edgekiln.targets.coreml.compress import compressed
@@ -69,6 +70,7 @@ def build_package(path: Path, contents: Contents, compiled: Compiled | None, pro
         "edgekiln.format_version": "1",
         "edgekiln.recipe": recipe,
         "edgekiln.route": "link" if functions else "plain",
+        **why_plain,
         "edgekiln.weights": json.dumps(provenance.model_dump(mode="json"), sort_keys=True),
         "com.github.apple.coremltools.version": version("coremltools"),
     }
@@ -91,7 +93,8 @@ def _linked(contents: Contents, compiled: Compiled) -> Iterator["Function"]:
     if bindings.obstacle:
         raise Underivable(bindings.obstacle)
     sizes = {name: length_map(compiled.graph, graph) for name, graph in contents.graphs.items()}
-    if unknown := [number for number in bindings.integers if number not in next(iter(sizes.values()))]:
+    unknown = [number for number in bindings.integers if number not in next(iter(sizes.values()))]
+    if unknown and any(old != new for each in sizes.values() for old, new in each.items()):
         raise Underivable(f"the converted program has a dimension ({unknown[0]}) that the traced graph does not")
 
     def functions() -> Iterator["Function"]:

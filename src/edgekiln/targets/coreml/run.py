@@ -19,6 +19,7 @@ from edgekiln.errors import KilnError, first_line
 from edgekiln.host.runner import Arrays, Observer, Review, Runner, Signature, TensorType
 from edgekiln.targets.coreml.neural_engine import review
 from edgekiln.targets.coreml.program import SPEC, block_of, label_of, parse
+from edgekiln.targets.coreml.template import OBSTACLE
 
 _KEPT_CALLS = 16
 _EMULATED = "edgekiln executor (emulated Core ML)"
@@ -41,6 +42,10 @@ class _PackageRunner(Runner):
 
     def needs(self) -> Mapping[str, Any]:
         return {"function": "main", "enumerated_lengths": _enumerated(self._spec)} if _enumerated(self._spec) else {}
+
+    def remarks(self) -> list[str]:
+        obstacle = self._spec.description.metadata.userDefined.get(OBSTACLE)
+        return [f"each checkpoint takes the plain converter route, because {obstacle}"] if obstacle else []
 
     def watch(self, function: str, inputs: Arrays, observe: Observer) -> None:
         EmulatedRunner(self.path).watch(function, inputs, observe)

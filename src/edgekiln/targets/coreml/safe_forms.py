@@ -118,8 +118,20 @@ def _log(new: Builder, node: Node, makers: Makers) -> Ref | None:
     return form(new, inner, makers) if form and inner else None
 
 
+def _finite_test(new: Builder, node: Node, _: Makers) -> Ref:
+    """x - x is 0 for a finite number, and NaN for any other."""
+    x, name = node.args[0], node.op.partition(".")[0]
+    is_finite = new.op("eq.Scalar", new.op("sub.Tensor", x, x), 0.0, dtype="bool")
+    if name == "isfinite":
+        return is_finite
+    side = new.op("abs.default", x) if name == "isinf" else x if name == "isposinf" else new.op("neg.default", x)
+    is_other = new.op("logical_not.default", is_finite, dtype="bool")
+    return new.op("logical_and.default", is_other, new.op("gt.Scalar", side, 0.0, dtype="bool"), dtype="bool")
+
+
 _PADS = ["pad", *(f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3))]
 _ALWAYS: dict[str, Form] = {f"{name}.default": _pad for name in _PADS}
+_ALWAYS |= {f"is{name}.default": _finite_test for name in ("finite", "inf", "posinf", "neginf")}
 _IN_FP16: dict[str, Form] = {
     "softplus.default": _softplus,
     "mish.default": _mish,

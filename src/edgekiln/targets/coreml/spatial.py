@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -101,6 +102,40 @@ def upsample_bilinear(
     if half_pixel_centers == align_corners:
         raise NotImplementedError("this sampling grid")
     return _resized(x, scale_factor_height, scale_factor_width, "bilinear", align_corners)
+
+
+def resize_bilinear(
+    x: Tensor, target_size_height: int, target_size_width: int, sampling_mode: str = "DEFAULT"
+) -> Tensor:
+    if sampling_mode not in ("STRICT_ALIGN_CORNERS", "UNALIGN_CORNERS"):
+        raise NotImplementedError("this sampling grid")
+    size = target_size_height, target_size_width
+    return functional.interpolate(x, size, mode="bilinear", align_corners=sampling_mode != "UNALIGN_CORNERS")
+
+
+def resample(
+    x: Tensor,
+    coordinates: Tensor,
+    sampling_mode: str,
+    padding_mode: str,
+    padding_value: float,
+    coordinates_mode: str,
+    align_corners: bool,
+) -> Tensor:
+    if coordinates_mode != "normalized_minus_one_to_one" or padding_mode == "symmetric":
+        raise NotImplementedError("this sampling grid")
+    outside = {"constant": "zeros"}.get(padding_mode, padding_mode)
+    return functional.grid_sample(x - padding_value, coordinates, sampling_mode, outside, align_corners) + padding_value
+
+
+def affine(x: Tensor, transform_matrix: Tensor, output_height: int, output_width: int, **sampling: Any) -> Tensor:
+    matrices = transform_matrix.view(-1, 2, 3).expand(len(x), 2, 3)
+    grid = functional.affine_grid(matrices, [*x.shape[:2], output_height, output_width], sampling["align_corners"])
+    return resample(x, grid, **sampling)
+
+
+def crop(x: Tensor, crop_height: Ints, crop_width: Ints) -> Tensor:
+    return pad_(x, [-side for side in (*crop_height, *crop_width)])
 
 
 def _resized(x: Tensor, height: float, width: float, mode: str, align_corners: bool | None = None) -> Tensor:

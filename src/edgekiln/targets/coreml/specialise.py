@@ -36,6 +36,14 @@ def specialise(name: str, template: Any, bindings: Bindings, sizes: Mapping[int,
 
 
 def _bound(values: Constants, constant: str, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+    if dtype.kind != "f":
+        return (
+            values[constant]
+            .astype(np.int64)
+            .clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+            .astype(dtype)
+            .reshape(shape)
+        )
     precision = "fp16" if dtype == np.float16 else "fp32"
     return narrowed(values[constant], precision, lambda: values.origin(constant)).reshape(shape)
 
@@ -56,7 +64,7 @@ def _resize(spec: Any, function: Any, sizes: Mapping[int, int]) -> None:
             resize(output.type)
         if operation.type == "const":
             value = operation.attributes["val"]
-            if dtype_of(value.type).kind in "iu":
+            if dtype_of(value.type).kind in "iu" and value.HasField("immediateValue"):
                 numbers = Values()(value)
                 if not sizes.keys().isdisjoint(numbers.ravel().tolist()):
                     resized = np.array(

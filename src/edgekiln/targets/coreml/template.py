@@ -6,6 +6,7 @@ from edgekiln.documents import Document
 
 PROGRAM = Path("program.pb")
 BINDINGS = Path("bindings.json")
+OBSTACLE = "edgekiln.obstacle"  # In a package's metadata: why it could not be linked.
 
 
 class Bindings(Document):

@@ -56,7 +56,10 @@ def _faults(
         return array.item() if array.dtype.kind in "Ub" and not array.ndim else array[()]
 
     names = dict.fromkeys(name for each in given.values() for name in each)
-    fixed = {name: constant(name) for name in names if name in consts}
+    data = given.get(
+        "x", ()
+    )  # Were it constant, coremltools would compute the result, which it gets wrong for scalars.
+    fixed = {name: constant(name) for name in names if name in consts and name not in data}
     if any(kinds[name].tensorType.rank > _MAX_RANK for name in (*names, *(each.name for each in operation.outputs))):
         yield f"has a tensor of a rank above {_MAX_RANK}"
     try:

@@ -57,9 +57,13 @@ class Methods:
         self._quantize(module, interface.weights)
         examples, shapes, inputs = [], [], {}
         for name, given in interface.inputs.items():
-            sizes = [{"batch": 1, "length": longest}.get(axis, n) for n, axis in zip_longest(given.example, given.axes)]
+            sizes = [
+                1 if axis == "batch" else longest if axis else n for n, axis in zip_longest(given.example, given.axes)
+            ]
             examples.append(torch.ones(sizes, dtype=getattr(torch, given.dtype)))
-            shapes.append({i: Dim.DYNAMIC(max=longest) for i, axis in enumerate(given.axes) if axis == "length"})
+            shapes.append(
+                {i: Dim.DYNAMIC(max=longest) for i, axis in enumerate(given.axes) if axis not in ("", "batch")}
+            )
             inputs[name] = TensorType(
                 dtype=given.dtype, shape=[-1 if i in shapes[-1] else n for i, n in enumerate(sizes)]
             )
