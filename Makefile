@@ -43,7 +43,7 @@ bench: release
 
 # About two hours. It goes on where it was stopped; delete .zoo/results to begin again.
 zoo: .zoo/packages
-	$(FAST_FORKS) PYTHONPATH=tests:.zoo/packages .venv/bin/python -m zoo
+	$(FAST_FORKS) PYTHONPATH=tests:.zoo/packages .venv/bin/python -m zoo $(ZOO)
 
 .zoo/packages: envs/requirements-zoo.txt | .venv/ready
 	.venv/bin/pip install --quiet --no-deps --upgrade --target $@ -r $<

@@ -93,24 +93,36 @@ def test_masks_are_finite_and_right_in_fp16(project, body):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("return self.fc(x) * (x > 0)", "op gt in the model's own forward is a gather, a comparison"),
-        (
-            "self.fc.forward = lambda x: x[:, x[0, :, 0].argsort()]; return self.fc(x)",
-            "in module fc is a gather",
-        ),
         ("return x * 2 if self.fc(x).sum() > 0 else x", "reads a tensor's value in Python"),
         ("return x[:, : int(mask.sum())]", "reads a tensor's value in Python"),
-        ("return x + functional.embedding(ids, self.fc.weight)", "op embedding in .* looks up a second table"),
+        (
+            "return x + functional.embedding(ids, self.fc.weight)",
+            "op embedding in .* reads the token ids. Set `embedding: graph`",
+        ),
         ("return x * (ids != 33).float()[..., None]", "op ne in .* computes with the token ids"),
         ("return x * 2 if (ids == 33).any() else x + 1", "reads a tensor's value in Python"),
         ("return x * (ids % 2)[..., None]", "computes with the token ids"),
-        ("y = torch.zeros_like(x); y[:, :1] = x[:, :1]; return x + y", "changed in place through a slice"),
+        ("return x + x[x > 0].sum()", "op index in .* gives a shape that depends on values"),
     ],
 )
 def test_what_cannot_be_static_is_refused_with_op_and_module(project, body, message):
     project.use_own_encoder(body)
     with pytest.raises(KilnError, match=f"Net cannot become a static graph: .*{message}"):
         project.build(GRAPH)
+
+
+@pytest.mark.parametrize(
+    ("body", "embedding"),
+    [
+        ("x = self.fc(x) * (x > 0) * mask.cumsum(1)[..., None].remainder(3); x[:, :1] = 2; return x", "host"),
+        ("return self.fc(x) * (ids % 2)[..., None] + functional.embedding(ids // 3, self.fc.weight)", "graph"),
+    ],
+)
+def test_integer_operators_stay_and_are_linked(project, body, embedding):
+    project.use_own_encoder(body)
+    project.set("graphs.encoder_static.embedding", embedding)
+    report = project.ship("coreml", "encoder_static", "fp16")
+    assert (report["verdict"], report["graphs"]["encoder_static"]["remarks"]) == ("pass", []), report["reasons"]
 
 
 def test_a_bucket_beyond_the_position_table_is_refused(tmp_path):

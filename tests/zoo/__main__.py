@@ -9,6 +9,7 @@ import tempfile
 import traceback
 from contextlib import chdir
 from dataclasses import asdict
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -16,7 +17,7 @@ import conftest  # noqa: F401  The tests' environment.
 import torch
 from projects import ROOT
 
-from zoo import catalogue, operators, releases, stock
+from zoo import catalogue, operators, releases, stock, table
 from zoo.outcomes import Outcome
 
 TARGETS = list(releases.RECIPES)
@@ -120,6 +121,11 @@ def main():
     run(
         folder, [name for each in given.names or groups for name in groups.get(each, [each])], given.columns, given.jobs
     )
+    if not any(missing(folder, name, everything) for names in groups.values() for name in names):
+        sampled = [name for name in groups["operators"] if read(folder, name, everything[0]).verdict != "no sample"]
+        (ROOT / "docs/support.md").write_text(
+            table.page(catalogue.GROUPS | {"Operators": sampled}, partial(read, folder))
+        )
 
 
 main()

@@ -21,6 +21,7 @@ from zoo.outcomes import Outcome
 _LEFT_OUT = ("linalg.", "special.", "sparse.", "masked.", "signal.", "jiterator", "_", "torch.", "polygamma")
 _ALSO = ("linalg.vector_norm", "linalg.norm", "linalg.cross", "linalg.vecdot")
 _NO_VALUES = ("empty", "rand", "new_", "_like", "loss", "backward", "dropout", "resize", "sparse")
+_RANDOM = "bernoulli cauchy exponential geometric log_normal multinomial normal uniform nn.functional.rrelu".split()
 
 
 @cache
@@ -32,6 +33,8 @@ def database():
         for info in op_db
         if torch.float32 in info.supported_dtypes("cpu")
         and (info.name in _ALSO or not info.name.startswith(_LEFT_OUT))
+        and info.full_name not in ("as_strided.partial_views", "native_batch_norm")  # They read or write other memory.
+        and info.name not in _RANDOM
         and not any(word in info.name for word in _NO_VALUES)
     }
 

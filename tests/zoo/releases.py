@@ -1,6 +1,7 @@
 """Releases one of the zoo's models as a user would, and holds the release against the stock model."""
 
 import shutil
+from dataclasses import replace
 
 import generators
 import numpy as np
@@ -40,7 +41,7 @@ def prepare(name, folder):
         make = Project.tiny if name in catalogue.ENCODERS else generators.causal_project
         project = (generators.seq2seq_project if name in catalogue.TRANSLATORS else make)(folder, model)
         project.set("releases", {})
-        return project, model
+        return project, type(model).from_pretrained(project / "source")
     project, model, shape = Project(folder), catalogue.module(name), catalogue.shape_of(name)
     project.write("model.py", _TASK.format(name=name, shape=shape))
     shutil.copy(ROOT / "examples/starter/config.yaml", folder)
@@ -55,20 +56,24 @@ def prepare(name, folder):
     return project, model
 
 
-def release(name, project, model, target):
+def release(name, project, model, target, recipe=None):
+    """Where the gate fails fp16, a user would go on to fp32."""
+    recipe = recipe or RECIPES[target]
     graphs = ["encoder", "decoder"] if name in catalogue.TRANSLATORS else ["decoder"]
     graphs = ["net"] if name in catalogue.MODULES else ["encoder_static"] if name in catalogue.ENCODERS else graphs
-    project.set("releases.app", {"target": target, "graphs": dict.fromkeys(graphs, RECIPES[target])})
+    project.set("releases.app", {"target": target, "graphs": dict.fromkeys(graphs, recipe)})
     try:
         project.build(APP)
     except KilnError as error:
         print(project.said)
-        report = project.json("results/parity/app.json") if "the gate failed" in str(error) else None
-        return Outcome(
-            "refused", f"the gate fails it: {report['reasons'][0].partition(': ')[2]}" if report else str(error)
-        )
+        if "the gate failed" not in str(error):
+            return Outcome("refused", str(error))
+        why = project.json("results/parity/app.json")["reasons"][0].partition(": ")[2]
+        if recipe == "fp16" and (wider := release(name, project, model, target, "fp32")).verdict != "refused":
+            return replace(wider, reason=wider.reason or f"only in fp32, as the gate fails fp16: {why}")
+        return Outcome("refused", f"the gate fails it: {why}")
     error = _error(name, model, edgekiln.host.load(project / APP))
-    if not error < TOLERANCES[RECIPES[target]]:
+    if not error < TOLERANCES[recipe]:
         return Outcome("wrong", f"its relative error is {error:.2g}")
     return Outcome("right", plain=_why_plain(project) if target == "coreml" else "")
 

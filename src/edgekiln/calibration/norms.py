@@ -66,7 +66,7 @@ def norm_scalars(graph: Graph, decisions: Decisions) -> dict[str, np.ndarray]:
     for node in (node for node in graph.nodes if node.op in NORM_OPS):
         decision, divisor = decisions.get(node.module, _UNSEEN), divisors.get(node.module, 1)
         factor, eps = 0.0 if decision.per_token else 1 / decision.scale, epsilon(node.op, node.args)
-        values = (TOKEN_PEAK * decision.per_token, factor * divisor, eps * factor**2, math.sqrt(eps) / divisor)
+        values = (TOKEN_PEAK * decision.per_token, factor * divisor, eps * factor**2, abs(eps) ** 0.5 / divisor)
         # Rounded here, since coremltools would raise an epsilon that underflows to 6e-8.
         scalars |= {n: np.asarray(np.float16(v), np.float32) for n, v in zip(_names(node), values, strict=True)}
     return scalars

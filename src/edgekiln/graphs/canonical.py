@@ -14,6 +14,7 @@ from edgekiln.graphs.recurrent import RECURRENT
 PLACEMENT = frozenset({"device", "layout", "memory_format", "pin_memory", "non_blocking"})
 SHAPE_ONLY = frozenset(
     {"new_empty", "new_full", "new_ones", "new_zeros", "empty_like", "full_like", "ones_like", "zeros_like"}
+    | {"is_same_size", "result_type"}
 )
 _COPIES = frozenset({"alias", "clone", "contiguous", "detach", "lift_fresh"})
 _CASTS = frozenset({"to", "_to_copy", "type_as"})

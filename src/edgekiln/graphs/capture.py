@@ -170,7 +170,11 @@ class _Recorder(TorchDispatchMode):
                 with self:
                     return MASKINGS[op](*args, **kwargs)
         # What depends on weights alone is computed by torch, when they are linked.
-        if self._live.isdisjoint(names) or func in self._decomposing or func._schema.is_mutable:
+        if (
+            self._live.isdisjoint(names)
+            or func._schema.is_mutable
+            or (func in self._decomposing and func.namespace != "prims")
+        ):
             return NotImplemented
         self._decomposing.append(func)
         try:

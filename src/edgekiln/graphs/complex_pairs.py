@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from edgekiln.graphs.graph import map_leaves
+from edgekiln.graphs.views import out_of_place
 
 # These do to each half what they do to the whole.
 _LINEAR = frozenset(
@@ -28,6 +29,8 @@ class Pair:
 def on_pairs(op: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> Any:
     """A Pair or a real tensor for `result`, or NotImplemented. Complex tensors among `args` are Pairs."""
     name = op.__name__.partition(".")[0]
+    if op._schema.is_mutable:  # Such as transpose_.
+        name, op = name.removesuffix("_"), out_of_place(op)
     if name in _LINEAR:
         return Pair(*(op(*map_leaves(partial(_half, half), args), **kwargs) for half in ("real", "imag")))
     if name in ("to", "_to_copy", "type_as"):

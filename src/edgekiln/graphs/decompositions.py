@@ -36,7 +36,8 @@ def decomposed(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if form and (result := form(*args, **kwargs)) is not NotImplemented:
         return result
     is_kept = name in EVERYDAY or name in _WHOLE or name in SPELLINGS or name.endswith("dropout")
-    return NotImplemented if is_kept or torch.Tag.core in op.tags else by_torch(op, args, kwargs)
+    is_core = torch.Tag.core in op.tags and "native_" not in name  # Those also give statistics, which no target does.
+    return NotImplemented if is_kept or is_core else by_torch(op, args, kwargs)
 
 
 def by_torch(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from edgekiln.graphs.spatial_forms import SPATIAL_FORMS
 from edgekiln.graphs.views import View, gathered
 
 _ATEN = torch.ops.aten
@@ -45,46 +46,15 @@ def _scatter_into(view: Any, x: Tensor, source: Tensor, *args: Any, **kwargs: An
     return View(x, x.shape, view, args, kwargs, 0).written(source)
 
 
-def _index_put(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False) -> Any:
-    """`x[mask] = number` has a static shape, though `x[mask]` has not."""
-    *whole, mask = indices
-    if (
-        accumulate
-        or values.numel() != 1
-        or mask is None
-        or mask.dtype != torch.bool
-        or any(i is not None for i in whole)
-    ):
-        return NotImplemented
-    return torch.where(mask.reshape(*mask.shape, *[1] * (x.ndim - len(whole) - mask.ndim)), values.reshape(()), x)
-
-
-def _separable(op: Any, x: Tensor, count: int, *settings: Any) -> Tensor:
-    """Resizing and averaging are linear and go an axis at a time. Each axis is a product with the op's response."""
-    sizes = x.shape[-count:]
-    for axis, size in enumerate(sizes):
-        impulses = torch.eye(size).view(size, 1, *[size if each == axis else 1 for each in range(count)])
-        response = op(impulses.expand(size, 1, *sizes), *settings).transpose(axis + 2, -1)
-        matrix = response.reshape(size, -1, response.shape[-1])[:, 0]
-        x = (x.transpose(axis - count, -1) @ matrix).transpose(axis - count, -1)
-    return x
-
-
-def _resize(op: Any, x: Tensor, size: Sequence[int] | None, *settings: Any) -> Any:
-    """Only whole factors on two axes are sampled alike by torch and by every target."""
-    factors = settings[-1] if size is None else [new / old for new, old in zip(size, x.shape[2:], strict=True)]
-    if op in (_ATEN.upsample_nearest2d, _ATEN.upsample_bilinear2d) and all(factor % 1 == 0 for factor in factors):
-        return NotImplemented
-    return _separable(op, x, x.ndim - 2, size, *settings)
-
-
-def _adaptive_average(op: Any, x: Tensor, size: Sequence[int]) -> Any:
-    count = len(size)
-    if math.prod(size) == 1:
-        return x.mean(list(range(-count, 0)), keepdim=True)
-    if count == 2 and x.ndim == 4 and not any(old % new for old, new in zip(x.shape[2:], size, strict=True)):
-        return functional.avg_pool2d(x, [old // new for old, new in zip(x.shape[2:], size, strict=True)])
-    return _separable(op, x, count, size)
+def _index_put(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False) -> Tensor:
+    *whole, last = indices
+    is_mask = last is not None and last.dtype == torch.bool and all(index is None for index in whole)
+    if last is not None and is_mask and values.numel() == 1 and not accumulate:
+        # `x[mask] = number` has a static shape, though `x[mask]` has not.
+        return torch.where(last.reshape(*last.shape, *[1] * (x.ndim - len(whole) - last.ndim)), values.reshape(()), x)
+    places = _ATEN.index(torch.arange(x.numel()).view(x.shape), indices)
+    write = torch.scatter_add if accumulate else torch.scatter
+    return write(x.reshape(-1), 0, places.reshape(-1), values.expand(places.shape).reshape(-1)).reshape(x.shape)
 
 
 def _sort(x: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False) -> Any:
@@ -146,23 +116,67 @@ def _solve_triangular(a: Tensor, b: Tensor, *, upper: bool, left: bool = True, u
     return inverse @ b if left else b @ inverse
 
 
-_RESIZES = [
-    *(f"upsample_{kind}" for kind in ("linear1d", "bilinear2d", "bicubic2d", "trilinear3d")),
-    *(f"{kind}{rank}d" for kind in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)),
-    *(f"_upsample_{kind}2d_aa" for kind in ("bilinear", "bicubic")),
-]
-_AVERAGES = [f"adaptive_avg_pool{rank}d" for rank in (1, 2, 3)]
+def _diagonal(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return gathered([x], torch.arange(x.numel()).view(x.shape).diagonal(*args, **kwargs))
+
+
+def _clamp(x: Tensor, min: Any = None, max: Any = None) -> Any:
+    """Core ML's converter gets tensor bounds wrong."""
+    if not isinstance(min, Tensor) and not isinstance(max, Tensor):
+        return NotImplemented
+    x = x if min is None else torch.maximum(x, min)
+    return x if max is None else torch.minimum(x, max)
+
+
+def _kth_value(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
+    last = (each.narrow(dim, k - 1, 1) for each in x.topk(k, dim, largest=False))
+    return tuple(each if keepdim else each.squeeze(dim) for each in last)
+
+
+def _median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    if dim is None:
+        return _median(x.reshape(-1), 0)[0]
+    return _kth_value(x, (x.shape[dim] + 1) // 2, dim, keepdim)
+
+
+def _elu(x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Any:
+    """Core ML's converter ignores the scales."""
+    if (scale, input_scale) == (1, 1):
+        return NotImplemented
+    return (x.relu() + functional.elu(x.clamp(max=0) * input_scale, alpha)) * scale
+
+
+def _softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Any:
+    """And this threshold, which shows only if it is low."""
+    return NotImplemented if threshold >= 20 else torch.where(x * beta > threshold, x, functional.softplus(x, beta))
+
+
 FORMS: dict[str, Callable[..., Any]] = {
     "_cdist_forward": _distances,
+    "acosh": lambda x: (x + (x * x - 1).sqrt()).log(),
     "argsort": _argsort,
     "as_strided": _as_strided,
+    "asinh": lambda x: x.sign() * (x.abs() + (x * x + 1).sqrt()).log(),
+    "clamp": _clamp,
+    "diagonal": _diagonal,
     "div": _divide,
+    "elu": _elu,
+    "erfc": lambda x: 1 - x.erf(),
+    "fill": lambda x, value: torch.zeros_like(x) + value,
+    "fmax": lambda x, y: torch.where((x > y) | y.isnan(), x, y),
+    "fmin": lambda x, y: torch.where((x < y) | y.isnan(), x, y),
     "fmod": lambda x, y: x - _truncated(x / y) * y,
+    "grid_sampler_2d": torch.grid_sampler,
+    "hypot": lambda x, y: (x * x + y * y).sqrt(),
     "index_put": _index_put,
+    "kthvalue": _kth_value,
     "linalg_solve_triangular": _solve_triangular,
     "masked_scatter": _masked_scatter,
+    "median": _median,
     "prod": _product,
     "roll": _roll,
+    "signbit": lambda x: x < 0,
+    "softplus": _softplus,
     "sort": _sort,
     "std": lambda *args, **kwargs: _variance(*args, **kwargs).sqrt(),
     "trunc": _truncated,
@@ -170,6 +184,5 @@ FORMS: dict[str, Callable[..., Any]] = {
     "var": _variance,
     **{f"bitwise_{name}": partial(_on_booleans, getattr(torch, f"logical_{name}")) for name in ("and", "or", "xor")},
     **{f"{name}_scatter": partial(_scatter_into, getattr(_ATEN, name)) for name in ("diagonal", "select", "slice")},
-    **{name: partial(_resize, getattr(_ATEN, name)) for name in _RESIZES},
-    **{name: partial(_adaptive_average, getattr(_ATEN, name)) for name in _AVERAGES},
+    **SPATIAL_FORMS,
 }

@@ -99,7 +99,7 @@ class Graph:
         """Without dead values, and with names that depend on the structure alone."""
         nodes = self.ancestors(self.outputs.values())
         names = {name: name for name in self.inputs}
-        for name in (name for node in nodes for name in (*node.inputs, *node.outputs)):
+        for name in (*(name for node in nodes for name in (*node.inputs, *node.outputs)), *self.outputs.values()):
             names.setdefault(name, f"v{len(names)}")
 
         def renamed(node: Node) -> Node:

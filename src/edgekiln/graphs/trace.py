@@ -10,6 +10,7 @@ from edgekiln.buckets import Bucket, bucket_name
 from edgekiln.errors import KilnError, first_line
 from edgekiln.graphs.capture import capture
 from edgekiln.graphs.graph import Graph, Ref, Type
+from edgekiln.graphs.inline_norms import with_inline_norms
 from edgekiln.graphs.lengths import Underivable, length_map
 from edgekiln.graphs.modules import standardise_norms
 from edgekiln.graphs.padding import lift_padding
@@ -36,7 +37,7 @@ def trace(model: nn.Module, part_at: PartAt, length: Bucket, *, host_lookup: boo
             graph = lift_padding(graph, part.tokens, host_lookup=host_lookup)
         for mask in part.masks:
             graph = float_switches(graph, mask)
-        graph = fold_ranks(_with_linears(graph))
+        graph = fold_ranks(with_inline_norms(_with_linears(graph)))
         _check_outputs(graph)
         if part.float_only:
             _check_float_only(graph)

@@ -109,10 +109,15 @@ class Decoder:
     """A decoder's functions, with their cache. Not for several threads at once."""
 
     def __init__(
-        self, folder: Path, runner: Runner, positions: Sequence[str], rolling_slots: int | None = None
+        self,
+        folder: Path,
+        runner: Runner,
+        positions: Sequence[str],
+        rolling_slots: int | None = None,
+        resumes: bool = True,
     ) -> None:
         signature = next(iter(runner.functions.values()))
-        self._runner, self.inputs = runner, signature.inputs
+        self._runner, self.inputs, self._resumes = runner, signature.inputs, resumes
         self.cache = RollingCache(signature, rolling_slots) if rolling_slots else Cache(self.inputs["keys"])
         self._positions = {name: np.load(folder / f"{name}.npy") for name in positions}
         self._functions = dict(sorted((each.inputs["x"].shape[1], name) for name, each in runner.functions.items()))
@@ -134,6 +139,7 @@ class Decoder:
             return self._step(DYNAMIC, len(rows), rows)
         while len(rows):  # More than the largest bucket goes in piece by piece.
             sizes = [size for size in self._functions if self.cache.takes_padding or size <= len(rows)]
+            sizes = sizes if self._resumes or not self.cache.length else [1]
             size = next((size for size in sizes if size >= len(rows)), sizes[-1])
             output, rows = self._step(self._functions[size], size, rows[:size]), rows[size:]
         return output

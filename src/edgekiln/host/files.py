@@ -61,7 +61,7 @@ class ScoreRules(BaseModel):
 
 
 class DecoderFile(AnyHostFile):
-    """Format 2 has `score_rules`, `strip` and `clean_up`, and format 3 `rolling_slots`."""
+    """Format 2 has `score_rules`, `strip` and `clean_up`, and format 3 the last two."""
 
     positions: list[str]  # Inputs that get a row for each token from {name}.npy.
     start_ids: list[int] = []  # Of an encoder-decoder.
@@ -75,6 +75,7 @@ class DecoderFile(AnyHostFile):
     strip: bool = False  # Whether the chat template trims a message.
     clean_up: list[tuple[str, str]] = []  # Replacements in the decoded text, in order.
     rolling_slots: int | None = Field(default=None, exclude_if=lambda slots: slots is None)  # See RollingCache.
+    resumes: bool = Field(default=True, exclude_if=bool)  # If not, only a prompt's first piece has several tokens.
 
 
 class VisionFile(AnyHostFile):

@@ -30,7 +30,9 @@ class CausalHost:
         self.settings = DecoderFile.load(folder / HOST_FILE)
         self.tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
         self._table = np.load(folder / EMBEDDINGS, mmap_mode="r")
-        self._decoder = Decoder(folder, runner, self.settings.positions, self.settings.rolling_slots)
+        self._decoder = Decoder(
+            folder, runner, self.settings.positions, self.settings.rolling_slots, self.settings.resumes
+        )
         self._rules = Rules(self.settings.end_ids, self.settings.bans, self.settings.score_rules)
 
     def generate(self, text: str, max_new_tokens: int | None = None) -> str:

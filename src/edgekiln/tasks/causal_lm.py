@@ -140,7 +140,7 @@ class CausalLM(TextGeneration):
         if self.generation.chat and self._chat(f"{_STAND_IN} ") == self._chat(_STAND_IN):
             framing["strip"] = True
         if self._is_rolling(model):
-            framing["rolling_slots"] = self.sizes.cache
+            framing |= {"rolling_slots": self.sizes.cache, "resumes": rolling_cache.resumes(model)}
         self.write_text_files(folder, model, dtype, host="causal-lm", positions=positions, **framing)
 
     def _tables(self, model: nn.Module, count: int, *, is_rolling: bool) -> dict[str, Tensor]:

@@ -17,7 +17,9 @@ Run = Callable[[nn.Module, int, int], Mapping[str, torch.Tensor]]  # Takes a siz
 Shapes = Mapping[str, Sequence[int]]
 
 
-def growths(shapes_at: Callable[[int], Shapes], longest: int, unit: int, along: str) -> dict[str, list[Growth]]:
+def growths(
+    shapes_at: Callable[[int], Shapes], longest: int, unit: int, along: str = "length"
+) -> dict[str, list[Growth]]:
     """Of each output's axes that follow the length. `shapes_at` raises for a length that the model does not take."""
     seen: dict[int, Shapes | None] = {longest: (top := shapes_at(longest))}
 

@@ -37,6 +37,20 @@ def empty_inputs(cache: Any, slots: int) -> dict[str, Tensor]:
     return inputs
 
 
+@torch.no_grad()
+def resumes(model: Any) -> bool:
+    """Whether it reads several tokens on from a given state. Mamba's code starts from zeros then."""
+
+    def logits(offset: float) -> Tensor:
+        cache = model(torch.zeros(1, 1, dtype=torch.long), use_cache=True).cache
+        states = [x for layer in cache.layers for x in getattr(layer, "recurrent_states", {}).values() if x is not None]
+        for state in states:
+            state += offset
+        return model(torch.zeros(1, 2, dtype=torch.long), cache=cache).logits + (0 if states else offset)
+
+    return not logits(0).equal(logits(1))
+
+
 class GivenCache(Cache):
     def __init__(self, like: Any, inputs: Mapping[str, Tensor], slots: int) -> None:
         super().__init__(layers=[copy.copy(layer) for layer in like.layers])

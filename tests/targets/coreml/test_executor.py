@@ -26,7 +26,8 @@ def floats(*shape):
 X, Y, KERNEL, BIAS = floats(2, 4, 6), floats(4, 6), floats(6, 2, 3), floats(6)
 POSITIVE = np.abs(X) + 0.1
 UNARY = ["abs", "cos", "erf", "exp", "gelu", "identity", "relu", "sigmoid", "sin", "square", "tanh"]
-UNARY += ["ceil", "floor", "sign"]
+UNARY += ["ceil", "floor", "sign", "atan", "cosh", "exp2", "round", "sinh", "softsign", "tan"]
+ORDER = X.argsort(1).astype(np.int32)
 COMPARISONS = ["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]
 CASES = [
     *((op, X, {}) for op in UNARY),
@@ -42,6 +43,24 @@ CASES = [
     ("gather_along_axis", X, {"indices": X.argsort(1).astype(np.int32), "axis": 1}),
     *((f"reduce_{op}", X, {"axes": [0, -1], "keep_dims": True}) for op in ("max", "min", "mean", "sum", "l2_norm")),
     ("reduce_sum", X, {"axes": [1]}),
+    *((f"reduce_{op}", POSITIVE, {"axes": [0, -1]}) for op in ("prod", "l1_norm", "log_sum", "sum_square")),
+    *((op, X / 3, {}) for op in ("acos", "asin", "atanh")),
+    *((op, X, {"alpha": 0.3, "beta": 0.8}) for op in ("clamped_relu", "linear_activation", "scaled_tanh")),
+    ("logical_xor", X, lambda x: {"x": mb.greater(x=x, y=0.0), "y": X[0] < X}),
+    ("mod", X, {"y": Y}),
+    ("threshold", X, {"alpha": 0.5}),
+    ("softplus_parametric", X, {"alpha": floats(4), "beta": floats(4)}),
+    ("argsort", X, {"axis": 1}),
+    ("band_part", Y, {"lower": 1, "upper": 2}),
+    ("non_zero", X.round(), {}),
+    ("slice_by_size", X, {"begin": [1, 1, 2], "size": [1, -1, 3]}),
+    ("slice_update", X, {"update": floats(1, 2, 3), "begin": [1, 1, 0], "end": [2, 3, 6], "stride": [1, 1, 2]}),
+    ("scatter_along_axis", X, lambda x: {"data": x, "indices": ORDER, "updates": -X, "axis": 1, "mode": "update"}),
+    ("scaled_dot_product_attention", X, lambda x: {"query": x, "key": X + 1, "value": -X}),
+    ("einsum", X, lambda x: {"values": (x, X.transpose(2, 1, 0).repeat(3, 2)), "equation": "chw,whu->chu"}),
+    ("fill_like", X, lambda x: {"ref_tensor": x, "value": 3.0}),
+    ("fill", X, lambda x: {"shape": mb.shape(x=x), "value": 3.0}),
+    ("range_1d", X, lambda x: {"start": 1, "end": mb.reduce_max(x=mb.shape(x=x)), "step": 2}),
     ("pow", POSITIVE, {"y": Y}),
     ("rsqrt", POSITIVE, {"epsilon": 0.5}),
     ("cast", X * 3, {"dtype": "int32"}),
@@ -86,8 +105,66 @@ CASES = [
 T = torch.from_numpy
 STATISTICS = {"mean": floats(4), "variance": floats(4) ** 2, "gamma": floats(4), "beta": floats(4)}
 POOL = {"kernel_sizes": [3], "strides": [2], "pad_type": "custom", "pad": [1, 1]}
+SAMPLING = {"sampling_mode": "bilinear", "padding_mode": "constant", "padding_value": 0.0, "align_corners": True}
+SAMPLING |= {"coordinates_mode": "normalized_minus_one_to_one"}
+GRID, TURN = floats(1, 3, 3, 2) / 1.5, np.float32([[0, 1, 0, 1, 0, 0]])
+
+
+def image(**arguments):
+    return lambda x: {"x": mb.expand_dims(x=x, axes=[0])} | arguments
+
+
+def recurrent(op, layer):
+    """torch orders an LSTM's gates input, forget, cell, output."""
+    held = {name: tensor.detach().numpy() for name, tensor in layer.named_parameters()}
+    rows = np.arange(12).reshape(4, 3)[[0, 1, 3, 2]].ravel() if op == "lstm" else np.arange(3)
+    given = {"output_sequence": True, "direction": "bidirectional" if layer.bidirectional else "forward"}
+    for theirs, ours in [("", ""), ("_reverse", "_back")][: 1 + layer.bidirectional]:
+        given |= {f"weight_{kind}{ours}": held[f"weight_{kind}_l0{theirs}"][rows] for kind in ("ih", "hh")}
+        given[f"bias{ours}"] = (held[f"bias_ih_l0{theirs}"] + held[f"bias_hh_l0{theirs}"])[rows]
+    zeros = np.zeros((4, 3 + 3 * layer.bidirectional), np.float32)
+    given |= {"initial_h": zeros} | ({"initial_c": zeros} if op == "lstm" else {})
+    return op, given, lambda x: layer(x)[0].detach()
+
+
+def through_int8(x):
+    return {"input": mb.quantize(input=x, scale=0.01, zero_point=np.int8(3), output_dtype="int8"), "scale": 0.01}
+
+
 # coremltools infers no values for these, or ignores `interleave` when it does.
 TORCH_CASES = [
+    recurrent("lstm", torch.nn.LSTM(6, 3, bidirectional=True)),
+    recurrent("rnn", torch.nn.RNN(6, 3)),
+    ("dequantize", through_int8, lambda x: torch.fake_quantize_per_tensor_affine(x, 0.01, 3, -128, 127) + 0.03),
+    ("instance_norm", {}, lambda x: functional.layer_norm(x, [6])),
+    ("crop", {"crop_height": [1, 0], "crop_width": [2, 1]}, lambda x: x[:, 1:, 2:-1]),
+    (
+        "resample",
+        image(coordinates=GRID, **SAMPLING),
+        lambda x: functional.grid_sample(x[None], T(GRID), align_corners=True),
+    ),
+    ("affine", image(transform_matrix=TURN, output_height=6, output_width=4, **SAMPLING), lambda x: x[None].mT),
+    (
+        "resize_bilinear",
+        image(target_size_height=7, target_size_width=11, sampling_mode="STRICT_ALIGN_CORNERS"),
+        lambda x: functional.interpolate(x[None], (7, 11), mode="bilinear", align_corners=True),
+    ),
+    (
+        "one_hot",
+        lambda x: {"indices": mb.reduce_argmax(x=x), "one_hot_vector_size": 6},
+        lambda x: functional.one_hot(x.argmax(-1), 6),
+    ),
+    (
+        "scatter",
+        lambda x: {"data": x, "indices": np.int32([3, 3]), "updates": X[:, :2], "axis": 1, "mode": "add"},
+        lambda x: x.index_add(1, torch.tensor([3, 3]), x[:, :2]),
+    ),
+    (
+        "scatter_nd",
+        lambda x: {"data": x, "indices": np.int32([[1, 2]]), "updates": Y[:1], "mode": "update"},
+        lambda x: x.index_put((torch.tensor([1]), torch.tensor([2])), T(Y[:1])),
+    ),
+    ("gather", {"indices": np.int32([[3], [1]]), "axis": 1, "batch_dims": 1}, lambda x: x[[0, 1], [3, 1]][:, None]),
     ("concat", lambda x: {"values": [x, X], "axis": -1, "interleave": True}, lambda x: x.repeat_interleave(2, -1)),
     ("softplus", {}, lambda x: x.exp().log1p()),
     ("relu6", lambda x: {"x": mb.mul(x=x, y=5.0)}, lambda x: functional.relu6(x * 5)),
@@ -185,7 +262,7 @@ def test_an_op_equals_torch(op, arguments, oracle):
 
 def test_every_op_has_a_case():
     in_test_compress = {"constexpr_blockwise_shift_scale", "constexpr_lut_to_dense"}
-    assert {case[0] for case in CASES + TORCH_CASES} | in_test_compress == set(OPS)
+    assert {case[0] for case in CASES + TORCH_CASES} | in_test_compress | {"quantize"} == set(OPS)
 
 
 def test_each_op_is_rounded_overflows_and_flushes_as_fp16():
@@ -201,8 +278,8 @@ def test_each_op_is_rounded_overflows_and_flushes_as_fp16():
 
 
 def test_an_unknown_op_is_refused_by_name():
-    save(lambda x: mb.atan(x=x), X)
-    with pytest.raises(KilnError, match="does not know the op atan"):
+    save(lambda x: mb.random_normal(shape=mb.shape(x=x)), X)
+    with pytest.raises(KilnError, match="does not know the op random_normal"):
         run(X)
 
 

@@ -19,12 +19,13 @@ from edgekiln.weights.precision import DTYPES
 
 
 class _Given(GraphModule):
-    """Core ML has no boolean inputs, and none without an axis."""
+    """Core ML has no boolean inputs, none without an axis, and none that is also an output."""
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         kinds = [self.graph.types[name] for name in self.graph.inputs]
         shaped = (x if kind.shape else x[0] for x, kind in zip(inputs, kinds, strict=True))
-        return super().forward(*(x != 0 if kind.dtype == "bool" else x for x, kind in zip(shaped, kinds, strict=True)))
+        typed = (x != 0 if kind.dtype == "bool" else x for x, kind in zip(shaped, kinds, strict=True))
+        return tuple(y + 0 if any(y is x for x in inputs) else y for y in super().forward(*typed))
 
 
 def convert(

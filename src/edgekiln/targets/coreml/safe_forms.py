@@ -130,13 +130,14 @@ def _finite_test(new: Builder, node: Node, _: Makers) -> Ref:
 
 
 _PADS = ["pad", *(f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3))]
-_ALWAYS: dict[str, Form] = {f"{name}.default": _pad for name in _PADS}
+_ALWAYS: dict[str, Form] = {f"{name}.default": _pad for name in _PADS} | {
+    "logaddexp.default": _logaddexp,
+    "log_sigmoid.default": _log_sigmoid,
+}
 _ALWAYS |= {f"is{name}.default": _finite_test for name in ("finite", "inf", "posinf", "neginf")}
 _IN_FP16: dict[str, Form] = {
     "softplus.default": _softplus,
     "mish.default": _mish,
-    "log_sigmoid.default": _log_sigmoid,
-    "logaddexp.default": _logaddexp,
     "logsumexp.default": _logsumexp,
     "special_logsumexp.default": _logsumexp,
     "log_softmax.int": _log_softmax,
