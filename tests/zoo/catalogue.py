@@ -56,6 +56,7 @@ _OWN = {
     "gemma3_text": {"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]},
     "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 6},
     "lfm2": {"layer_types": ["conv", "full_attention"], "block_multiple_of": 8},
+    "m2m_100": {"decoder_start_token_id": 2},  # As published. It gives the padding id no position.
     "mamba": {"state_size": 4, "intermediate_size": 64},
     "mistral": {"sliding_window": 6},
     "qwen3_5_text": {"layer_types": ["linear_attention", "full_attention"], "head_dim": 16}
@@ -69,7 +70,7 @@ def language_model(kind):
     settings = {key: value for key, value in _SMALL.items() if key in defaults} | _OWN.get(kind, {})
     auto = transformers.AutoModelForCausalLM if kind in DECODERS else transformers.AutoModel
     if kind in TRANSLATORS:
-        auto, settings = transformers.AutoModelForSeq2SeqLM, settings | {"decoder_start_token_id": 1}
+        auto, settings = transformers.AutoModelForSeq2SeqLM, {"decoder_start_token_id": 1} | settings
     return tiny.randomise(auto.from_config(transformers.AutoConfig.for_model(kind, **settings)))
 
 

@@ -88,7 +88,7 @@ VISION = {
     "poolformer": lambda: metaformer.MetaFormer(num_classes=10, dims=(16, 16, 32, 32), **_STAGES),
     "pvt_v2": _timm("pvt_v2_b0", **_STAGES),
     "regnet": lambda: regnet.RegNet(
-        regnet.RegNetCfg(depth=4, w0=16, wa=16, group_size=8, se_ratio=0.25), num_classes=10
+        regnet.RegNetCfg(depth=4, w0=16, wa=24, wm=1.5, group_size=8, se_ratio=0.25), num_classes=10
     ),
     "resnet": _thin_resnet,
     "resnet_blurpool": lambda: _thin_resnet(aa_layer=timm.layers.BlurPool2d, block_args={"attn_layer": "eca"}),

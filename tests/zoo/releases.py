@@ -94,7 +94,8 @@ def _error(name, model, host):
     if name in catalogue.DECODERS:
         logits = model(torch.tensor([prompt + forced[:-1]])).logits[0, len(prompt) - 1 :]
     else:
-        logits = model(torch.tensor([prompt]), decoder_input_ids=torch.tensor([[1, *forced[:-1]]])).logits[0]
+        start = model.config.decoder_start_token_id
+        logits = model(torch.tensor([prompt]), decoder_input_ids=torch.tensor([[start, *forced[:-1]]])).logits[0]
     return tiny.rel_l2(np.stack(host.decode(prompt, 0, forced).scores), logits)
 
 

@@ -5,7 +5,7 @@ tables and attention bands into constants of the length. This takes a tenth of t
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,12 @@ from edgekiln.graphs.graph import DType, Graph, Node, Ref, Type, leaves, map_lea
 from edgekiln.graphs.guards import FINITE_TESTS, Read, Site, current_site, is_raised_at
 from edgekiln.graphs.masks import finite
 from edgekiln.graphs.modules import running_module
-from edgekiln.graphs.part import MASK, Part
+from edgekiln.graphs.part import IDS, MASK, Part
 from edgekiln.graphs.randomness import is_random, random_error
 from edgekiln.graphs.refusals import Unsupported, calling_line
 from edgekiln.graphs.views import View, out_of_place
 
+Lie = tuple[int, int]  # Which read gets another answer than the true one, and that answer.
 _USE_WHERE = "Compute both cases and choose with torch.where, or move that step into the host."
 
 
@@ -33,7 +34,7 @@ def capture(model: nn.Module, part: Part) -> Graph:
     return _checked(model, part).graph
 
 
-def checks_of(model: nn.Module, part: Part) -> dict[Site, bool]:
+def checks_of(model: nn.Module, part: Part) -> dict[Site, int]:
     """The answer to each check that the model makes of its values."""
     return {read.site: read.answer for read in _checked(model, part).reads}
 
@@ -41,24 +42,26 @@ def checks_of(model: nn.Module, part: Part) -> dict[Site, bool]:
 def _checked(model: nn.Module, part: Part) -> "_Recorder":
     recorder = _run(model, part)
     for index, read in enumerate(recorder.reads):
-        if read.refusal:
+        if (refusal := read.refusal) is None:
+            continue
+        for answer in read.others:
             try:
-                other = _run(model, part, flip=index)
+                other = _run(model, part, lie=(index, answer))
             except Exception as error:  # It is the user's code.
                 if is_raised_at(error, read.site):
                     continue
-                raise read.refusal from None
+                raise refusal from None
             if len(other.reads) != len(recorder.reads) or not other.graph.equals(recorder.graph):
-                raise read.refusal  # If they are equal, it only warns or logs.
+                raise refusal  # If they are equal, it only warns or logs.
     return recorder
 
 
-def _run(model: nn.Module, part: Part, flip: int | None = None) -> "_Recorder":
+def _run(model: nn.Module, part: Part, lie: Lie | None = None) -> "_Recorder":
     torch.backends.mha.set_fastpath_enabled(False)  # One opaque op, with its masks hidden inside.
     # In inference mode, linear, layer_norm and matmul arrive whole instead of decomposed.
     with torch.inference_mode(), running_module(model) as module:
         inputs = {name: example.clone() for name, example in part.inputs.items()}  # The model may write to them.
-        recorder = _Recorder(model, inputs, part.masks, module, flip)
+        recorder = _Recorder(model, inputs, part, module, lie)
         with recorder:
             outputs = part.forward(**inputs)
         recorder.graph.outputs = {name: recorder.reference(value).name for name, value in outputs.items()}
@@ -73,13 +76,13 @@ class _Recorder(TorchDispatchMode):
         self,
         model: nn.Module,
         inputs: dict[str, Tensor],
-        masks: Sequence[str],
+        part: Part,
         module: Callable[[], str],
-        flip: int | None,
+        lie: Lie | None,
     ) -> None:
         super().__init__()
         self.graph, self.reads = Graph(inputs=list(inputs)), list[Read]()
-        self._model, self._module, self._flip = type(model).__name__, module, flip
+        self._model, self._module, self._lie = type(model).__name__, module, lie
         self._known = WeakIdKeyDictionary()  # A tensor, to its name and its storage's write count at the time.
         self._views = WeakIdKeyDictionary()
         self._writes: Counter[int] = Counter()
@@ -97,7 +100,8 @@ class _Recorder(TorchDispatchMode):
             if tensor not in self._known:
                 self._trace(tensor, name)
                 self.graph.weights |= {name: name.removeprefix("weight:")} if name in weights else {}
-        self._numeric |= self._traced - {MASK, *masks}
+        self._numeric |= self._traced - {MASK, *part.masks}
+        self._finds_padding = [Ref(IDS), part.tokens.pad_id] if part.tokens else None
         self._measured |= self._numeric
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -155,7 +159,7 @@ class _Recorder(TorchDispatchMode):
         elif (found := self._rewritten(func, args, kwargs, names)) is not NotImplemented:
             self._adopt(results, found, op)
         else:
-            self._record(func, *map_leaves(self._argument, [args, kwargs]), results)
+            self._record(func, map_leaves(self._argument, args), map_leaves(self._argument, kwargs), results)
         if func._schema.is_mutable:
             self._bind(func(*args, **kwargs), self._name(result, op))
             return args[0]
@@ -235,13 +239,15 @@ class _Recorder(TorchDispatchMode):
 
     def _read(self, op: str, answer: Any, names: list[str]) -> Any:
         refusal = self._refusal(op, "reads a tensor's value in Python, which would be baked in", _USE_WHERE)
-        if not isinstance(answer, bool) and self._flip is None:
-            raise refusal
+        of_mask = self._numeric.isdisjoint(names)
         # A test on the mask alone only picks between ways to apply it; the example takes the padded one.
-        if not isinstance(answer, bool) or not self._numeric.isdisjoint(names):
-            self.reads.append(Read(current_site(), answer, None if self._measured.isdisjoint(names) else refusal))
-            return not answer if self._flip == len(self.reads) - 1 else answer
-        return answer
+        if of_mask and isinstance(answer, bool):
+            return answer
+        if not isinstance(answer, bool) and not (of_mask and isinstance(answer, int)) and not self._lie:
+            raise refusal
+        is_harmless = isinstance(answer, bool) and self._measured.isdisjoint(names)
+        self.reads.append(Read(current_site(), answer, None if is_harmless else refusal))
+        return self._lie[1] if self._lie and self._lie[0] == len(self.reads) - 1 else answer
 
     def _record(self, func: Any, args: list[Any], kwargs: dict[str, Any], results: list[Tensor]) -> None:
         kwargs = {key: value for key, value in kwargs.items() if key not in PLACEMENT}
@@ -259,7 +265,11 @@ class _Recorder(TorchDispatchMode):
             self.graph.nodes.append(node)
         for tensor, name in zip(results, node.outputs, strict=True):
             self._trace(tensor, name)
-        for reach in (self._live, self._numeric, set() if kind in FINITE_TESTS else self._measured):
+        is_mask = kind in ("eq", "ne") and node.args == self._finds_padding
+        for reach in (
+            self._live,
+            *([] if is_mask else [self._numeric, set() if kind in FINITE_TESTS else self._measured]),
+        ):
             if not reach.isdisjoint(node.inputs):
                 reach.update(node.outputs)
         if kind in FINITE_TESTS:  # The weights are not filled in yet, and may be anything.

@@ -58,7 +58,7 @@ def export(model: nn.Module, part: Part, max_length: int | None, path: Path) -> 
 
     shapes = tuple({i: Dim.DYNAMIC for i, axis in enumerate(part.axes.get(name, ())) if axis} for name in part.inputs)
 
-    def exported(answers: Mapping[Site, bool]) -> ExportedProgram:
+    def exported(answers: Mapping[Site, int]) -> ExportedProgram:
         with recurrent_layers_of_any_length(), Answered(answers) if answers else nullcontext():
             return torch.export.export(Whole(), tuple(part.inputs.values()), dynamic_shapes=(shapes,))
 

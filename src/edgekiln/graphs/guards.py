@@ -20,11 +20,18 @@ FINITE_TESTS = {"isfinite": True, "isnan": False, "isinf": False, "isposinf": Fa
 
 @dataclass(frozen=True)
 class Read:
-    """Python asked a tensor for a truth value."""
+    """Python asked a tensor for a truth value, or the mask for a count."""
 
     site: Site
-    answer: bool
+    answer: int
     refusal: Unsupported | None  # What to raise if it is a branch. None if it only asks whether values are finite.
+
+    @property
+    def others(self) -> list[int]:
+        """The answers to try in its place."""
+        if isinstance(self.answer, bool):
+            return [not self.answer]
+        return sorted({1, self.answer // 2, self.answer + 1} - {self.answer})
 
 
 def current_site() -> Site:
@@ -45,7 +52,7 @@ def is_raised_at(error: Exception, site: Site) -> bool:
 class Answered(TorchFunctionMode):
     """Answers known checks without looking at the tensor, which under torch.export has no values."""
 
-    def __init__(self, answers: Mapping[Site, bool]) -> None:
+    def __init__(self, answers: Mapping[Site, int]) -> None:
         super().__init__()
         self._answers = answers
 

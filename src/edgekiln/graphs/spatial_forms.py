@@ -29,7 +29,9 @@ def _resize(op: Any, x: Tensor, size: Sequence[int] | None, *settings: Any) -> A
     """Only whole factors on two axes are sampled alike by torch and by every target."""
     factors = settings[-1] if size is None else [new / old for new, old in zip(size, x.shape[2:], strict=True)]
     if op in (_ATEN.upsample_nearest2d, _ATEN.upsample_bilinear2d) and all(factor % 1 == 0 for factor in factors):
-        return NotImplemented
+        corners = settings[:1] if op is _ATEN.upsample_bilinear2d else ()
+        # By factors, which are the same in every bucket.
+        return NotImplemented if size is None else op.vec(x, None, *corners, factors)
     return _separable(op, x, x.ndim - 2, size, *settings)
 
 
@@ -51,7 +53,7 @@ def _adaptive_max(x: Tensor, size: Sequence[int]) -> tuple[Tensor, Tensor]:
 
 
 def _max_with_places(op: Any, count: int, x: Tensor, *settings: Any) -> tuple[Tensor, Tensor]:
-    given = (*settings, *(None, (), (0,), (1,))[len(settings) :])
+    given: Any = (*settings, *(None, (), (0,), (1,))[len(settings) :])
     kernel, stride, padding, dilation = (list(each or given[0]) * count for each in given[:4])
     windows = []
     for axis, new in enumerate(op(torch.zeros(1, *x.shape[-count:]), *settings)[0].shape[1:]):

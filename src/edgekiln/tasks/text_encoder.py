@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import cycle, islice
@@ -204,7 +205,7 @@ class TextEncoder(Task):
         return next(name for name, parameter in model.named_parameters() if parameter is table)
 
     def _run(self, model: nn.Module, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
-        with zeros_as_padding(self.embeddings(model), attention_mask):
+        with zeros_as_padding(self.embeddings(model), attention_mask) if self.is_built_in else nullcontext():
             output = self.encode(model, input_ids, attention_mask)
         if self.head != "pooled":
             return output

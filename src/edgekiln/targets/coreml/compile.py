@@ -83,6 +83,7 @@ def _inputs_to_constants(spec: Any, names: list[str]) -> dict[str, str]:
 def _literals(graph: Graph) -> np.ndarray:
     """Numbers that the graph's own arguments explain. The converter turns division into multiplication."""
     numbers = {leaf for n in graph.body() for leaf in leaves([n.args, n.kwargs]) if isinstance(leaf, int | float)}
+    numbers |= {-3, 3, 6, 2} if any(node.op.startswith(("hardswish", "hardsigmoid")) for node in graph.nodes) else set()
     return np.array(sorted({0, 1, -1, *numbers, *(1 / number for number in numbers if number)}), np.float64)
 
 
@@ -148,5 +149,5 @@ def _is_literal(array: np.ndarray, literals: np.ndarray) -> bool:
         return True
     first = float(array.flat[0])
     # Placeholders are at least 2, so a tiny number is an epsilon that an op has by default.
-    known = abs(first) <= 1e-5 or np.isclose(literals, first, rtol=2 * np.finfo(array.dtype).eps, atol=0).any()
+    known = abs(first) <= 1.01e-5 or np.isclose(literals, first, rtol=2 * np.finfo(array.dtype).eps, atol=0).any()
     return bool(known and (array == array.flat[0]).all())
