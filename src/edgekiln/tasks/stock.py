@@ -13,6 +13,7 @@ from transformers.core_model_loading import WeightRenaming
 from transformers.initialization import no_init_weights
 
 from edgekiln.errors import KilnError, first_line
+from edgekiln.tasks.tokenizer_files import is_portable
 from edgekiln.weights.layout import Layout, StockClass, Variant
 from edgekiln.weights.modules import variant_of
 
@@ -121,6 +122,6 @@ def read_tokenizer(source: Path) -> Any:
     except (OSError, ValueError, TypeError, ImportError) as error:
         raise KilnError(f"{source}: no usable tokenizer ({first_line(error)}). Save one into `source`.") from error
     # Without its files, transformers makes up a tokenizer that knows only the special tokens.
-    if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(tokenizer.all_special_ids):
+    if not is_portable(tokenizer) or len(tokenizer) <= len(tokenizer.all_special_ids):
         raise KilnError(f"{source}: has no tokenizer.json or vocabulary. Save the tokenizer into `source`.")
     return tokenizer

@@ -23,6 +23,7 @@ from edgekiln.tasks.neighbours import zeros_as_padding
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.sentence_transformers import Embedding, is_cross_encoder, read_embedding
 from edgekiln.tasks.task import Batch, Task, Trial
+from edgekiln.tasks.tokenizer_files import portable
 from edgekiln.weights.layout import Layout
 from edgekiln.weights.modules import untied
 from edgekiln.weights.precision import narrowed
@@ -157,10 +158,7 @@ class TextEncoder(Task):
 
     def write_host_files(self, folder: Path, tables: Weights | None, dtype: str, labels: list[str] | None) -> None:
         folder.mkdir()
-        backend = self.tokenizer.backend_tokenizer
-        backend.no_padding()
-        backend.no_truncation()
-        (folder / TOKENIZER).write_text(backend.to_str(), encoding="utf-8")
+        (folder / TOKENIZER).write_text(portable(self.tokenizer).to_str(), encoding="utf-8")
         if labels is None and (self.head or "").endswith("classification"):
             labels = [self.config.id2label[index] for index in range(self.config.num_labels)]
         HostFile(

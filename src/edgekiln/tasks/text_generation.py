@@ -24,6 +24,7 @@ from edgekiln.tasks.answers import Texts
 from edgekiln.tasks.generation_config import read_generation_config, score_rules
 from edgekiln.tasks.generative import Generative
 from edgekiln.tasks.samples import Sample
+from edgekiln.tasks.tokenizer_files import portable
 from edgekiln.weights.precision import narrowed
 
 _GREEDY = {"do_sample": False, "num_return_sequences": 1, "max_length": None, "cache_implementation": None}
@@ -43,10 +44,7 @@ class TextGeneration(Generative):
     @cached_property
     def target_tokenizer(self) -> Tokenizer:
         """The output's vocabulary."""
-        backend = Tokenizer.from_str(self.tokenizer.backend_tokenizer.to_str())
-        backend.no_padding()
-        backend.no_truncation()
-        return backend
+        return portable(self.tokenizer, of_output=True)
 
     @cached_property
     def generation_config(self) -> Any:

@@ -12,7 +12,7 @@ from edgekiln.errors import KilnError, first_line
 CONFIG = "config.json"
 CHECKPOINT_CONFIG = "checkpoint_config.json"
 _ADAPTER = "adapter_config.json"
-_TOKENIZER = ("*token*.json", "vocab.*", "merges.txt", "*.model", "*.codes")
+_TOKENIZER = ("*token*.json", "vocab.*", "merges.txt", "*.model", "*.codes", "*.spm", "target_vocab.json")
 _DESCRIPTION = (
     CONFIG,
     "*processor_config.json",
