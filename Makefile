@@ -13,7 +13,7 @@ IN_PARALLEL := -n 2 --dist loadfile --no-loadscope-reorder
 release: .venv/ready
 	.venv/bin/snakemake --cores $(CORES) results/release/apple
 
-test: lint
+test: lint .zoo/packages
 	$(FAST_FORKS) .venv/bin/pytest $(IN_PARALLEL)
 
 lint: .venv/ready
@@ -23,13 +23,13 @@ lint: .venv/ready
 	.venv/bin/lint-imports --no-cache
 	.venv/bin/snakefmt --check Snakefile rules examples
 
-test-oldest:
+test-oldest: .zoo/packages
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install --quiet --no-compile -r envs/requirements-oldest.txt -r envs/requirements-dev.txt -e .
 	$(FAST_FORKS) .venv-oldest/bin/pytest $(IN_PARALLEL)
 
 # Needs the network; the Slurm and conda tests name what else they need.
-test-real: .venv/ready
+test-real: .zoo/packages
 	.venv/bin/pytest -m real -s
 
 bench: release
@@ -45,7 +45,7 @@ bench: release
 zoo: .zoo/packages
 	$(FAST_FORKS) PYTHONPATH=tests:.zoo/packages .venv/bin/python -m zoo $(ZOO)
 
-.zoo/packages: envs/requirements-zoo.txt | .venv/ready
+.zoo/packages: envs/requirements-vision.txt | .venv/ready
 	.venv/bin/pip install --quiet --no-deps --upgrade --target $@ -r $<
 	touch $@
 

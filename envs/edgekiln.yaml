@@ -27,6 +27,7 @@ dependencies:
       - ruamel.yaml==0.19.1
       - sacrebleu==2.6.0
       - safetensors==0.8.0
+      - sentence-transformers==6.3.0
       - sherpa-onnx==2.0.4
       - soundfile==0.14.0
       - soxr==1.2.0

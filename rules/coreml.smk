@@ -35,6 +35,7 @@ rule coreml_link:
         provenance=kiln.model.provenance,
         calibration=kiln.on("coreml").calibration,
         decisions=kiln.on("coreml").decisions,
+        image_host=kiln.on("coreml").image_host,
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
         package=directory("results/coreml/{graph}_{recipe}.mlpackage"),

@@ -22,6 +22,7 @@ rule release:
         target=kiln.release.target,
         graphs=kiln.release.manifest,
         verified=kiln.release.verified,
+        snippet=kiln.release.snippet,
         copy_to=kiln.unkeyed(kiln.release.copy_to),
         copy_as=kiln.unkeyed(kiln.release.copy_as),
     message:

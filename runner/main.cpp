@@ -1,6 +1,7 @@
 // edgekiln-runner: serves a code-predictor release on a Unix socket.
 #include <cstdio>
 #include <filesystem>
+#include <regex>
 
 #include "server.h"
 
@@ -25,17 +26,28 @@ std::string only(const std::string& folder, const std::string& extension) {
 
 int main(int count, char** given) {
   std::vector<std::string> words(given + 1, given + count);
-  const bool until_stdin_ends = !words.empty() && words[0] == "--until-stdin-ends";
-  words.erase(words.begin(), words.begin() + until_stdin_ends);
-  if (words.size() != 2 && words.size() != 3) {
-    std::fputs("usage: edgekiln-runner [--until-stdin-ends] (RELEASE | PROGRAM HOST_FOLDER) SOCKET\n", stderr);
+  bool until_stdin_ends = false, is_usable = true;
+  unsigned mode = 0600;
+  for (; is_usable && !words.empty() && words[0].rfind("--", 0) == 0; words.erase(words.begin())) {
+    if (words[0] == "--until-stdin-ends") {
+      until_stdin_ends = true;
+    } else if (words[0] == "--socket-mode" && words.size() > 1 && std::regex_match(words[1], std::regex("0?[0-7]{3}"))) {
+      words.erase(words.begin());
+      mode = std::stoul(words[0], nullptr, 8);
+    } else {
+      is_usable = false;
+    }
+  }
+  if (!is_usable || (words.size() != 2 && words.size() != 3)) {
+    std::fputs("usage: edgekiln-runner [--until-stdin-ends] [--socket-mode 0660] (RELEASE | PROGRAM HOST_FOLDER) SOCKET\n",
+               stderr);
     return 2;
   }
   try {
     const bool is_release = words.size() == 2;
     const std::string program = is_release ? only(words[0], ".pte") : words[0];
     Predictor predictor(program, is_release ? only(words[0] + "/host", "") : words[1]);
-    serve(predictor, words.back(), until_stdin_ends);
+    serve(predictor, words.back(), until_stdin_ends, mode);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "Error: %s\n", error.what());
     return 1;

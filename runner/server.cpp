@@ -23,7 +23,7 @@ int stop_pipe[2];  // A signal writes to it, so that none is lost just before a 
 
 class Listener {
  public:
-  explicit Listener(const std::string& path) : path_(path) {
+  Listener(const std::string& path, unsigned mode) : path_(path) {
     if (path.empty() || path.size() >= sizeof(address_.sun_path)) {
       throw Refusal(path, "is empty or too long for a socket. Use a shorter path.");
     }
@@ -31,7 +31,7 @@ class Listener {
     path.copy(address_.sun_path, path.size());
     remove_if_stale();
     socket = ::socket(AF_UNIX, SOCK_STREAM, 0);
-    const mode_t before = umask(0177);  // Owner-only from its first moment.
+    const mode_t before = umask(0777 & ~mode);  // It has its mode from its first moment.
     const bool bound = bind(socket, address(), sizeof(address_)) == 0;
     umask(before);
     if (!bound || lstat(path.c_str(), &made_) != 0 || listen(socket, SOMAXCONN) != 0) {
@@ -121,11 +121,11 @@ bool stdin_has_ended() {
 
 }  // namespace
 
-void serve(Predictor& predictor, const std::string& path, bool until_stdin_ends) {
+void serve(Predictor& predictor, const std::string& path, bool until_stdin_ends, unsigned mode) {
   if (pipe(stop_pipe) != 0) throw Refusal(path, std::strerror(errno));
   std::signal(SIGPIPE, SIG_IGN);
   for (int number : {SIGINT, SIGTERM}) std::signal(number, [](int) { (void)!write(stop_pipe[1], "", 1); });
-  const Listener listener(path);
+  const Listener listener(path, mode);
   std::vector<Client> clients(kClients, Client(predictor));
   enum { kStop = kClients, kStdin, kNew, kAll };
   pollfd watched[kAll] = {};

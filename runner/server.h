@@ -6,4 +6,4 @@
 #include "predictor.h"
 
 // Prints READY, and serves until SIGINT or SIGTERM, or until standard input ends if that is asked for.
-void serve(Predictor& predictor, const std::string& path, bool until_stdin_ends);
+void serve(Predictor& predictor, const std::string& path, bool until_stdin_ends, unsigned mode);

@@ -3,6 +3,7 @@
 from edgekiln.calibration.decisions import Calibration
 from edgekiln.calibration.overflow import kept_in_fp32, peaks
 from edgekiln.graphs.graph import Graph
+from edgekiln.host.files import HOST_FILE, ImageFile
 from edgekiln.host.provenance import Provenance
 from edgekiln.store.job import Job
 from edgekiln.targets.coreml.link import Compiled, Contents, build_package
@@ -25,6 +26,7 @@ def build(job: Job) -> None:
         params["enumerated"],
         kept_in_fp32(longest, peaks(longest, calibration, scaled=True) if calibration else {}, params["fp32_modules"]),
         calibration,
+        ImageFile.load(inputs["image_host"] / HOST_FILE) if "image_host" in inputs else None,
     )
     compiled = Compiled(Graph.load(converted["template"]), converted["program"]) if converted else None
     build_package(job.outputs["package"], contents, compiled, Provenance.load(inputs["provenance"]))

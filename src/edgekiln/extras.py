@@ -12,6 +12,8 @@ EXTRAS = {
     "onnx": ("onnxruntime", "onnx", "onnx_ir", "onnxscript"),
     "executorch": ("executorch",),
     "speech": ("sherpa_onnx", "soundfile", "soxr", "kaldi_native_fbank", "jiwer"),
+    "sentence": ("sentence_transformers",),
+    "vision": ("timm", "torchvision"),
 }
 
 

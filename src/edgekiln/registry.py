@@ -19,6 +19,8 @@ class PartKind:
     has_tables: bool = False  # Its host looks rows up for it, on every target.
     needs_buckets: bool = False  # Even on a target whose length is dynamic.
     fp32_by_default: bool = False
+    is_fixed: bool = False  # Its input has one size, so it needs no buckets.
+    takes_image: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,31 @@ class TaskEntry:
     served_on: str | None = None  # The target on which parity runs through the C++ runner.
     names_files: bool = True  # Whether its samples may.
     extra: str | None = None  # The optional dependencies that it needs.
+    heads: Mapping[str, "TaskEntry | None"] = field(default_factory=dict)  # With an entry if it has its own class.
 
 
 _DECODER = PartKind(has_cache=True, has_tables=True)
+_IMAGE = {"encoder": PartKind(is_fixed=True, takes_image=True)}
+_TEXT_HEADS = dict.fromkeys(("token-classification", "sequence-classification", "masked-lm", "pooled")) | {
+    "sentence-embedding": TaskEntry(
+        "edgekiln.tasks.sentence_embedding:SentenceEmbedding", names_files=False, extra="sentence"
+    ),
+    "question-answering": TaskEntry("edgekiln.tasks.question_answering:QuestionAnswering", names_files=False),
+}
 TASKS = {
-    "text-encoder": TaskEntry("edgekiln.tasks.text_encoder:TextEncoder", keys=("head",), names_files=False),
+    "text-encoder": TaskEntry(
+        "edgekiln.tasks.text_encoder:TextEncoder", keys=("head", "pairs"), names_files=False, heads=_TEXT_HEADS
+    ),
+    "image-classifier": TaskEntry("edgekiln.tasks.images.task:ImageClassifier", _IMAGE),
+    "image-encoder": TaskEntry(
+        "edgekiln.tasks.images.task:ImageEncoder", _IMAGE, keys=("head",), heads={"pooled": None}
+    ),
+    "whisper": TaskEntry(
+        "edgekiln.tasks.whisper.task:Whisper",
+        {"encoder": PartKind(is_fixed=True), "decoder": PartKind(fed_by="encoder", has_cache=True)},
+        keys=("generation",),
+        extra="speech",
+    ),
     "ctc": TaskEntry("edgekiln.tasks.ctc:WaveformCtc", targets=("onnx",), keys=("tokens",), extra="speech"),
     "seq2seq": TaskEntry(
         "edgekiln.tasks.seq2seq:Seq2Seq",

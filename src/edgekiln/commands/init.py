@@ -4,7 +4,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from dvc.repo import Repo
@@ -23,7 +23,11 @@ _SAMPLES = "samples.py"  # An example's script that is quick enough to run at on
 
 def init(folder: Path, example: str | None = None) -> Iterator[str]:
     own = _example_files(example) if example else {name: (WORKFLOW / name).read_bytes() for name in _DEFAULT}
-    files = {name: (WORKFLOW / name).read_bytes() for name in _COMMON} | own
+    yield from write_project(folder, own, f"Name your model in {folder / 'config.yaml'}, or build it as it is:")
+
+
+def write_project(folder: Path, own: Mapping[str, bytes], next_step: str) -> Iterator[str]:
+    files = {name: (WORKFLOW / name).read_bytes() for name in _COMMON} | dict(own)
     kept = []
     for name, content in (files | {"config.schema.json": json_schema().encode()}).items():
         path = folder / name
@@ -35,7 +39,7 @@ def init(folder: Path, example: str | None = None) -> Iterator[str]:
         path.write_bytes(content)
     scripts = [name for name in (_SAMPLES, "train.py", "seed.py") if name in own and name not in kept]
     scripts = [name for name in scripts if name.encode() not in files["Snakefile"]]  # Or a rule runs it.
-    is_new = own.keys().isdisjoint(kept) and not any((folder / name).exists() for name in ("data", "checkpoints"))
+    is_new = set(own).isdisjoint(kept) and not any((folder / name).exists() for name in ("data", "checkpoints"))
     if scripts == [_SAMPLES] and is_new:
         subprocess.run([sys.executable, scripts.pop()], cwd=folder, check=True)
     _add_lines(folder / ".gitignore", _PRIVATE)
@@ -43,7 +47,7 @@ def init(folder: Path, example: str | None = None) -> Iterator[str]:
     _add_lines(folder / ".gitattributes", ["data/** -text", "results/** -text"])
     _set_up_dvc(folder.resolve(), _git_root(folder))
     _add_lines(folder / ".dvcignore", sorted(IGNORED))
-    yield f"The project is ready. Name your model in {folder / 'config.yaml'}, or build it as it is:"
+    yield f"The project is ready. {next_step}"
     yield "  " + " && ".join(
         [f"cd {shlex.quote(str(folder))}", *(f"python {name}" for name in scripts), "snakemake -j4"]
     )

@@ -1,6 +1,7 @@
 """Parses the command line. Each command imports its own module, so that none waits for another's libraries."""
 
 import argparse
+import inspect
 import json
 import os
 import sys
@@ -9,6 +10,14 @@ from pathlib import Path
 
 from edgekiln.errors import KilnError
 from edgekiln.extras import naming_extras
+
+# What to say if a host takes none of an option's names.
+_RUN_OPTIONS = {
+    "writes no text. Leave out --max-new-tokens.": ("max_new_tokens",),
+    "takes no second text. Leave out --pair.": ("pair", "context"),
+    "has no prompts. Leave out --prompt-name.": ("prompt_name",),
+    "has no languages. Leave out --language.": ("language",),
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -41,12 +50,22 @@ def _parser() -> argparse.ArgumentParser:
         const="starter",
         help="start from a template for your module",
     )
+    kinds.add_argument("--model", metavar="ID_OR_FOLDER", help="write a config for this model")
+    init.add_argument(
+        "--samples", type=Path, metavar="PATH", help="with --model: a file of texts, a manifest or a folder"
+    )
+    init.add_argument(
+        "--target", action="append", metavar="NAME", help="with --model: by default, each that is installed"
+    )
     init.set_defaults(command=_init)
 
     run = commands.add_parser("run", help="run a release on one input and print the result as JSON")
     run.add_argument("release", metavar="RELEASE", help="a release's name or folder")
     run.add_argument("input", metavar="INPUT", help="a text, a file, or a question as JSON; - reads standard input")
     run.add_argument("--graph", help="which graph, if the release has several")
+    run.add_argument("--pair", metavar="TEXT", help="a second text: a document, a hypothesis or a context")
+    run.add_argument("--prompt-name", metavar="NAME", help="which of a sentence embedder's prompts, such as query")
+    run.add_argument("--language", metavar="CODE", help="what Whisper hears, such as de")
     run.add_argument("--max-new-tokens", type=int, metavar="N", help="where a model that writes text stops")
     run.add_argument("--trust-code", action="store_true", help="allow a release to run its own host code")
     run.set_defaults(command=_run)
@@ -75,7 +94,15 @@ def _parser() -> argparse.ArgumentParser:
 def _init(options: argparse.Namespace) -> None:
     from edgekiln.commands.init import init
 
-    print(*init(options.folder, options.example), sep="\n")
+    if options.model:
+        from edgekiln.commands.from_model.project import init_from_model
+
+        lines = init_from_model(options.folder, options.model, options.samples, options.target)
+    elif options.samples or options.target:
+        raise KilnError("--samples and --target belong to --model. Name a model, or leave them out.")
+    else:
+        lines = init(options.folder, options.example)
+    print(*lines, sep="\n")
 
 
 def _run(options: argparse.Namespace) -> None:
@@ -85,10 +112,14 @@ def _run(options: argparse.Namespace) -> None:
     folder = release_folder(options.release)
     prepare_runtime(folder)
     host = load(folder, options.graph, trust_code=options.trust_code)
-    limit = {} if options.max_new_tokens is None else {"max_new_tokens": options.max_new_tokens}
-    if limit and not hasattr(host, "generate"):
-        raise KilnError(f"{options.release}: writes no text. Leave out --max-new-tokens.")
-    answer = host.answer(sys.stdin.read().strip() if options.input == "-" else options.input, **limit)
+    given, takes = dict[str, object](), inspect.signature(host.answer).parameters
+    for refusal, names in _RUN_OPTIONS.items():
+        if (value := getattr(options, names[0])) is not None:
+            if (name := next((name for name in names if name in takes), None)) is None:
+                raise KilnError(f"{options.release}: {refusal}")
+            given[name] = value
+    answer = host.answer(sys.stdin.read().strip() if options.input == "-" else options.input, **given)
+    answer = {"text": answer} if isinstance(answer, str) else answer
     print(json.dumps({"executed_by": host.executed_by} | answer, ensure_ascii=sys.stdout.encoding != "utf-8"))
 
 

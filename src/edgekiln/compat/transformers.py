@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from edgekiln.compat.imports import hidden
+from edgekiln.compat.torchvision import import_torchvision
 
 _MODULES = ("modeling_layers", "masking_utils", "models.auto.modeling_auto", "models.auto.tokenization_auto")
 # They come with ExecuTorch, and transformers imports them if it finds them, which takes 1.5 s.
@@ -16,8 +17,16 @@ _UNUSED = ("scipy", "torchao")
 def import_models() -> None:
     """For job processes only: transformers then has no torchao quantizers and no detection losses."""
     with hidden([name for name in _UNUSED if name not in sys.modules]):
+        import_torchvision()
         for name in _MODULES:
             import_module(f"transformers.{name}")
+
+
+def image_processor(folder: Path) -> Any:
+    """With Pillow, so that every machine gets the same pixels. The top-level name would ask for torchvision."""
+    from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+    return AutoImageProcessor.from_pretrained(folder, backend="pil", trust_remote_code=False)
 
 
 def image_text_processor(folder: Path, settings: Mapping[str, Any]) -> Any:

@@ -62,7 +62,14 @@ class Adapter(Section):
     path: str
     """A PEFT folder, or a safetensors file of lora_A and lora_B pairs."""
     alpha: PositiveFloat | None = None
-    """LoRA alpha of a bare file: the update is alpha / r * B A."""
+    """LoRA alpha of a bare file: the update is alpha / r * B A. Default: the one in its metadata."""
+    drop: list[str] = []
+    """Tensors of the adapter to leave out, by name, module name or wildcard pattern."""
+
+    @field_validator("drop", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
 
     @classmethod
     def expand(cls, value: Any) -> Any:

@@ -1,16 +1,29 @@
 """Defines how an image-choice model is asked, and how its answer is read."""
 
 from string import Formatter, ascii_uppercase
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
 from edgekiln.config.section import Section
 
 
+class Turn(Section):
+    role: Literal["user", "assistant"]
+    """Who speaks."""
+    content: str
+    """What is said."""
+
+
 class Choice(Section):
     template: str = "{question}\nChoices:\n{options}\nAnswer with the letter."
     """The user's message. {options} becomes one line for each, behind its label."""
+    system: str | None = Field(default=None, exclude_if=lambda text: text is None)
+    """A system turn, in front of every question."""
+    history: list[Turn] = Field(default=[], exclude_if=lambda turns: not turns)
+    """Earlier turns, which come between that and the question."""
+    template_options: dict[str, Any] = Field(default={}, exclude_if=lambda options: not options)
+    """Switches of the model's chat template. Default: enable_thinking is false, where the template has it."""
     answer_prefix: str = ""
     """The beginning of the model's answer, which the label follows."""
     labels: Annotated[list[str], Field(min_length=2)] = list(ascii_uppercase)

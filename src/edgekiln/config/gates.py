@@ -35,10 +35,16 @@ class Gates(Section):
     """Lowest cosine similarity of any single token. No default."""
     label_agreement: Share | None = None
     """Lowest share of labels equal to the model's. Default for fp32: 0.999; fp16: 0.99; quantized: 0.97."""
+    neighbor_agreement: Share | None = None
+    """Lowest share of nearest neighbours that are the model's. Default: 0.99; fp16: 0.97; quantized: 0.9."""
+    ranking_agreement: Share | None = None
+    """Lowest share of two documents ordered as the model orders them. Default: 1; fp16: 0.99; quantized: 0.95."""
     text_agreement: Share | None = None
     """Lowest share of samples whose text is exactly the model's. Default for fp32: 1."""
     cer_increase: Error | None = None
-    """Most that the character error rate may be above the model's. Default for quantized recipes: 0.02."""
+    """Most that the character error rate may be above the model's. Default for fp16: 0.01; quantized: 0.02."""
+    sherpa_cer_increase: Error | None = None
+    """The same for the text that sherpa-onnx gives with a Whisper release. Default: 0.05."""
     cer: Error | None = None
     """Highest character error rate against the transcripts. Default: 0.3."""
     wer: Error | None = None
@@ -78,6 +84,9 @@ _QUANTIZED = Gates(
     rel_l2_mean=0.05,
     rel_l2_max=0.15,
     label_agreement=0.97,
+    neighbor_agreement=0.9,
+    ranking_agreement=0.95,
+    sherpa_cer_increase=0.05,
     cer_increase=0.02,
     chrf_drop=1.5,
     probability_diff=0.1,
@@ -89,6 +98,9 @@ DEFAULTS = {
     "fp32": Gates(
         rel_l2_max=1e-4,
         label_agreement=0.999,
+        neighbor_agreement=0.99,
+        ranking_agreement=1,
+        sherpa_cer_increase=0.05,
         text_agreement=1,
         probability_diff=1e-4,
         choice_agreement=1,
@@ -100,6 +112,10 @@ DEFAULTS = {
         rel_l2_max=0.03,
         cosine_min=0.99,
         label_agreement=0.99,
+        neighbor_agreement=0.97,
+        ranking_agreement=0.99,
+        cer_increase=0.01,
+        cer=0.3,
         chrf_drop=0.5,
         probability_diff=0.03,
         choice_agreement=0.95,
@@ -111,7 +127,7 @@ DEFAULTS = {
 }
 LOWER_BOUNDS = frozenset(
     {"cosine_min", "token_cosine_min", "label_agreement", "text_agreement", "chrf", "model_chrf", "speedup"}
-    | {"choice_agreement", "score", "model_score"}
+    | {"choice_agreement", "score", "model_score", "neighbor_agreement", "ranking_agreement"}
 )
 # Reported for each function, but judged over all: one near tie would be a large share of a function's few samples.
 OVERALL = frozenset({"choice_agreement", "score", "score_drop"})

@@ -39,6 +39,9 @@ def _bucket(value: Any) -> Any:
 Name = Annotated[str, AfterValidator(_path_safe)]
 Size = Annotated[int, Field(gt=0, le=MAX_LENGTH)]
 _SIZE: TypeAdapter[int] = TypeAdapter(Size)
+Head = Literal[
+    "token-classification", "sequence-classification", "masked-lm", "pooled", "sentence-embedding", "question-answering"
+]
 
 
 class Model(Section):
@@ -52,8 +55,14 @@ class Model(Section):
     """Weights from a training run, instead of the source's."""
     adapter: Adapter | None = None
     """A LoRA adapter to merge into the weights."""
-    head: Literal["token-classification", "sequence-classification", "masked-lm", "pooled"] | None = None
-    """What a text encoder carries on top of its hidden states."""
+    merge_layers: list[str] = []
+    """Classes of your own model, such as LoRALinear, whose every instance is merged into one plain linear layer."""
+    head: Head | None = None
+    """What an encoder carries on top of its hidden states."""
+    pairs: bool | None = None
+    """Whether a text encoder takes two texts. Default: if it is a cross-encoder, or a sample has a `pair`."""
+    truncate_dim: Size | None = None
+    """How many dimensions `head: sentence-embedding` keeps. Default: as the source says."""
     labels: list[str] | None = None
     """Label names of a classification head. Default: those in the model's config."""
     pooling: Literal["mean", "cls"] = "mean"
@@ -83,9 +92,14 @@ class Model(Section):
     def entry(self) -> TaskEntry:
         """A class of the user's has the parts of the task that it extends."""
         if self.task in tasks():
-            return tasks()[self.task]
+            return tasks()[self.task].heads.get(self.head or "") or tasks()[self.task]
         base = extended_task(self.task)
         return TaskEntry(self.task, TASKS[base].parts) if base else TaskEntry(self.task)
+
+    @property
+    def is_adapted(self) -> bool:
+        """Whether its weights are merged from a backbone's."""
+        return bool(self.adapter or self.merge_layers)
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
@@ -93,15 +107,27 @@ class Model(Section):
             raise ValueError(f"unknown task '{self.task}'. {nearest(self.task, tasks())} Yours is file.py:Class.")
         if self.source is None and (self.task in TASKS or self.checkpoints is None):
             raise ValueError("`source` is missing. Give a hub id or a folder.")
-        if self.task in TASKS and (given := [key for key in ("options", "files", "env") if getattr(self, key)]):
+        if self.task in TASKS and (
+            given := [key for key in ("options", "files", "env", "merge_layers") if getattr(self, key)]
+        ):
             raise ValueError(f"`{given[0]}` is for a task of your own. Remove it.")
-        for key in ("head", "tokens", "generation", "choice") if self.task in TASKS else ():
+        for key in ("head", "pairs", "tokens", "generation", "choice") if self.task in TASKS else ():
             if key not in TASKS[self.task].keys and getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(f"task {self.task} has no `{key}`. Remove it.")
-        if self.labels and not (self.head or "").endswith("classification"):
+        if self.head and self.task in TASKS and self.head not in TASKS[self.task].heads:
+            raise ValueError(f"task {self.task} has no head {self.head}. {nearest(self.head, TASKS[self.task].heads)}")
+        if self.adapter and self.merge_layers:
+            raise ValueError("`adapter` and `merge_layers` both merge into the weights. Keep one.")
+        if self.truncate_dim and self.head != "sentence-embedding":
+            raise ValueError("`truncate_dim` needs `head: sentence-embedding`. Set it, or remove the key.")
+        if self.pairs and self.head == "sentence-embedding":
+            raise ValueError("a sentence embedding is of one text. Remove `pairs`.")
+        if self.task in TASKS and self.task != "whisper" and (self.generation.language or self.generation.task):
+            raise ValueError("`generation.language` and `generation.task` are for task whisper. Remove them.")
+        if self.labels and not (self.head or "").endswith("classification") and self.task != "image-classifier":
             raise ValueError("`labels` needs a classification `head`. Set one, or remove the labels.")
-        if self.model_fields_set & {"pooling", "normalize"} and self.head != "pooled":
-            raise ValueError("`pooling` and `normalize` need `head: pooled`. Set it, or remove them.")
+        if self.model_fields_set & {"pooling", "normalize"} and (self.head != "pooled" or self.task == "image-encoder"):
+            raise ValueError("`pooling` and `normalize` need `head: pooled` on a text encoder. Remove them.")
         return self
 
 
@@ -137,7 +163,7 @@ class _Graph(Section):
     @property
     def lengths(self) -> list[Any]:
         """Of its functions. A decoder always has the single step, and its buckets are for reading a prompt."""
-        return ascending({1, *self.buckets}) if self.kind.has_cache else self.buckets
+        return ascending({1, *self.buckets}) if self.kind.has_cache or self.kind.is_fixed else self.buckets
 
     @property
     def longest(self) -> int | None:
@@ -145,7 +171,7 @@ class _Graph(Section):
 
     @property
     def has_host_table(self) -> bool:
-        return bool(self.lengths) and self.embedding == "host"
+        return bool(self.lengths) and self.embedding == "host" and not self.kind.is_fixed
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -175,6 +201,7 @@ class _Graph(Section):
         foreign: tuple[str, ...] = ("max_length", "embedding") if self.kind.has_cache else ("cache_length",)
         foreign += () if self.kind.fed_by else ("encoder",)
         foreign += ("truncate", "embedding") if self.kind.needs_buckets else ()
+        foreign += ("buckets", "max_length", "truncate", "embedding") if self.kind.is_fixed else ()
         if given := [key for key in foreign if getattr(self, key) != type(self).model_fields[key].default]:
             raise ValueError(f"part {self.part} has no `{given[0]}`. Remove it.")
         if self.kind.needs_buckets and not self.buckets:
@@ -278,7 +305,7 @@ class Config(Section):
         if len(found) > 1 and not graph.encoder:
             raise ValueError(f"graphs.{name}: its model has the encoders {some(found)}. Name one under `encoder`.")
         chosen = graph.encoder or found[0]
-        if not self.graphs[chosen].longest:
+        if not (self.graphs[chosen].longest or self.graphs[chosen].kind.is_fixed):
             raise ValueError(f"graphs.{chosen}: its decoder needs a longest input. Add `buckets` or `max_length`.")
         return chosen
 

@@ -41,7 +41,8 @@ class _Lift:
         self.table = next((value for value, name in graph.weights.items() if name == tokens.table), None)
         if self.table is None:
             raise Unsupported(f"the model never looks tokens up in {tokens.table}", "Check the task's embeddings().")
-        self.side = graph.depending_on([IDS, MASK]) - graph.depending_on(graph.weights)
+        self.others = [name for name in graph.inputs if name not in (IDS, MASK)]  # Such as token types.
+        self.side = graph.depending_on([IDS, MASK]) - graph.depending_on([*graph.weights, *self.others])
         self.makers = {name: node for node in graph.nodes for name in node.outputs if name in self.side}
         self.by_token = self._decided_by_token(tokens.pad_id)
         self.probes = self._probes(tokens.pad_id, graph.types[self.table].shape[0])
@@ -65,7 +66,7 @@ class _Lift:
     def _declare_inputs(self, width: int) -> Ref:
         new, shape = self.new, (1, 1, 1, self.length)
         if self.host_lookup:
-            new.graph.inputs = ["x", "kmask"]
+            new.graph.inputs = ["x", "kmask", *self.others]
             new.graph.types |= {
                 "x": Type("float32", (1, self.length, width)),
                 "kmask": Type("float32", shape),

@@ -11,7 +11,7 @@ IDS, MASK = "input_ids", "attention_mask"
 
 @dataclass(frozen=True)
 class Tokens:
-    """Marks a part whose inputs are right-padded `input_ids` and `attention_mask`, both [1, L]."""
+    """Marks a part whose first inputs are right-padded `input_ids` and `attention_mask`, both [1, L]."""
 
     table: str  # The weight that holds the token embeddings.
     pad_id: int

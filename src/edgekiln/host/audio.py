@@ -12,7 +12,7 @@ from edgekiln.host.files import SpeechFile
 SHORTEST_SECONDS, LONGEST_SECONDS = 0.1, 120
 
 
-def read_audio(path: str | PathLike[str], sample_rate: int = 16_000) -> np.ndarray:
+def read_audio(path: str | PathLike[str], sample_rate: int = 16_000, longest: int = LONGEST_SECONDS) -> np.ndarray:
     """Float32 samples in [-1, 1], with the channels averaged."""
     import soundfile
     import soxr
@@ -20,10 +20,8 @@ def read_audio(path: str | PathLike[str], sample_rate: int = 16_000) -> np.ndarr
     try:
         with Path(path).open("rb") as file, soundfile.SoundFile(file) as clip:
             seconds = clip.frames / clip.samplerate
-            if not SHORTEST_SECONDS <= seconds <= LONGEST_SECONDS:
-                raise KilnError(
-                    f"{path}: lasts {seconds:.4g} s. Use clips of {SHORTEST_SECONDS} to {LONGEST_SECONDS} s."
-                )
+            if not SHORTEST_SECONDS <= seconds <= longest:
+                raise KilnError(f"{path}: lasts {seconds:.4g} s. Use clips of {SHORTEST_SECONDS} to {longest} s.")
             samples = clip.read(dtype="float32", always_2d=True).mean(1)
     except (OSError, soundfile.LibsndfileError) as error:
         cause = error.strerror if isinstance(error, OSError) else error.error_string.rstrip(".")

@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from edgekiln.errors import KilnError
+from edgekiln.config.choice import Choice
+from edgekiln.errors import KilnError, nearest
 from edgekiln.host.files import EMBEDDINGS, HOST_FILE, PROCESSOR, READOUT, ROTARY, ChoiceFile
 from edgekiln.host.functions import Functions, padded
 from edgekiln.host.images import Picture, read_processor
 from edgekiln.host.prompts import Processed, process
 from edgekiln.host.runner import Runner
 from edgekiln.host.vision import Tile, VisionHost, rotary_rows
+
+_TURNS = ("system", "history", "template_options")
 
 
 @dataclass(frozen=True)
@@ -48,14 +51,18 @@ class ChoiceHost:
         self._table = np.load(folder / EMBEDDINGS, mmap_mode="r")
         self._readout, self._rotary = np.load(folder / READOUT), np.load(folder / ROTARY)
 
-    def choose(self, images: Picture | Sequence[Picture], question: str, options: Sequence[str]) -> np.ndarray:
-        """A probability for each option. An image is a file or a PIL image."""
-        return self.decide(images, question, options).probabilities
+    def choose(
+        self, images: Picture | Sequence[Picture], question: str, options: Sequence[str], **turns: Any
+    ) -> np.ndarray:
+        """A probability for each option. `turns` may replace `system`, `history` and `template_options`."""
+        return self.decide(images, question, options, **turns).probabilities
 
-    def decide(self, images: Picture | Sequence[Picture], question: str, options: Sequence[str]) -> Decision:
+    def decide(
+        self, images: Picture | Sequence[Picture], question: str, options: Sequence[str], **turns: Any
+    ) -> Decision:
         """The same, with the tokens used."""
         listed = images if isinstance(images, Sequence) and not isinstance(images, str) else [images]
-        processed = process(self.processor, self.settings.choice, listed, question, options)
+        processed = process(self.processor, self._asking(turns), listed, question, options)
         ids, hidden = processed["input_ids"][0], self.last_hidden(processed)
         shares = probabilities(hidden, self._readout[: len(options)], self.settings.choice.temperature)
         return Decision(shares, len(ids), int((ids == self.settings.image_id).sum()), hidden)
@@ -89,7 +96,8 @@ class ChoiceHost:
         """What `edgekiln run` prints."""
         try:
             asked = json.loads(text)
-            decision = self.decide(asked["images"], asked["text"], asked["options"])
+            turns = {key: asked[key] for key in _TURNS if key in asked}
+            decision = self.decide(asked["images"], asked["text"], asked["options"], **turns)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise KilnError(
                 'That is no question. Write {"images": ["a.png"], "text": "...", "options": ["...", "..."]}.'
@@ -100,6 +108,16 @@ class ChoiceHost:
             "tokens": decision.tokens,
             "image_tokens": decision.image_tokens,
         }
+
+    def _asking(self, turns: dict[str, Any]) -> Choice:
+        if unknown := turns.keys() - _TURNS:
+            raise KilnError(f"A question has no '{min(unknown)}'. {nearest(min(unknown), _TURNS)}")
+        try:
+            return Choice.model_validate(self.settings.choice.model_dump() | turns)
+        except ValueError as error:
+            raise KilnError(
+                '`system` is a text, and `history` a list of {"role": "user", "content": "..."}.'
+            ) from error
 
     def _places(self, is_image: np.ndarray, tiles: Sequence[Tile]) -> np.ndarray:
         """[tokens, axes]. With three, an image's tokens share a time, and count rows and columns from there."""

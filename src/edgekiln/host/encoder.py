@@ -2,7 +2,8 @@
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,12 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from edgekiln.errors import KilnError
-from edgekiln.host.files import DYNAMIC_NAMES, EMBEDDINGS, HOST_FILE, TOKENIZER, HostFile
+from edgekiln.host.files import DYNAMIC_NAMES, EMBEDDINGS, HOST_FILE, POOLED, TOKENIZER, TYPES, HostFile
 from edgekiln.host.runner import DYNAMIC, Arrays, Runner
 
 PADDING = -1e4
+Marks = Mapping[str, Sequence[int]]  # For one text, its further inputs with a number for each token.
+_ACTIVATIONS: dict[str | None, Any] = {None: np.asarray, "Sigmoid": lambda x: (1 + np.tanh(x / 2)) / 2, "Tanh": np.tanh}
 
 
 class TruncatedInput(UserWarning):
@@ -36,42 +39,64 @@ class EncoderHost:
     def executed_by(self) -> str:
         return self.runner.executed_by
 
-    def encode(self, text: str) -> np.ndarray:
+    def encode(self, text: str, pair: str | None = None) -> np.ndarray:
         """Float32 [tokens, width]; [width] if the head gives one row for the whole text."""
-        return self.encode_ids(self.tokenize(text).ids)
+        return self._encode(self.tokenize(text, pair))
 
-    def encode_batch(self, texts: Sequence[str]) -> list[np.ndarray]:
-        return self.encode_rows([self.tokenize(text).ids for text in texts])
+    def encode_batch(self, texts: Sequence[str], pairs: Sequence[str | None] | None = None) -> list[np.ndarray]:
+        rows = [self.tokenize(*both) for both in zip(texts, pairs or [None] * len(texts), strict=True)]
+        return self.encode_rows([row.ids for row in rows], [{TYPES: row.type_ids} for row in rows])
 
-    def encode_ids(self, ids: Sequence[int], length: int | None = None, padding: Sequence[int] = ()) -> np.ndarray:
+    def encode_ids(
+        self, ids: Sequence[int], length: int | None = None, padding: Sequence[int] = (), marks: Marks | None = None
+    ) -> np.ndarray:
         """`length` picks a bucket other than the smallest that fits; `padding` is ids to pad with."""
-        return self._run([ids], self._length_for(len(ids), length, len(padding)), padding)[0]
+        return self._run([ids], self._length_for(len(ids), length, len(padding)), padding, [marks or {}])[0]
 
-    def encode_rows(self, rows: Sequence[Sequence[int]]) -> list[np.ndarray]:
+    def encode_rows(self, rows: Sequence[Sequence[int]], marks: Sequence[Marks] = ()) -> list[np.ndarray]:
         """In one call, if the artifact's batch is dynamic."""
+        marks = marks or [{}] * len(rows)
         if rows and self._dynamic and self._dynamic.inputs["input_ids"].shape[0] < 0:
-            return self._run(rows, max(self._length_for(len(ids), None, 0) for ids in rows), ())
-        return [self.encode_ids(ids) for ids in rows]
+            return self._run(rows, max(self._length_for(len(ids), None, 0) for ids in rows), (), marks)
+        return [self.encode_ids(ids, marks=own) for ids, own in zip(rows, marks, strict=True)]
 
-    def labels(self, text: str) -> list[dict[str, Any]]:
-        """The best label for each token, with its place in the text, or one for the whole text."""
+    def score(self, query: str, documents: Sequence[str]) -> np.ndarray:
+        """A reranker's score for each document, as CrossEncoder.predict gives it."""
+        if self.settings.output != "logits" or self.settings.per_token or isinstance(documents, str):
+            raise KilnError("score() needs a release with `head: sequence-classification`, and a list of documents.")
+        logits = np.array(self.encode_batch([query] * len(documents), documents))
+        scores = _ACTIVATIONS[self.settings.activation](logits)
+        return scores[:, 0] if scores.shape[1:] == (1,) else scores
+
+    def labels(self, text: str, pair: str | None = None) -> list[dict[str, Any]]:
+        """The best label for each token, with its place in its text, or one for the whole."""
         if self.settings.output != "logits":
             raise KilnError("This release has no head that gives labels. Use encode().")
-        tokens = self.tokenize(text)
-        best = np.atleast_1d(self.encode_ids(tokens.ids).argmax(-1)).tolist()
+        tokens = self.tokenize(text, pair)
+        best = np.atleast_1d(self._encode(tokens).argmax(-1)).tolist()
         known = self.settings.labels
         names = [known[index] if known else self.tokenizer.id_to_token(index) for index in best]
         if not self.settings.per_token:
             return [{"label": names[0]}]
-        rows = zip(names, tokens.offsets, tokens.special_tokens_mask, strict=True)
-        return [{"label": n, "text": text[a:b], "start": a, "end": b} for n, (a, b), special in rows if not special]
+        texts = [text, pair or ""]
+        rows = zip(names, tokens.offsets, tokens.sequence_ids, tokens.special_tokens_mask, strict=True)
+        return [
+            {"label": name, "text": texts[which or 0][a:b], "start": a, "end": b}
+            for name, (a, b), which, special in rows
+            if not special
+        ]
 
-    def answer(self, text: str) -> dict[str, Any]:
+    def answer(self, text: str, pair: str | None = None) -> Any:
         """What `edgekiln run` prints."""
+        if pair and not self.settings.per_token and len(self.settings.labels or ()) == 1:
+            return {"score": self.score(text, [pair]).item()}
         if self.settings.output == "logits":
-            return {"labels": self.labels(text)}
-        output = self.encode(text)
+            return {"labels": self.labels(text, pair)}
+        output = self.encode(text, pair)
         return {"shape": list(output.shape), self.settings.output: output.tolist()}
+
+    def _encode(self, tokens: Any) -> np.ndarray:
+        return self.encode_ids(tokens.ids, marks={TYPES: tokens.type_ids})
 
     def _length_for(self, count: int, wanted: int | None, padding: int) -> int:
         lengths = [min(wanted or count + padding, self.max_length)] if self._dynamic else self.buckets
@@ -80,36 +105,48 @@ class EncoderHost:
             raise _too_long(count, wanted or self.max_length)
         return fitting[0]
 
-    def _run(self, rows: Sequence[Sequence[int]], length: int, padding: Sequence[int]) -> list[np.ndarray]:
+    def _run(
+        self, rows: Sequence[Sequence[int]], length: int, padding: Sequence[int], marks: Sequence[Marks]
+    ) -> list[np.ndarray]:
         name = DYNAMIC_NAMES.get(self.settings.output) if self._dynamic else None
-        pairs = zip(
-            self._call(rows, length, padding)[name or self.settings.output].astype(np.float32), rows, strict=True
-        )
-        return [output[: len(ids)] if self.settings.per_token else output for output, ids in pairs]
+        outputs = self._call(rows, length, padding, marks)[name or self.settings.output].astype(np.float32)
+        return [x[: len(ids)] if self.settings.per_token else x for x, ids in zip(outputs, rows, strict=True)]
 
-    def _call(self, rows: Sequence[Sequence[int]], length: int, padding: Sequence[int]) -> Arrays:
+    def _call(
+        self, rows: Sequence[Sequence[int]], length: int, padding: Sequence[int], marks: Sequence[Marks] = ({},)
+    ) -> Arrays:
         padded = np.array([[*ids, *padding, *[self.settings.pad_id] * length][:length] for ids in rows])
         real = np.arange(length) < np.array([[len(ids)] for ids in rows])
         if self._table is None:
             inputs = {"input_ids": padded, "attention_mask": real}
         else:
             inputs = {"x": self._table[padded], "kmask": np.where(real, 0, PADDING)[None, None]}
+        for name, usual in ((TYPES, 0), (POOLED, 1)):
+            inputs[name] = np.array([[*own.get(name, ()), *[usual] * length][:length] for own in marks]) * real
         function = DYNAMIC if self._dynamic else f"L{length}"
         types = self.runner.functions[function].inputs
-        return self.runner.run(function, {key: value.astype(types[key].dtype) for key, value in inputs.items()})
+        return self.runner.run(function, {key: inputs[key].astype(kind.dtype) for key, kind in types.items()})
 
-    def tokenize(self, text: str) -> Any:
-        tokens = self.tokenizer.encode(text)
-        limit = min(self.max_length, self.settings.max_tokens or sys.maxsize)
-        if len(tokens) <= limit:
+    def tokenize(self, text: str, pair: str | None = None) -> Any:
+        if pair and not self.settings.pairs:
+            raise KilnError("This release takes one text. Set `pairs: true` on its model, and build it again.")
+        tokens = self.tokenizer.encode(text, pair or None)
+        if len(tokens) <= self._limit:
             return tokens
         if not self.truncate:
-            raise _too_long(len(tokens), limit)
-        warnings.warn(f"{len(tokens)} tokens were cut to {limit}.", TruncatedInput, stacklevel=3)
-        # The special tokens go on after the cut, so that the text still ends in one.
-        body = self.tokenizer.encode(text, add_special_tokens=False)
-        body.truncate(limit - (len(tokens) - len(body)), direction=self.settings.truncation_side)
-        return self.tokenizer.post_process(body)
+            raise _too_long(len(tokens), self._limit)
+        warnings.warn(f"{len(tokens)} tokens were cut to {self._limit}.", TruncatedInput, stacklevel=3)
+        return self._cutting.encode(text, pair or None)
+
+    @property
+    def _limit(self) -> int:
+        return min(self.max_length, self.settings.max_tokens or sys.maxsize)
+
+    @cached_property
+    def _cutting(self) -> Tokenizer:
+        tokenizer = Tokenizer.from_str(self.tokenizer.to_str())
+        tokenizer.enable_truncation(self._limit, direction=self.settings.truncation_side)
+        return tokenizer
 
 
 def _too_long(count: int, limit: int) -> KilnError:

@@ -18,18 +18,20 @@ ROTARY = "rotary.npy"
 READOUT = "readout.npy"
 PROCESSOR = "processor"
 OWN_HOST = "own_host.py"
+MEL_FILTERS = "mel_filters.npy"
+TYPES, POOLED = "token_type_ids", "pooling_mask"  # Inputs with a number for each token, which some encoders have.
 DYNAMIC_NAMES = {"hidden": "last_hidden_state"}  # As other tools name the outputs of an ONNX file.
 
 
 class AnyHostFile(Document):
-    FORMAT = 3  # A file is written in the lowest that has its fields, so that older hosts read it.
+    FORMAT = 4  # A file is written in the lowest that has its fields, so that older hosts read it.
 
     host: str
     own_class: str | None = Field(default=None, exclude_if=lambda name: name is None)  # In OWN_HOST.
 
 
 class HostFile(AnyHostFile):
-    """A text encoder's."""
+    """A text encoder's. Format 4 has the last two fields."""
 
     output: str
     per_token: bool  # Whether the output has a row for each position.
@@ -37,6 +39,25 @@ class HostFile(AnyHostFile):
     labels: list[str] | None
     truncation_side: Literal["left", "right"]
     max_tokens: int | None = Field(default=None, exclude_if=lambda limit: limit is None)  # Of a text, in any bucket.
+    pairs: bool = Field(default=False, exclude_if=lambda given: not given)
+    activation: Literal["Sigmoid", "Tanh"] | None = Field(default=None, exclude_if=lambda name: name is None)
+
+
+class SentenceFile(HostFile):
+    prompts: dict[str, str]
+    default_prompt_name: str | None
+    special_ids: list[int]  # One of these at a prompt's end is no part of it.
+
+
+class ImageFile(AnyHostFile):
+    """How a picture becomes the input: it is resized with Pillow, and its centre is cut out."""
+
+    resize: int | tuple[int, int]  # The shorter side, or height and width.
+    resample: int  # One of Pillow's filters.
+    size: tuple[int, int]  # Of the input.
+    rounds_crop: bool  # An odd margin is halved to the nearest even number, and not rounded down.
+    output: str
+    labels: list[str] | None = None
 
 
 class SpeechFile(AnyHostFile):
@@ -76,6 +97,28 @@ class DecoderFile(AnyHostFile):
     clean_up: list[tuple[str, str]] = []  # Replacements in the decoded text, in order.
     rolling_slots: int | None = Field(default=None, exclude_if=lambda slots: slots is None)  # See RollingCache.
     resumes: bool = Field(default=True, exclude_if=bool)  # If not, only a prompt's first piece has several tokens.
+
+
+class WhisperFile(DecoderFile):
+    """`start_ids` is the first token alone."""
+
+    languages: dict[str, int]  # Empty for a model of one language.
+    tasks: dict[str, int]
+    language: str | None  # None to detect it.
+    task: str | None
+    no_timestamps_id: int  # The timestamps follow it.
+    max_initial_timestamp: int | None
+    always_timestamps: bool
+    max_length: int
+    max_new_tokens: int | None
+    positions_limit: int
+
+
+class MelFile(AnyHostFile):
+    sample_rate: int
+    window: int  # This and the next are in samples.
+    hop: int
+    frames: int  # That the encoder takes.
 
 
 class VisionFile(AnyHostFile):

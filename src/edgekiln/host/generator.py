@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 
 from edgekiln.errors import KilnError
 from edgekiln.host.decoding import Decoded, Decoder, Rules, decode
-from edgekiln.host.encoder import PADDING, EncoderHost
+from edgekiln.host.encoder import PADDING, EncoderHost, Marks
 from edgekiln.host.files import EMBEDDINGS, HOST_FILE, TOKENIZER, DecoderFile
 from edgekiln.host.runner import Arrays, Runner
 
@@ -94,7 +94,9 @@ class MemoryHost(EncoderHost):
         both = np.stack([outputs["cross_keys"], outputs["cross_values"]])
         return both[:, :, :, : both.shape[3] - length + len(ids)]
 
-    def encode_ids(self, ids: Sequence[int], length: int | None = None, padding: Sequence[int] = ()) -> np.ndarray:
+    def encode_ids(
+        self, ids: Sequence[int], length: int | None = None, padding: Sequence[int] = (), marks: Marks | None = None
+    ) -> np.ndarray:
         """The same with a row for each position."""
         rows = np.moveaxis(self.memory(ids, length, padding), 3, 0)
         return rows.reshape(len(rows), -1).astype(np.float32)

@@ -10,10 +10,14 @@ from edgekiln.host.codes import CodeHost
 from edgekiln.host.encoder import EncoderHost
 from edgekiln.host.files import HOST_FILE, OWN_HOST, AnyHostFile
 from edgekiln.host.generator import CausalHost, MemoryHost, Seq2SeqHost
+from edgekiln.host.mel import MelHost
+from edgekiln.host.questions import QuestionHost
 from edgekiln.host.runner import Runner
+from edgekiln.host.sentences import SentenceHost
 from edgekiln.host.speech import SpeechHost
 from edgekiln.host.tensors import TensorHost
 from edgekiln.host.vision import VisionHost
+from edgekiln.host.whisper import WhisperHost
 
 
 def _choice_host(*arguments: Any, **options: Any) -> Any:
@@ -22,8 +26,19 @@ def _choice_host(*arguments: Any, **options: Any) -> Any:
     return ChoiceHost(*arguments, **options)
 
 
+def _image_host(*arguments: Any, **options: Any) -> Any:
+    from edgekiln.host.pixels import ImageHost  # Likewise.
+
+    return ImageHost(*arguments, **options)
+
+
 HOSTS: dict[str, Any] = {
     "text-encoder": EncoderHost,
+    "sentence-embedding": SentenceHost,
+    "question-answering": QuestionHost,
+    "image": _image_host,
+    "whisper-encoder": MelHost,
+    "whisper": WhisperHost,
     "ctc": SpeechHost,
     "seq2seq-encoder": MemoryHost,
     "seq2seq": Seq2SeqHost,

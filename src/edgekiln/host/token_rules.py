@@ -1,6 +1,6 @@
 """Chooses the next token from its scores, with the steps and in the order of transformers' greedy `generate`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +14,7 @@ class Rules:
     end_ids: Collection[int] = ()
     bans: Sequence[Ban] = ()
     settings: ScoreRules = field(default_factory=ScoreRules)
+    last_step: Callable[[np.ndarray, Sequence[int]], np.ndarray] = lambda scores, new: scores  # A task's own.
 
     def best(self, scores: np.ndarray, before: Sequence[int], new: Sequence[int] = (), is_last: bool = False) -> int:
         """`before` is the prompt, or an encoder-decoder's start tokens. `is_last` is whether the limit is reached."""
@@ -32,7 +33,7 @@ class Rules:
         suppressed = [*given.suppress_tokens, *(given.begin_suppress_tokens if len(new) == first else ())]
         scores[[token for token in suppressed if token < len(scores)]] = -np.inf
         scores[banned(self.bans, history)] = -np.inf
-        return int(scores.argmax())
+        return int(self.last_step(scores, new).argmax())
 
     def _excluded(self, history: list[int], new: int) -> list[int]:
         given, size = self.settings, self.settings.no_repeat_ngram_size

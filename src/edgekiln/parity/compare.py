@@ -9,6 +9,7 @@ import numpy as np
 
 from edgekiln.config.gates import LOWER_BOUNDS, OVERALL
 from edgekiln.parity.distance import Distance, constant_entries, distance
+from edgekiln.parity.ranking import Ranked, neighbor_agreement, ranking_agreement
 from edgekiln.parity.report import Metrics, Result, Scores, Unstable
 from edgekiln.tasks.answers import Answer, Texts, arrays_of
 
@@ -30,6 +31,8 @@ class Comparison(Distance):
     texts: Texts | None = None
     probability_diff: float | None = None  # The largest.
     scores: tuple[float, float] | None = None  # The artifact's and the model's.
+    embeddings: tuple[np.ndarray, np.ndarray] | None = None  # Likewise.
+    ranked: Ranked | None = None
 
 
 def spread(count: int) -> range:
@@ -56,9 +59,17 @@ def compare_outputs(
     if not (isinstance(actual, Answer) and isinstance(expected, Answer)):
         return found
     if actual.text is not None and expected.text is not None:
-        found = replace(found, texts=Texts(artifact=actual.text, model=expected.text, truth=truth))
+        found = replace(
+            found, texts=Texts(artifact=actual.text, model=expected.text, truth=truth, sherpa=actual.by_sherpa)
+        )
+    if expected.is_embedding and actual.values.shape == expected.values.shape:
+        found = replace(found, embeddings=(actual.values, expected.values))
+    if expected.query is not None and actual.values.size == 1:
+        found = replace(found, ranked=(expected.query, actual.values.item(), expected.values.item()))
     if actual.probabilities is not None and expected.probabilities is not None:
-        found = replace(found, probability_diff=float(np.abs(actual.probabilities - expected.probabilities).max()))
+        fits = actual.probabilities.shape == expected.probabilities.shape
+        difference = np.abs(actual.probabilities - expected.probabilities).max() if fits else math.nan
+        found = replace(found, probability_diff=float(difference))
     if actual.score is not None and expected.score is not None:
         found = replace(found, scores=(float(actual.score), float(expected.score)))
     return found
@@ -90,6 +101,8 @@ def pool(comparisons: Sequence[Comparison], text_metrics: TextMetrics | None = N
     if scores := [comparison.scores for comparison in comparisons if comparison.scores]:
         ours, models = np.mean(scores, axis=0)
         metrics |= {"score": ours, "model_score": models, "score_drop": models - ours}
+    metrics |= neighbor_agreement([each.embeddings for each in comparisons if each.embeddings])
+    metrics |= ranking_agreement([each.ranked for each in comparisons if each.ranked])
     return {name: stored(value) for name, value in metrics.items()}
 
 

@@ -34,6 +34,8 @@ def pretrained_folder(inputs: Mapping[str, Path], hub: Mapping[str, str] | None)
 
 def load_reference(task: Task, base: Weights, folder: Path | None, adapter: Mapping[str, Any] | None) -> Reference:
     """`base` is the weights before any adapter, and `adapter` the fields of its `AdapterFiles`."""
+    if folder and adapter is None and (own := task.load_with_library(folder)):
+        return Reference(own, type(own).__module__.partition(".")[0])
     model, loaded, loaded_by = task.build(), dict[str, torch.Tensor](), "edgekiln's reader"
     if type(model).__module__.startswith("transformers.") and (folder or task.is_built_in):
         stock, loaded = _from_pretrained(task, model, base, folder)

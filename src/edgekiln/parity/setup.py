@@ -91,7 +91,8 @@ class _Setup:
         )
         rewritten = self._rewritten(settings.precision, scaled=self.is_scaled) if self.graphs else None
         layers = self.decisions.layers if self.decisions else {}
-        locator = Locator(model, self._merged, self._part, rewritten, layers, settings.truncate, bool(settings.adapter))
+        is_merged = bool(settings.adapter or settings.task.get("merge_layers"))
+        locator = Locator(model, self._merged, self._part, rewritten, layers, settings.truncate, is_merged)
         # What else runs on every trial shows where an error arises: the fp32 artifact, or the rewritten graphs.
         baseline = self._saved("baseline") if "baseline/artifact" in inputs else None
         measured = comparator.measure(
@@ -178,7 +179,8 @@ class _Setup:
     def _reference(self) -> Reference:
         inputs, adapter = self.inputs, self.settings.adapter
         whole = load_task(
-            inputs["source"], **{key: value for key, value in self.settings.task.items() if key != "part"}
+            inputs["source"],
+            **{key: value for key, value in self.settings.task.items() if key not in ("part", "merge_layers")},
         )
         files = adapter and {"tensors": inputs["adapter/tensors"], "config": inputs.get("adapter/config"), **adapter}
         return load_reference(whole, Weights(inputs["base"]), pretrained_folder(inputs, self.settings.hub), files)

@@ -43,7 +43,7 @@ class GraphView:
     @property
     def host_table(self) -> Path | None:
         """The weights, if the host looks tokens up in them."""
-        return self.model.weights if self.embedding == "host" else None
+        return self.model.weights if self.embedding == "host" and not self.settings.kind.is_fixed else None
 
     @property
     def measured_spans(self) -> list[dict[str, Any]]:

@@ -10,7 +10,7 @@ from edgekiln.config import paths
 from edgekiln.errors import KilnError, nearest
 from edgekiln.store.job import Code
 from edgekiln.store.pointers import pull_request, unpulled
-from edgekiln.tasks.samples import named_files
+from edgekiln.tasks.samples import has_pairs, named_files
 from edgekiln.weights import source
 from edgekiln.weights.files import USUAL_NAMES, weight_files
 from edgekiln.weights.select import Checkpoint, select, stored_config
@@ -50,9 +50,8 @@ class ModelView:
         self._project.need(settings.entry.extra)
         # Hashed, as the record is committed and a variable may hold a secret.
         env = {name: hashlib.sha256(repr(os.getenv(name)).encode()).hexdigest()[:12] for name in settings.env}
-        return {"reference": Code(settings.entry.task), "options": settings.options | self._head} | (
-            {"env": env} if env else {}
-        )
+        given = {key: value for key, value in (("env", env), ("merge_layers", settings.merge_layers)) if value}
+        return {"reference": Code(settings.entry.task), "options": settings.options | self._head} | given
 
     @property
     def task(self) -> dict[str, Any]:
@@ -63,7 +62,8 @@ class ModelView:
     @property
     def saved_architecture(self) -> dict[str, Any]:
         """The source's own weights do not depend on which head is put on them."""
-        return self.architecture | ({} if self.settings.checkpoints else {"options": self.settings.options})
+        unmerged = {key: value for key, value in self.architecture.items() if key != "merge_layers"}
+        return unmerged | ({} if self.settings.checkpoints else {"options": self.settings.options})
 
     @property
     def files(self) -> list[Path]:
@@ -106,6 +106,8 @@ class ModelView:
     def descriptions(self) -> dict[str, Files]:
         """Config and tokenizer files, by where they were saved."""
         adapter = self.settings.adapter
+        if self._checkpoints[1:] and (weights := source.module_weights(self._checkpoints[-1].path)):
+            raise KilnError(f"{weights[0]}: a module behind the pooling is not averaged. Select one checkpoint.")
         return {
             "source": source.description_files(self._folder) if self._folder else {},
             "checkpoint": source.trained_files(self._checkpoints[-1].path) if self._checkpoints else {},
@@ -159,11 +161,12 @@ class ModelView:
     @property
     def base(self) -> Path:
         """The weights before any adapter."""
-        return self.backbone if self.settings.adapter else self.weights
+        return self.backbone if self.settings.is_adapted else self.weights
 
     @property
     def adapter(self) -> dict[str, Any] | None:
-        return {"alpha": self.settings.adapter.alpha} if self.settings.adapter else None
+        adapter = self.settings.adapter
+        return {"alpha": adapter.alpha} | ({"drop": adapter.drop} if adapter.drop else {}) if adapter else None
 
     @property
     def adapter_files(self) -> Files:
@@ -229,12 +232,20 @@ class ModelView:
     def _head(self) -> dict[str, Any]:
         """Label names are left out: they do not shape a graph, so taggers of equal size share theirs."""
         settings = self.settings
+        takes_pairs = {"pairs": self._pairs} if self._pairs is not None else {}
         if settings.head == "pooled":
             given = settings.model_dump(include={"head", "pooling", "normalize"}, exclude_unset=True)
             is_retrained = "pooling" in given and (settings.checkpoints or settings.adapter)
-            return given | ({"retrained": True} if is_retrained else {})
+            return given | takes_pairs | ({"retrained": True} if is_retrained else {})
         labels = {"num_labels": len(settings.labels)} if settings.labels else {}
-        return ({"head": settings.head} if settings.head else {}) | labels
+        return settings.model_dump(include={"head", "truncate_dim"}, exclude_none=True) | labels | takes_pairs
+
+    @cached_property
+    def _pairs(self) -> bool | None:
+        settings = self.settings
+        if settings.pairs is not None or "pairs" not in settings.entry.keys:
+            return settings.pairs
+        return any(has_pairs(Path(name).expanduser()) for name in (settings.calibration, settings.evaluation)) or None
 
     @cached_property
     def _checkpoints(self) -> list[Checkpoint]:

@@ -59,7 +59,7 @@ class Project:
         return MeasurementView(self.artifact(names), feeder, self)
 
     def sharers(self, backbone: str) -> list[ModelView]:
-        return [model for model in self.models.values() if model.adapter and model.backbone_id == backbone]
+        return [model for model in self.models.values() if model.settings.is_adapted and model.backbone_id == backbone]
 
     def size_mb(self, names: Names) -> float:
         """Of the weights that a job works on."""
@@ -88,7 +88,7 @@ class Project:
         ]
         return {
             "model": list(self.models),
-            "backbone": [model.backbone_id for model in self.models.values() if model.adapter],
+            "backbone": [model.backbone_id for model in self.models.values() if model.settings.is_adapted],
             "graph": [*self.graphs, *fed],
             "length": [bucket_name(length) for graph in self.config.graphs.values() for length in graph.lengths],
             "target": list(targets()),

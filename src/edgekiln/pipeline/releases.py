@@ -24,6 +24,7 @@ class ReleaseView:
             self._path(each) for each in (paths.PARITY, paths.RELEASE, paths.LATENCY)
         )
         self.target, self.runner = self.settings.target, Code(targets()[self.settings.target].runner)
+        self.snippet = Code(snippet) if (snippet := targets()[self.target].snippet) else None
         self.copy_to, self.verified = self.settings.copy_to, self.settings.require_verification
         self.copy_as = self.settings.copy_as.model_dump() if self.settings.copy_as else None
         self._given = self.settings.gates.model_dump(exclude_none=True)

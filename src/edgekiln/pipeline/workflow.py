@@ -100,7 +100,10 @@ class Kiln:
 
     def models(self, *, adapted: bool) -> str:
         """A wildcard constraint for the models with, or without, an adapter."""
-        return "|".join(name for name, model in self.project.models.items() if bool(model.adapter) == adapted) or "(?!)"
+        return (
+            "|".join(name for name, model in self.project.models.items() if model.settings.is_adapted == adapted)
+            or "(?!)"
+        )
 
     def runner_sources(self, wildcards: Wildcards) -> dict[str, str]:
         self.project.need("executorch")

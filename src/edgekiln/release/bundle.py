@@ -10,6 +10,7 @@ from edgekiln.host.checksums import sha256
 from edgekiln.host.manifest import MANIFEST, PARITY, Manifest, ShippedGraph
 from edgekiln.host.provenance import Provenance
 from edgekiln.parity.report import Measurement, Parity
+from edgekiln.release.readme import write_readme
 from edgekiln.release.verification import VERIFICATION, check_verified
 from edgekiln.store.hashes import IGNORED, files_in
 
@@ -21,6 +22,7 @@ def bundle(
     target: str,
     graphs: Mapping[str, dict[str, Any]],
     verified: bool = False,
+    snippet: str | None = None,
 ) -> None:
     """`inputs` has `parity`, and graphs/{graph}/{role} for each graph's results."""
     parity = Parity.load(inputs["parity"])
@@ -50,6 +52,7 @@ def bundle(
     if verified:
         check_verified(inputs.get("verification"), release, folder, shipped)
         shutil.copyfile(inputs["verification"], folder / VERIFICATION)
+    write_readme(folder, release, parity.executed_by, shipped, snippet)
     files = {name: sha256(path) for name, path in files_in(folder).items()}
     manifest = Manifest(release=release, target=target, executed_by=parity.executed_by, graphs=shipped, files=files)
     manifest.save(folder / MANIFEST)

@@ -20,6 +20,7 @@ class Target:
     recipes: tuple[str, ...]  # The default one first.
     artifact: str  # The output of its rule, with {graph} and {recipe}.
     runner: str  # module:function that opens a saved artifact.
+    snippet: str | None = None  # module:function that gives an app's code for a shipped graph, as Markdown.
     rules: str | Path  # Its Snakemake file.
     Settings: type[Section] = Section  # The keys under its name in a graph.
     other_route = "another target"  # A setting to try when conversion is at fault.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,9 @@ class Answer:
     timing: Timing | None = None
     probabilities: np.ndarray | None = None  # Of a question's options.
     score: float | None = None  # By the task's own metric; higher is better.
+    is_embedding: bool = False  # Then its neighbours among the other samples are judged.
+    query: str | None = None  # Set if its one value ranks it among the samples with this query.
+    by_sherpa: str | None = None  # The text that sherpa-onnx gives, where the host decodes by itself.
     others: tuple[np.ndarray, ...] = ()  # Further outputs. Each must be as close as `values`.
 
 
@@ -36,3 +39,4 @@ class Texts(BaseModel):
     artifact: str
     model: str
     truth: str | None
+    sherpa: str | None = Field(default=None, exclude_if=lambda text: text is None)

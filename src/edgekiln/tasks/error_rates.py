@@ -20,5 +20,8 @@ def error_rates(texts: Sequence[Texts]) -> dict[str, float]:
     artifact, model = _PLAIN([each.artifact for each in texts]), _PLAIN([each.model for each in texts])
     rates = {"cer": jiwer.cer(truths, artifact), "model_cer": jiwer.cer(truths, model)}
     increase = {"cer_increase": rates["cer"] - rates["model_cer"]}
+    if any(each.sherpa is not None for each in texts):  # It takes no clip over 30 s.
+        heard = _PLAIN([each.artifact if each.sherpa is None else each.sherpa for each in texts])
+        increase["sherpa_cer_increase"] = jiwer.cer(truths, heard) - rates["model_cer"]
     words = {"wer": jiwer.wer(truths, artifact), "model_wer": jiwer.wer(truths, model)}
     return increase | rates | words if transcribed else increase

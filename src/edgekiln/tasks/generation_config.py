@@ -25,31 +25,42 @@ _NEUTRAL = {"num_beams": 1, "guidance_scale": 1, "encoder_repetition_penalty": 1
 
 
 def read_generation_config(source: Path, overrides: Mapping[str, Any]) -> Any:
-    """As `from_pretrained` finds it, which for older models is inside config.json."""
-    kind = transformers.GenerationConfig
-    try:
-        if (source / FILE).exists():
-            config = kind.from_pretrained(source)
-        elif (source / "config.json").exists():
-            config = kind.from_pretrained(source, config_file_name="config.json", _from_model_config=True)
-        else:
-            config = kind()
-    except (OSError, ValueError, TypeError) as error:
-        raise KilnError(f"{source / FILE}: cannot be read ({first_line(error)}). Save it again.") from error
-    known = kind().to_dict()
+    config, known = _read(source), transformers.GenerationConfig().to_dict()
     for key, value in overrides.items():
         if key not in known:
             raise KilnError(f"config.yaml: `generation.overrides` has the unknown key '{key}'. {nearest(key, known)}")
         setattr(config, key, value)
-    for key in known.keys() - _HARMLESS - ScoreRules.model_fields.keys():
-        is_idle = key.startswith(("_", "output_", "assistant_", "num_assistant_"))
-        if (value := getattr(config, key)) and value != _NEUTRAL.get(key) and not is_idle:
-            raise KilnError(
-                f"{source / FILE}: sets `{key}` to {value}, which the host does not apply, so its texts would differ "
-                f"from those of `generate`. To ship without it, set `generation.overrides: {{{key}: "
-                f"{_NEUTRAL.get(key, 'null')}}}` on the model."
-            )
+    for key in _not_applied(config):
+        raise KilnError(
+            f"{source / FILE}: sets `{key}` to {getattr(config, key)}, which the host does not apply, so its texts "
+            f"would differ from those of `generate`. To ship without it, set `generation.overrides: {{{key}: "
+            f"{_NEUTRAL.get(key, 'null')}}}` on the model."
+        )
     return config
+
+
+def not_applied(source: Path) -> dict[str, Any]:
+    """The overrides without which the model is refused."""
+    return {key: _NEUTRAL.get(key) for key in _not_applied(_read(source))}
+
+
+def _not_applied(config: Any) -> list[str]:
+    keys = transformers.GenerationConfig().to_dict().keys() - _HARMLESS - ScoreRules.model_fields.keys()
+    active = (key for key in sorted(keys) if not key.startswith(("_", "output_", "assistant_", "num_assistant_")))
+    return [key for key in active if (value := getattr(config, key)) and value != _NEUTRAL.get(key)]
+
+
+def _read(source: Path) -> Any:
+    """As `from_pretrained` finds it, which for older models is inside config.json."""
+    kind = transformers.GenerationConfig
+    try:
+        if (source / FILE).exists():
+            return kind.from_pretrained(source)
+        if (source / "config.json").exists():
+            return kind.from_pretrained(source, config_file_name="config.json", _from_model_config=True)
+    except (OSError, ValueError, TypeError) as error:
+        raise KilnError(f"{source / FILE}: cannot be read ({first_line(error)}). Save it again.") from error
+    return kind()
 
 
 def score_rules(config: Any) -> ScoreRules:

@@ -9,6 +9,7 @@ from edgekiln.config.choice import Choice
 from edgekiln.config.generation import Generation
 from edgekiln.errors import KilnError, first_line, nearest
 from edgekiln.tasks.task import Sizes, Task
+from edgekiln.weights.own_layers import with_plain_layers
 
 
 def load_task(
@@ -21,9 +22,13 @@ def load_task(
     choice: dict[str, Any] | None = None,
     ignore_fields: list[str] | None = None,
     env: dict[str, str] | None = None,  # Only there to be part of the key.
+    merge_layers: list[str] | None = None,
 ) -> Task:
     """`reference` is module:Class or file.py:Class. `sizes` and `part` are given by the jobs of one graph."""
     task = _construct(source, reference, options)
+    if merge_layers:
+        unmerged = task.build
+        vars(task)["build"] = lambda: with_plain_layers(unmerged(), merge_layers)
     if generation:
         task.generation = Generation(**generation)
     if choice:

@@ -6,9 +6,9 @@ import io
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,9 @@ from edgekiln.store.hashes import file_md5, files_in
 
 MAX_BYTES = 50_000_000
 _TRANSCRIPTS = ("text", "reference", "transcript", "transcription", "sentence")
+_FIRST, _SECOND = ("text", "question", "query", "premise"), ("pair", "text_pair", "context", "passage", "hypothesis")
+_AUDIO = ("audio", "path", "audio_filepath", "file", "file_name")
+_IMAGE, _LABEL = ("file", "image", "path", "file_name"), ("reference", "label")
 _BOOKKEEPING = ("id", "duration", "", "unnamed: 0")  # The last two are how pandas saves its index.
 _HIDDEN = re.compile(r"(^|/)(\.|__MACOSX/|Thumbs\.db$|desktop\.ini$)")  # What file managers leave in a folder.
 
@@ -34,6 +37,7 @@ class Sample:
     values: Any = None  # An array, for a task whose input is numbers.
     files: tuple[Path, ...] = ()  # A question's images, or the file that is the sample.
     options: tuple[str, ...] = ()
+    pair: str | None = None  # A second text.
 
     @property
     def name(self) -> str:
@@ -44,7 +48,7 @@ class Sample:
     def summary(self) -> str:
         files = [self.audio] if self.audio else self.files
         return " ".join(
-            filter(None, [*(file.name for file in files), self.text, " | ".join(filter(None, self.options))])
+            filter(None, [*(file.name for file in files), self.text, " | ".join(filter(None, self.options)), self.pair])
         )
 
     @property
@@ -59,6 +63,38 @@ def read_samples(path: Path, ignored: Collection[str] = ()) -> list[Sample]:
         reference = None if row.get("reference") is None else str(row["reference"]).strip()
         samples += [Sample(path, line, row["text"].strip(), reference)] if row["text"].strip() else []
     return samples
+
+
+def read_pairs(path: Path, ignored: Collection[str] = ()) -> list[Sample]:
+    """Texts, each perhaps with a second one."""
+    first, samples = _field_of(path, _FIRST), []
+    for line, row in _known(path, first, [*_SECOND, "reference"], ignored):
+        second = [text for name in _SECOND if name not in ignored and (text := _optional(row.get(name)))]
+        if second[1:]:
+            raise KilnError(f"{path}, line {line}: has several second texts. Keep one, as `pair`.")
+        if text := row[first].strip():
+            samples.append(Sample(path, line, text, _optional(row.get("reference")), pair=next(iter(second), None)))
+    return samples
+
+
+def has_pairs(path: Path) -> bool:
+    """Only by that very name, as a field of another may be one that `ignore_fields` passes over."""
+    with suppress(KilnError):
+        return path.suffix.lower() != ".txt" and any(row.get("pair") for _, row in _rows(path, _field_of(path, _FIRST)))
+    return False
+
+
+def read_images(path: Path, ignored: Collection[str] = ()) -> list[Sample]:
+    """A folder, with or without a subfolder for each label, or a manifest."""
+    if path.is_dir():
+        return read_any(path)
+    if path.suffix.lower() == ".txt":
+        raise KilnError(f"{path}: an image model needs images. Give a folder, or a .jsonl, .csv or .tsv with `file`.")
+    field = _field_of(path, _IMAGE)
+    return [
+        Sample(path, line, "", _optional(row.get("reference", row.get("label"))), files=(_beside(path, row[field]),))
+        for line, row in _known(path, field, _LABEL, ignored)
+    ]
 
 
 def read_frames(path: Path, width: int) -> list[Sample]:
@@ -82,12 +118,14 @@ def read_clips(path: Path, ignored: Collection[str] = ()) -> list[Sample]:
     """A manifest of `audio`, with a transcript for all clips or for none."""
     if path.suffix.lower() == ".txt":
         raise KilnError(f"{path}: a speech model needs a manifest. Use .jsonl, .csv or .tsv with `audio` and `text`.")
-    clips = []
-    for line, row in _known(path, "audio", _TRANSCRIPTS, ignored):
+    if path.is_dir():
+        return [replace(each, audio=each.files[0], reference=None) for each in read_any(path)]
+    clips, field = [], _field_of(path, _AUDIO)
+    for line, row in _known(path, field, _TRANSCRIPTS, ignored):
         given = [row[name] for name in _TRANSCRIPTS if row.get(name) is not None]
-        if not row["audio"].strip() or len(given) > 1 or not all(isinstance(each, str) for each in given):
+        if not row[field].strip() or len(given) > 1 or not all(isinstance(each, str) for each in given):
             raise KilnError(f"{path}, line {line}: needs an `audio` file, and one text as `reference` or `text`.")
-        clips.append(Sample(path, line, "", given[0].strip() if given else None, _beside(path, row["audio"])))
+        clips.append(Sample(path, line, "", given[0].strip() if given else None, _beside(path, row[field])))
     if any(clip.reference for clip in clips) and (bare := [clip for clip in clips if clip.reference is None]):
         raise KilnError(f"{bare[0].place}: has no transcript, but other clips do. Add it, or remove the clip.")
     return clips
@@ -145,7 +183,7 @@ def calibration_samples(read: Callable[[Path], list[Sample]], path: Path) -> lis
 
 def named_files(path: Path) -> dict[str, Path]:
     """By their place. None if this is no manifest: its task will read it, or say what is wrong."""
-    for read in (read_clips, read_questions, read_any) if path.is_file() else ():
+    for read in (read_questions, read_clips, read_images, read_any) if path.is_file() else ():
         with suppress(KilnError):
             listed = [(each.line, [each.audio] if each.audio else each.files) for each in read(path, ["*"])]
             return {f"{line}{'+' * index}": file for line, files in listed for index, file in enumerate(files)}
@@ -158,7 +196,7 @@ def check_disjoint(evaluation: list[Sample], calibration: list[Sample]) -> None:
             return sample.values.tobytes()
         files = [sample.audio] if sample.audio else sample.files
         words = " ".join(unicodedata.normalize("NFC", sample.text).split())
-        return words, sample.options, *(file_md5(file) if file.is_file() else file for file in files)
+        return words, sample.pair, sample.options, *(file_md5(file) if file.is_file() else file for file in files)
 
     seen = {essence(sample): sample for sample in calibration}
     for sample in evaluation:
@@ -184,6 +222,11 @@ def _listed(field: Any) -> tuple[str, ...]:
             field = ast.literal_eval(field.strip())
     items = field.split("|") if isinstance(field, str) else field if isinstance(field, list) else []
     return tuple(str(item).strip() for item in items)
+
+
+def _field_of(path: Path, names: Sequence[str]) -> str:
+    """The first of these names that the file uses."""
+    return next((name for name in names if _has(path, name)), names[0])
 
 
 def _has(path: Path, field: str) -> bool:

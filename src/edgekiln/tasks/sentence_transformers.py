@@ -1,4 +1,4 @@
-"""Reads what a sentence-transformers folder says about its embedding, and refuses the steps that edgekiln lacks."""
+"""Reads what a sentence-transformers folder says about its model, without that library."""
 
 import json
 from dataclasses import dataclass
@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from edgekiln.errors import KilnError, first_line, some
+from edgekiln.tasks.pooling import MODES
 
-_OLD_POOLING_KEYS = {"pooling_mode_cls_token": "cls", "pooling_mode_mean_tokens": "mean"}
-_WAY_OUT = "Leave out `head` and do that step in the app, or write a task of your own."
+MODULES, SETTINGS = "modules.json", "config_sentence_transformers.json"
+_WAY_OUT = "Use `head: sentence-embedding`."
 
 
 @dataclass(frozen=True)
@@ -18,43 +19,71 @@ class Embedding:
     max_tokens: int | None  # The library cuts longer texts.
 
 
+def read_modules(folder: Path) -> list[tuple[str, Path]]:
+    """Each one's class and folder. A class from outside the library keeps its whole name."""
+    return [
+        (kind.rpartition(".")[2] if kind.startswith("sentence_transformers.") else kind, folder / each["path"])
+        for each in read_json(folder / MODULES)
+        for kind in [each["type"]]
+    ]
+
+
+def read_settings(folder: Path) -> dict[str, Any]:
+    """Those of the transformer and of the whole model."""
+    files = (*sorted(folder.glob("sentence_*_config.json")), folder / SETTINGS)
+    return {key: value for file in files for key, value in read_json(file).items()}
+
+
 def read_embedding(folder: Path) -> Embedding | None:
-    """None unless the folder is one of sentence-transformers'."""
-    modules = [(each["type"].rpartition(".")[2], each["path"]) for each in _read(folder / "modules.json")]
-    if not modules:
+    """For `head: pooled`, which refuses the steps that it lacks. None unless the folder is the library's."""
+    if not (modules := read_modules(folder)):
         return None
     kinds = [kind for kind, _ in modules]
     if kinds not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
         raise KilnError(
-            f"{folder / 'modules.json'}: lists {some(kinds, 9)}, and `head: pooled` does only Pooling and Normalize. "
+            f"{folder / MODULES}: lists {some(kinds, 9)}, and `head: pooled` does only Pooling and Normalize. "
             + _WAY_OUT
         )
-    path = folder / modules[1][1] / "config.json"
-    modes = _pooling_modes(_read(path))
-    if modes not in (["mean"], ["cls"]):
-        raise KilnError(f"{path}: pools by {some(modes) or 'nothing'}, and `head: pooled` by mean or cls. {_WAY_OUT}")
-    limit = None
-    for file in (*folder.glob("sentence_*_config.json"), folder / "config_sentence_transformers.json"):
-        settings = _read(file)
-        if given := [key for key in ("do_lower_case", "default_prompt_name", "truncate_dim") if settings.get(key)]:
-            raise KilnError(f"{file}: sets `{given[0]}`, which `head: pooled` does not apply. {_WAY_OUT}")
-        limit = settings.get("max_seq_length", limit)
-    return Embedding(modes[0], "Normalize" in kinds, limit)
+    path = modules[1][1] / "config.json"
+    if (modes := pooling_modes(read_json(path))) not in (["mean"], ["cls"]):
+        raise KilnError(f"{path}: pools by {some(modes)}, and `head: pooled` by mean or cls. {_WAY_OUT}")
+    settings = read_settings(folder)
+    if given := [key for key in ("do_lower_case", "default_prompt_name", "truncate_dim") if settings.get(key)]:
+        raise KilnError(f"{folder}: sets `{given[0]}`, which `head: pooled` does not apply. {_WAY_OUT}")
+    return Embedding(modes[0], "Normalize" in kinds, settings.get("max_seq_length"))
 
 
 def is_cross_encoder(folder: Path, config: Any) -> bool:
     marked = any(hasattr(config, key) for key in ("sbert_ce_default_activation_function", "sentence_transformers"))
-    return marked or _read(folder / "config_sentence_transformers.json").get("model_type") == "CrossEncoder"
+    return marked or read_json(folder / SETTINGS).get("model_type") == "CrossEncoder"
 
 
-def _pooling_modes(settings: dict[str, Any]) -> list[str]:
+def read_activation(folder: Path, config: Any) -> Any:
+    """What a cross-encoder applies to its logits, if anything."""
+    settings = read_settings(folder)
+    if read_modules(folder)[1:] or settings.get("default_prompt_name") or settings.get("do_lower_case"):
+        raise KilnError(
+            f"{folder}: a cross-encoder with further modules, a default prompt or `do_lower_case` is more than its "
+            "transformer. Write a task of your own."
+        )
+    given = (
+        settings.get("activation_fn")
+        or getattr(config, "sentence_transformers", {}).get("activation_fn")
+        or getattr(config, "sbert_ce_default_activation_function", None)
+        or ("Sigmoid" if config.num_labels == 1 else "Identity")
+    )
+    if (name := given.rpartition(".")[2]) not in ("Identity", "Sigmoid", "Tanh"):
+        raise KilnError(f"{folder}: its scores go through {given}. Save it with Identity, and apply that in the app.")
+    return None if name == "Identity" else name
+
+
+def pooling_modes(settings: dict[str, Any]) -> list[str]:
     if given := settings.get("pooling_mode"):
         return [given] if isinstance(given, str) else list(given)
-    chosen = (key for key, value in settings.items() if key.startswith("pooling_mode_") and value)
-    return [_OLD_POOLING_KEYS.get(key, key.removeprefix("pooling_mode_")) for key in chosen]
+    return [mode for key, mode in MODES.items() if settings.get(key)] or ["mean"]
 
 
-def _read(path: Path) -> Any:
+def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes()) if path.exists() else {}
     except ValueError as error:

@@ -34,7 +34,7 @@ class Seq2Seq(TextGeneration):
         if kind is None and self.config.is_encoder_decoder:
             raise KilnError(
                 f"config.yaml: {self.config.model_type} is an encoder-decoder whose input is audio or images, and task "
-                "seq2seq takes only text. Write a task of your own for it."
+                "seq2seq takes only text. Use `task: whisper` for Whisper, or write a task of your own."
             )
         if kind is None:
             raise KilnError(
@@ -170,7 +170,7 @@ class _Encoder(TextEncoder):
     def embeddings(self, model: Any) -> nn.Embedding:
         return self._whole.embeddings(model)
 
-    def encode(self, model: nn.Module, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+    def encode(self, model: nn.Module, input_ids: Tensor, attention_mask: Tensor, **types: Tensor) -> Tensor:
         """A row for each position, for one text."""
         return torch.stack(self._whole.memory(model, input_ids, attention_mask)).movedim(3, 0).flatten(1)[None]
 

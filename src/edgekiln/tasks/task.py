@@ -81,6 +81,10 @@ class Task(ABC):
     def build(self) -> nn.Module:
         """The fp32 model. Its weights are filled in afterwards."""
 
+    def load_with_library(self, folder: Path) -> nn.Module | None:
+        """Parity's reference, if a library other than transformers can load it from the folder of its weights."""
+        return None
+
     def resize(self, sizes: Sizes) -> None:
         self.sizes = sizes
 

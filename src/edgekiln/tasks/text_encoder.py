@@ -1,5 +1,6 @@
 """Implements task `text-encoder`: tokens to hidden states, or through a head to logits or one embedding."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
@@ -17,11 +18,13 @@ from torch import nn
 from edgekiln.config.targets import USUAL_LENGTH
 from edgekiln.errors import KilnError
 from edgekiln.graphs.part import Part, Tokens
-from edgekiln.host.files import DYNAMIC_NAMES, EMBEDDINGS, HOST_FILE, TOKENIZER, HostFile
+from edgekiln.host.files import DYNAMIC_NAMES, EMBEDDINGS, HOST_FILE, TOKENIZER, TYPES, HostFile
 from edgekiln.tasks import stock
+from edgekiln.tasks.answers import Answer
 from edgekiln.tasks.neighbours import zeros_as_padding
-from edgekiln.tasks.samples import Sample
-from edgekiln.tasks.sentence_transformers import Embedding, is_cross_encoder, read_embedding
+from edgekiln.tasks.pooling import pool, unit_length
+from edgekiln.tasks.samples import Sample, read_pairs
+from edgekiln.tasks.sentence_transformers import Embedding, is_cross_encoder, read_activation, read_embedding
 from edgekiln.tasks.task import Batch, Task, Trial
 from edgekiln.tasks.tokenizer_files import portable
 from edgekiln.weights.layout import Layout
@@ -33,17 +36,21 @@ _MAPPINGS = {
     "token-classification": "MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING",
     "sequence-classification": "MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING",
     "masked-lm": "MODEL_FOR_MASKED_LM_MAPPING",
+    "question-answering": "MODEL_FOR_QUESTION_ANSWERING_MAPPING",
 }
 _BATCH_TOKENS = 512
 _EXAMPLE_LENGTH = 23
 _TYPICAL_LENGTH = 128  # Of the golden call of a dynamic artifact, which is also the one that is timed.
 _NO_LIMIT = 10**9
 
+Row = dict[str, list[int]]  # One text's `input_ids`, and its further inputs with a number for each token.
+
 
 class TextEncoder(Task):
     """For an encoder of your own, override `build`, `encode` and `embeddings`."""
 
     host = "text-encoder"
+    pooled_metrics = frozenset({"ranking_agreement", "neighbor_agreement"})
 
     def __init__(
         self,
@@ -53,6 +60,7 @@ class TextEncoder(Task):
         pooling: str | None = None,
         normalize: bool | None = None,
         retrained: bool = False,
+        pairs: bool | None = None,
     ) -> None:
         """A sentence-transformers source gives the defaults. Only `retrained` weights may pool otherwise."""
         super().__init__(source)
@@ -62,21 +70,18 @@ class TextEncoder(Task):
         own = own or Embedding("mean", normalize=True, max_tokens=None)
         self.head, self.num_labels, self._max_tokens = head, num_labels, own.max_tokens
         self.pooling, self.normalize = pooling or own.pooling, own.normalize if normalize is None else normalize
-        self.gives_labels = head in _MAPPINGS
+        self.gives_labels, self._pairs = head in _MAPPINGS, pairs
         self.per_token = head not in ("sequence-classification", "pooled")
         self.output = "logits" if self.gives_labels else "embedding" if head else "hidden"
 
     def build(self) -> nn.Module:
-        if self.head == "sequence-classification" and is_cross_encoder(self.source, self.config):
-            raise KilnError(
-                "config.yaml: the source is a cross-encoder, which scores pairs of texts, and task text-encoder takes "
-                "one text without token types. Write a task of your own that has `token_type_ids` as an input."
-            )
         return stock.build(self._stock_class(self.head), self.config, pooler=False)
 
-    def encode(self, model: nn.Module, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
-        """Hidden states [batch, length, width], or the head's logits."""
-        return model(input_ids=input_ids, attention_mask=attention_mask)[0]
+    def encode(
+        self, model: nn.Module, input_ids: torch.Tensor, attention_mask: torch.Tensor, **types: torch.Tensor
+    ) -> torch.Tensor:
+        """Hidden states [batch, length, width], or the head's logits. Yours gets `token_type_ids` if it names them."""
+        return self._values(model(input_ids=input_ids, attention_mask=attention_mask, **types))
 
     def embeddings(self, model: Any) -> nn.Embedding:
         return model.get_input_embeddings()
@@ -91,6 +96,7 @@ class TextEncoder(Task):
         mask = (torch.arange(length)[None] < max(length - 1, 1)).long()
         pad_id = self.embeddings(model).padding_idx or 0
         inputs = {"input_ids": torch.where(mask > 0, int(pad_id == 0), pad_id), "attention_mask": mask}
+        inputs |= {name: mask.clone() for name in self.marks}
         return Part(
             lambda **given: {self.output: self._run(model, **given)},
             inputs,
@@ -112,45 +118,47 @@ class TextEncoder(Task):
         limit = min(self.tokenizer.model_max_length, self._positions - unused if self._positions else _NO_LIMIT)
         return limit if limit < _NO_LIMIT else None
 
+    def samples(self, path: Path) -> list[Sample]:
+        return read_pairs(path, self.ignored_fields) if self.pairs else super().samples(path)
+
     def batches(self, samples: Sequence[Sample]) -> Iterator[Batch]:
         limit = self._position_limit()
-        rows = sorted((self._ids(sample, limit) for sample in samples), key=len, reverse=True)
+        rows = sorted((self._row(sample, limit) for sample in samples), key=_count, reverse=True)
         while rows:
             # Rows of like length, so that little of a batch is padding.
-            alike = [row for row in rows[: max(_BATCH_TOKENS // len(rows[0]), 1)] if len(row) >= 0.8 * len(rows[0])]
+            longest = _count(rows[0])
+            alike = [row for row in rows[: max(_BATCH_TOKENS // longest, 1)] if _count(row) >= 0.8 * longest]
             rows = rows[len(alike) :]
-            ids = nn.utils.rnn.pad_sequence([torch.tensor(row) for row in alike], True, self._pad_id)
-            real = torch.arange(ids.shape[1]) < torch.tensor([len(row) for row in alike])[:, None]
-            yield Batch(partial(self._run, input_ids=ids, attention_mask=real.long()), real)
+            inputs: dict[str, Any] = {
+                name: nn.utils.rnn.pad_sequence(
+                    [torch.tensor(row[name]) for row in alike], True, self._pad_id * (name == "input_ids")
+                )
+                for name in alike[0]
+            }
+            real = torch.arange(longest) < torch.tensor([_count(row) for row in alike])[:, None]
+            yield Batch(partial(self._run, attention_mask=real.long(), **inputs), real)
 
     def trials(self, samples: Sequence[Sample], lengths: Sequence[int], *, truncate: bool) -> Iterator[Trial]:
+        longest = min(lengths[-1], self._max_tokens or _NO_LIMIT)
         for sample in samples:
-            longest = min(lengths[-1], self._max_tokens or _NO_LIMIT)
-            ids = self._ids(sample, longest)
-            whole = len(self.tokenizer(sample.text)["input_ids"])
-            if whole > len(ids) and not truncate:
+            count, whole = _count(self._row(sample, longest)), self._whole_length(sample)
+            if whole > count and not (truncate or self._takes_more_than(longest)):
                 limit = "the largest bucket" if longest == lengths[-1] else "the source's `max_seq_length`"
                 fix = "Add a bucket, shorten" if longest == lengths[-1] else "Shorten"
                 raise KilnError(
                     f"{sample.place}: has {whole} tokens, but {limit} is {longest}. "
                     f"{fix} the text, or set `truncate: true` on the graph."
                 )
-            function = f"L{next(length for length in lengths if length >= len(ids))}"
-            run = partial(_encode_text, text=sample.text)
-            yield Trial(
-                sample.name,
-                function,
-                partial(self._from_text, sample.text, longest),
-                run,
-                truncated=whole > len(ids),
-            )
+            function = f"L{next(length for length in lengths if length >= count)}"
+            reference, run = partial(self._from_text, sample, longest), partial(_quietly, self._through_host, sample)
+            yield Trial(sample.name, function, reference, run, truncated=whole > count)
         if samples:
             yield from self._edges(samples, lengths)
 
     def dynamic_trials(
         self, samples: Sequence[Sample], lengths: Sequence[int], limit: int | None, *, truncate: bool
     ) -> Iterator[Trial]:
-        longest = max((len(self.tokenizer(sample.text)["input_ids"]) for sample in samples), default=0)
+        longest = max((map(self._whole_length, samples)), default=0)
         lengths = lengths or [min(limit or max(USUAL_LENGTH, longest), self.max_length() or _NO_LIMIT)]
         yield from (replace(trial, golden=False) for trial in self.trials(samples, lengths, truncate=truncate))
         if samples:
@@ -158,18 +166,10 @@ class TextEncoder(Task):
 
     def write_host_files(self, folder: Path, tables: Weights | None, dtype: str, labels: list[str] | None) -> None:
         folder.mkdir()
-        (folder / TOKENIZER).write_text(portable(self.tokenizer).to_str(), encoding="utf-8")
+        (folder / TOKENIZER).write_text(self._host_tokenizer().to_str(), encoding="utf-8")
         if labels is None and (self.head or "").endswith("classification"):
             labels = [self.config.id2label[index] for index in range(self.config.num_labels)]
-        HostFile(
-            host=self.host,
-            output=self.output,
-            per_token=self.per_token,
-            pad_id=self._pad_id,
-            labels=labels,
-            truncation_side=self.tokenizer.truncation_side,
-            max_tokens=self._max_tokens,
-        ).save(folder / HOST_FILE)
+        self._host_file(labels).save(folder / HOST_FILE)
         if tables is not None:
             name = self._table(untied(self.build()))
             np.save(folder / EMBEDDINGS, narrowed(tables[name], dtype, lambda: f"{tables.path}: {name}"))
@@ -184,6 +184,50 @@ class TextEncoder(Task):
     @cached_property
     def tokenizer(self) -> Any:
         return stock.read_tokenizer(self.source)
+
+    @cached_property
+    def pairs(self) -> bool:
+        return self._is_cross_encoder if self._pairs is None else self._pairs
+
+    @cached_property
+    def marks(self) -> tuple[str, ...]:
+        """The graph's further inputs with a number for each token."""
+        if type(self).encode is not TextEncoder.encode:
+            return (TYPES,) if TYPES in inspect.signature(self.encode).parameters else ()
+        given = self.tokenizer("a", "b" if self.pairs else None).get(TYPES, ())
+        if not any(given) or not getattr(self.config, "type_vocab_size", 2):
+            return ()
+        with torch.device("meta"):
+            return (TYPES,) if TYPES in inspect.signature(self.build().forward).parameters else ()
+
+    @property
+    def _is_cross_encoder(self) -> bool:
+        return (
+            self.is_built_in and self.head == "sequence-classification" and is_cross_encoder(self.source, self.config)
+        )
+
+    def _host_tokenizer(self) -> Any:
+        return portable(self.tokenizer)
+
+    def _host_file(self, labels: list[str] | None) -> HostFile:
+        return HostFile(
+            format_version=4 if self.pairs or self.marks else 1,
+            host=self.host,
+            output=self.output,
+            per_token=self.per_token,
+            pad_id=self._pad_id,
+            labels=labels,
+            truncation_side=self.tokenizer.truncation_side,
+            max_tokens=self._max_tokens,
+            pairs=self.pairs,
+            activation=read_activation(self.source, self.config) if self._is_cross_encoder or self._ranks else None,
+        )
+
+    @property
+    def _ranks(self) -> bool:
+        return (
+            self.pairs and self.is_built_in and not self.per_token and self.gives_labels and self.config.num_labels == 1
+        )
 
     @property
     def _pad_id(self) -> int:
@@ -202,33 +246,40 @@ class TextEncoder(Task):
         table = self.embeddings(model).weight
         return next(name for name, parameter in model.named_parameters() if parameter is table)
 
-    def _run(self, model: nn.Module, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
+    def _values(self, output: Any) -> torch.Tensor:
+        """Of what a stock model returns."""
+        return output[0]
+
+    def _run(
+        self, model: nn.Module, input_ids: torch.Tensor, attention_mask: torch.Tensor, **marks: torch.Tensor
+    ) -> torch.Tensor:
         with zeros_as_padding(self.embeddings(model), attention_mask) if self.is_built_in else nullcontext():
-            output = self.encode(model, input_ids, attention_mask)
+            output = self.encode(model, input_ids, attention_mask, **marks)
         if self.head != "pooled":
             return output
-        share = attention_mask[..., None].float()
-        share = share / share.sum(1, keepdim=True)  # Divided first: the sum of the states could leave fp16.
-        pooled = output[:, 0] if self.pooling == "cls" else (output * share).sum(1)
-        width = pooled.shape[-1]
-        # As a norm, unit length gets calibrated like any other.
-        return nn.functional.rms_norm(pooled, (width,), eps=1e-24) * width**-0.5 if self.normalize else pooled
+        pooled = pool(output, attention_mask, self.pooling)
+        return unit_length(pooled) if self.normalize else pooled
 
-    def _reference(self, ids: list[int], model: nn.Module) -> np.ndarray:
-        return self._expected(
-            model, {"input_ids": torch.tensor([ids]), "attention_mask": torch.ones(1, len(ids)).long()}
-        )
+    def _reference(self, row: Row, model: nn.Module) -> np.ndarray:
+        given = {name: torch.tensor([values]) for name, values in row.items()}
+        return self._expected(model, given | {"attention_mask": torch.ones_like(given["input_ids"])})
 
-    def _from_text(self, text: str, limit: int, model: nn.Module) -> np.ndarray:
-        given = self.tokenizer(text, truncation=True, max_length=limit, return_tensors="pt")
-        return self._expected(model, {"attention_mask": torch.ones_like(given["input_ids"]), **given})
+    def _from_text(self, sample: Sample, limit: int, model: nn.Module) -> np.ndarray | Answer:
+        given = self.tokenizer(*self._texts(sample), truncation=True, max_length=limit, return_tensors="pt")
+        values = self._expected(model, {"attention_mask": torch.ones_like(given["input_ids"]), **given})
+        return Answer(values, query=sample.text) if self._ranks else values
+
+    def _through_host(self, sample: Sample, host: Any) -> np.ndarray | Answer:
+        values = host.encode(*self._texts(sample))
+        return Answer(values) if self._ranks else values
 
     def _expected(self, model: nn.Module, given: dict[str, torch.Tensor]) -> np.ndarray:
         """For one unpadded text, and apart from `_run`, which is what the artifact is made of."""
         if type(self).encode is TextEncoder.encode:
-            output = model(**given)[0][0]
+            output = self._values(model(**given))[0]
         else:
-            output = self.encode(model, given["input_ids"], given["attention_mask"])[0]
+            marks = {name: given[name] for name in self.marks if name in given}
+            output = self.encode(model, given["input_ids"], given["attention_mask"], **marks)[0]
         if self.head == "pooled":
             output = output[0] if self.pooling == "cls" else output.mean(0)
             output = nn.functional.normalize(output, dim=0) if self.normalize else output
@@ -242,28 +293,34 @@ class TextEncoder(Task):
     def _positions(self) -> int:
         return getattr(self.config, "max_position_embeddings", 0) if (self.source / "config.json").exists() else 0
 
-    def _ids(self, sample: Sample, limit: int) -> list[int]:
-        given = self.tokenizer(sample.text, truncation=True, max_length=limit)
-        if any(given.get("token_type_ids", ())) and type(self).encode is TextEncoder.encode:
-            raise KilnError(
-                f"{sample.place}: the tokenizer gives it token types other than 0, and task text-encoder has no such "
-                "input. Write a task of your own that has `token_type_ids`."
-            )
-        ids = given["input_ids"]
-        if not ids:
-            raise KilnError(f"{sample.place}: gives no tokens. Remove it.")
-        return ids
+    def _texts(self, sample: Sample) -> list[str]:
+        """What the tokenizer is given."""
+        return [sample.text, sample.pair] if sample.pair else [sample.text]
 
-    def _filler(self, samples: Sequence[Sample]) -> tuple[list[int], Callable[[int], list[int]]]:
+    def _whole_length(self, sample: Sample) -> int:
+        return len(self.tokenizer(*self._texts(sample), verbose=False)["input_ids"])
+
+    def _takes_more_than(self, limit: int) -> bool:
+        """Whether the host deals with a longer text as the model's library does, without `truncate`."""
+        return False
+
+    def _row(self, sample: Sample, limit: int) -> Row:
+        given = self.tokenizer(*self._texts(sample), truncation=True, max_length=limit)
+        if not (ids := given["input_ids"]):
+            raise KilnError(f"{sample.place}: gives no tokens. Remove it.")
+        return {"input_ids": ids} | {name: given.get(name, [int(name != TYPES)] * len(ids)) for name in self.marks}
+
+    def _filler(self, samples: Sequence[Sample]) -> tuple[list[int], Callable[[int], Row]]:
         """Ids from the samples, and a function that makes an input of any length out of them."""
         text = " ".join(sample.text for sample in samples[:200])
         tokens = self.tokenizer(text, return_special_tokens_mask=True, verbose=False)
         ids, special = tokens["input_ids"], tokens["special_tokens_mask"]
         start, end = special.index(0), len(ids) - special[::-1].index(0)
 
-        def row(count: int) -> list[int]:
+        def row(count: int) -> Row:
             body = list(islice(cycle(ids[start:end]), max(count - start - len(ids) + end, 0)))
-            return (ids[:start] + body + ids[end:])[:count]
+            second_half = [int(index >= count // 2) for index in range(count)]
+            return {"input_ids": (ids[:start] + body + ids[end:])[:count]} | dict.fromkeys(self.marks, second_half)
 
         return ids, row
 
@@ -275,7 +332,7 @@ class TextEncoder(Task):
                 row = row_of(count)
                 # Real tokens as padding: a mask that leaks then shows.
                 junk = list(islice(cycle(reversed(ids)), length - count))
-                run = partial(_encode_ids, ids=row, length=length if count <= below else None, padding=junk)
+                run = partial(_encode_ids, row=row, length=length if count <= below else None, padding=junk)
                 golden = count == max(length - 1, 1)
                 yield Trial(f"{count} tokens", f"L{length}", partial(self._reference, row), run, True, golden)
 
@@ -285,22 +342,26 @@ class TextEncoder(Task):
         typical = min(_TYPICAL_LENGTH, lengths[-1])
         for count in sorted({1, min(2, typical), typical}):
             function, row = f"L{next(length for length in lengths if length >= count)}", row_of(count)
-            reference, run = partial(self._reference, row), partial(_encode_ids, ids=row)
+            reference, run = partial(self._reference, row), partial(_encode_ids, row=row)
             yield Trial(f"{count} tokens, unpadded", function, reference, run, True, golden=count == typical)
         rows = [row_of(max(min(lengths[0], 40) // share, 1)) for share in (2, 1, 3)]
         yield Trial(
             "a batch of 3",
             f"L{lengths[0]}",
             lambda model: np.concatenate([self._reference(row, model) for row in rows]),
-            lambda host: np.concatenate(host.encode_rows(rows)),
+            lambda host: np.concatenate(host.encode_rows([row["input_ids"] for row in rows], rows)),
             edge=True,
         )
 
 
-def _encode_text(host: Any, text: str) -> np.ndarray:
+def _count(row: Row) -> int:
+    return len(row["input_ids"])
+
+
+def _quietly(run: Callable[[Sample, Any], Any], sample: Sample, host: Any) -> Any:
     with warnings.catch_warnings(action="ignore"):  # The report counts truncated samples.
-        return host.encode(text)
+        return run(sample, host)
 
 
-def _encode_ids(host: Any, **arguments: Any) -> np.ndarray:
-    return host.encode_ids(**arguments)
+def _encode_ids(host: Any, row: Row, **arguments: Any) -> np.ndarray:
+    return host.encode_ids(row["input_ids"], marks=row, **arguments)

@@ -3,6 +3,7 @@
 import json
 import re
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,14 @@ from peft.mapping import PEFT_TYPE_TO_PREFIX_MAPPING
 from torch import nn
 
 from edgekiln.errors import KilnError, first_line, some
+from edgekiln.weights.lora_metadata import stored_settings
 from edgekiln.weights.modules import fill, state
-from edgekiln.weights.read import Tensors, load
+from edgekiln.weights.read import Tensors, is_dropped, load
 from edgekiln.weights.tensor_file import Weights
 
 # These initialisations move part of the base weights into the adapter.
 _CHANGES_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
-_USUAL_HEADS = ("classifier", "score")
+_USUAL_HEADS = ("classifier", "score", "qa_outputs")
 # With these, what the adapter adds depends on the input or lies in new layers.
 _UNMERGEABLE = ("layer_replication", "alora_invocation_tokens", "arrow_config")
 _SAVED = "base_model.model."
@@ -31,6 +33,18 @@ class AdapterFiles:
     tensors: Path
     config: Path | None  # None for a bare file.
     alpha: float | None
+    drop: Sequence[str] = ()
+
+    @property
+    def bare_alpha(self) -> float | None:
+        """The config's, or else the one in the file's metadata."""
+        stored = None if self.config else stored_settings(self.tensors).alpha
+        if stored and self.alpha not in (None, stored):
+            raise KilnError(
+                f"{self.tensors}: its metadata gives alpha {stored:g}, and config.yaml {self.alpha:g}. "
+                "Remove `adapter.alpha`, or correct the file."
+            )
+        return stored or self.alpha
 
 
 @dataclass(frozen=True)
@@ -42,7 +56,7 @@ class Attached:
 
 def attach(model: nn.Module, base: Weights, files: AdapterFiles, given: Tensors | None = None) -> Attached:
     """Fill `model` from `given` and `base`, and attach the adapter, in place and unmerged."""
-    tensors = _read(files.tensors)
+    tensors = _read(files)
     config = _peft_config(files, files.config) if files.config else _bare_config(files, tensors)
     heads = tuple(config.modules_to_save or ()) if files.config else _USUAL_HEADS
     config.modules_to_save = None  # They are plain replacements here.
@@ -65,8 +79,13 @@ def attach(model: nn.Module, base: Weights, files: AdapterFiles, given: Tensors 
         # peft trains a copy of a saved module, which unties it. It loads any other tensor into the shared one.
         sharers = [] if _is_under(name, heads) else [each for each in own if own[each] is own[name]]
         replaced = dict.fromkeys(sharers, tensor) | replaced | {name: tensor}
+    if not files.config:
+        carried, renamed = _as_own_head(
+            carried, {name: own[name] for name in own if name not in base and name not in replaced}
+        )
+        replaced |= renamed
     # Only a head that this model is built without may be passed on unused.
-    absent = () if any(_is_under(name, _USUAL_HEADS) for name in own) else heads
+    absent = () if any(_is_under(name, _USUAL_HEADS) for name in own) else heads + ("head",) * (not files.config)
     _refuse_unused(files, [name for name in carried if not _is_under(name, absent)])
     fill(model, base, (given or {}) | replaced)
     tuned = _inject(root, config, updates, files)
@@ -74,16 +93,25 @@ def attach(model: nn.Module, base: Weights, files: AdapterFiles, given: Tensors 
     return Attached(tuned, replaced, carried)
 
 
+def _as_own_head(left: Tensors, unfilled: Tensors) -> tuple[Tensors, Tensors]:
+    """What is left, and what fills the model's head: one layer that a script has saved under a name of its own."""
+    ours, theirs = ({name.rpartition(".")[2]: (name, x.shape) for name, x in each.items()} for each in (unfilled, left))
+    is_one_layer = all(len({name.rpartition(".")[0] for name in each}) == 1 for each in (unfilled, left))
+    if is_one_layer and {key: ours[key][1] for key in ours} == {key: theirs[key][1] for key in theirs}:
+        return {}, {ours[key][0]: left[theirs[key][0]] for key in ours}
+    return left, {}
+
+
 def is_as_peft_saves(files: AdapterFiles) -> bool:
     """Otherwise peft has no loader for it, or would pass over its tensors."""
-    return bool(files.config) and {_SAVED + name for name in _read(files.tensors)} == load(files.tensors).keys()
+    return bool(files.config) and {_SAVED + name for name in _read(files)} == load(files.tensors).keys()
 
 
 def attach_with_peft(model: nn.Module, base_prefix: str, files: AdapterFiles) -> None:
     """By peft's own loader, for the reference. `attach` has already checked that the adapter fits."""
     assert files.config
     config = _peft_config(files, files.config)
-    root = _root(model, list(_updates(_read(files.tensors), config)), base_prefix)
+    root = _root(model, list(_updates(_read(files), config)), base_prefix)
     with warnings.catch_warnings(action="ignore"):
         peft.PeftModel.from_pretrained(root, files.tensors.parent, config=config)
     model.eval().requires_grad_(False)
@@ -98,12 +126,12 @@ def _is_under(name: str, modules: tuple[str, ...]) -> bool:
     return any(part.endswith(modules) for part in name.split(".")[:-1])
 
 
-def _read(path: Path) -> Tensors:
-    content = load(path)
+def _read(files: AdapterFiles) -> Tensors:
+    content = load(path := files.tensors)
     if not (isinstance(content, dict) and all(isinstance(value, torch.Tensor) for value in content.values())):
         raise KilnError(f"{path}: is not a file of adapter tensors. Save the adapter with save_pretrained.")
     tensors = {}
-    for name, tensor in content.items():
+    for name, tensor in ((name, x) for name, x in content.items() if not is_dropped(name, files.drop)):
         if not tensor.isfinite().all():
             raise KilnError(f"{path}: {name} holds NaN or infinity. Use an earlier save of the adapter.")
         name = re.sub(r"\.(lora_[AB])(\.default)?(\.weight)?$", r".\1.weight", name.replace("_orig_mod.", ""))
@@ -140,15 +168,23 @@ def _peft_config(files: AdapterFiles, path: Path) -> peft.PeftConfig:
 
 
 def _bare_config(files: AdapterFiles, tensors: Tensors) -> peft.LoraConfig:
-    if files.alpha is None:
-        raise KilnError(f"{files.tensors}: a bare file does not store alpha. Write adapter: {{path: ..., alpha: N}}.")
+    if files.bare_alpha is None:
+        raise KilnError(
+            f"{files.tensors}: this bare file does not store alpha. Write adapter: {{path: ..., alpha: N}}."
+        )
     ranks = {n.removesuffix(".lora_A.weight"): len(t) for n, t in tensors.items() if n.endswith(".lora_A.weight")}
     if not ranks:
         raise KilnError(f"{files.tensors}: holds no lora_A and lora_B pairs. Whole weights go under `checkpoints`.")
+    stored = stored_settings(files.tensors)
+    if stored.rank and stored.rank not in ranks.values():
+        raise KilnError(
+            f"{files.tensors}: its metadata gives rank {stored.rank:g}, which no tensor has. Save it again."
+        )
     return peft.LoraConfig(
         target_modules="|".join(map(re.escape, ranks)),
         rank_pattern={f"^{re.escape(name)}": rank for name, rank in ranks.items()},
-        lora_alpha=files.alpha,
+        lora_alpha=files.bare_alpha,
+        use_rslora=stored.is_rslora,
     )
 
 
@@ -195,5 +231,5 @@ def _refuse_unused(files: AdapterFiles, names: list[str]) -> None:
     if names:
         raise KilnError(
             f"{files.tensors}: the model has no place for {some(names)}. "
-            "Check that `source` and `head` are what the adapter was trained on."
+            "Check that `source` and `head` are what the adapter was trained on, or name them in `adapter.drop`."
         )

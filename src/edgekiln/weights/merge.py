@@ -48,7 +48,7 @@ def merge(model: nn.Module, base: Weights, files: AdapterFiles, output: Path) ->
     write_weights(output, specs, map(values, specs), kept, base.base_prefix)
     return UsedAdapter(
         files={path.name: file_md5(path) for path in (files.tensors, files.config) if path},
-        alpha=files.alpha,
+        alpha=files.bare_alpha,
         merged_layers=count,
         replaced=sorted(attached.replaced | attached.carried),
     )

@@ -43,7 +43,7 @@ class Checkpoint:
         self._converted: TemporaryDirectory[str] | None = None
         states = self._states()
         self.key = self._choose_state(states, layout)
-        self.dropped = [name for name in states[self.key] if _is_dropped(name, reading.drop)]
+        self.dropped = [name for name in states[self.key] if is_dropped(name, reading.drop)]
         tensors = {name: tensor for name, tensor in states[self.key].items() if name not in self.dropped}
         match = self._best_match(tensors, layout)
         if match.missing and (stock := match.variant.stock_class):
@@ -214,6 +214,6 @@ def _tensor_dicts(content: Any, key: str = "", depth: int = 3) -> Iterator[tuple
             yield from _tensor_dicts(value, f"{key}.{name}" if key else name, depth - 1)
 
 
-def _is_dropped(name: str, patterns: Sequence[str]) -> bool:
+def is_dropped(name: str, patterns: Sequence[str]) -> bool:
     """A pattern need not repeat the prefixes that wrappers add."""
     return any(fnmatch.fnmatchcase(f".{name}.", f"*.{pattern.strip('.')}.*") for pattern in patterns)

@@ -3,16 +3,20 @@
 import json
 import re
 import shutil
+import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import redirect_stderr, suppress
 from pathlib import Path
 from typing import Any
 
+from edgekiln import progress
 from edgekiln.errors import KilnError, first_line
 
 CONFIG = "config.json"
 CHECKPOINT_CONFIG = "checkpoint_config.json"
 _ADAPTER = "adapter_config.json"
 _TOKENIZER = ("*token*.json", "vocab.*", "merges.txt", "*.model", "*.codes", "*.spm", "target_vocab.json")
+_MODULE_WEIGHTS = ("[1-9]_*/model.safetensors", "[1-9]_*/pytorch_model.bin")
 _DESCRIPTION = (
     CONFIG,
     "*processor_config.json",
@@ -26,6 +30,8 @@ _DESCRIPTION = (
     "config_sentence_transformers.json",
     "sentence_*_config.json",
     "*_Pooling/config.json",
+    "[1-9]_*/config.json",
+    *_MODULE_WEIGHTS,
     *_TOKENIZER,
 )
 _WEIGHTS = ("model*.safetensors*", "pytorch_model*.bin*")  # In order of preference.
@@ -35,6 +41,17 @@ def description_files(folder: Path) -> dict[str, Path]:
     """The files that say what the model is, as opposed to its weights, by their names within the folder."""
     found = {path for pattern in _DESCRIPTION for path in folder.glob(pattern) if path.is_file()}
     return {path.relative_to(folder).as_posix(): path for path in sorted(found) if path.suffix != ".dvc"}
+
+
+def is_timm(folder: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return json.loads((folder / CONFIG).read_bytes()).keys() >= {"architecture", "pretrained_cfg"}
+    return False
+
+
+def module_weights(folder: Path) -> list[Path]:
+    """Of sentence-transformers' modules behind the transformer. They count as part of the description."""
+    return [path for pattern in _MODULE_WEIGHTS for path in sorted(folder.glob(pattern))]
 
 
 def trained_files(folder: Path) -> dict[str, Path]:
@@ -62,7 +79,9 @@ def snapshot(repository: str, commit: str, *, weights: bool) -> Path:
     """The repository's folder in the hub cache."""
     folder = _download(repository, commit, "snapshot_download", allow_patterns=list(_DESCRIPTION))
     for pattern in _WEIGHTS if weights else ():
-        _download(repository, commit, "snapshot_download", allow_patterns=pattern)
+        # The hub's progress bar would go to the job's log.
+        with redirect_stderr(sys.stderr if cached_weights(repository, commit) else progress.terminal or sys.stderr):
+            _download(repository, commit, "snapshot_download", allow_patterns=pattern)
         if any(folder.glob(pattern)):
             break
     return folder

@@ -12,8 +12,9 @@ import torch
 
 from edgekiln.errors import KilnError
 from edgekiln.targets.coreml import m1
+from edgekiln.targets.coreml.image_model import read_as_tensors
 from edgekiln.targets.coreml.ops import EXACT, OPS, TENSOR_PARAMETERS
-from edgekiln.targets.coreml.program import BLOBS, SPEC, Values, block_of, dtype_of, is_blob, parse, shape_of
+from edgekiln.targets.coreml.program import BLOBS, Values, block_of, dtype_of, is_blob, shape_of
 from edgekiln.targets.coreml.validity import first_fault
 
 Hook = Callable[[str, str, torch.Tensor], None]  # The op's type, its output's name, and that output.
@@ -47,7 +48,7 @@ class Executor:
     def __init__(self, package: Path, *, flush_subnormals: bool = False, rounds: bool = True) -> None:
         self.package, self.flush_subnormals, self.rounds = package, flush_subnormals, rounds
         self._on_m1 = False
-        self.spec = parse(package / SPEC)
+        self.spec = read_as_tensors(package)
         self._read = Values(package / BLOBS if (package / BLOBS).exists() else None)
         self._blobs: dict[object, torch.Tensor] = {}  # Shared by the functions, as in the file.
         self._programs: dict[str, tuple[dict[str, torch.Tensor], list[_Step]]] = {}

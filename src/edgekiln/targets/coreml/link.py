@@ -15,6 +15,7 @@ from edgekiln.errors import KilnError, some
 from edgekiln.graphs.binding import Constants
 from edgekiln.graphs.graph import Graph
 from edgekiln.graphs.lengths import Underivable, length_map
+from edgekiln.host.files import ImageFile
 from edgekiln.host.provenance import Provenance
 from edgekiln.targets.coreml.lowering import Lowering
 from edgekiln.targets.coreml.template import BINDINGS, OBSTACLE, PROGRAM, Bindings
@@ -39,6 +40,7 @@ class Contents:
     enumerated: bool = False  # One function serves all buckets.
     in_fp32: Sequence[str] = ()  # Modules.
     calibration: Calibration | None = None  # Its ranges show which operators need headroom.
+    image: ImageFile | None = None  # Set if its input is one.
 
     def constants(self, function: str, lowered: Graph) -> Constants:
         return Constants(lowered, self.weights, norm_scalars(self.graphs[function], self.decisions))
@@ -82,7 +84,16 @@ def build_package(path: Path, contents: Contents, compiled: Compiled | None, pro
         functions = (with_headroom(function, calibration) for function in functions)
     if quantization := contents.quantization:
         functions = (compressed(function, quantization.layers, contents.weights) for function in functions)
+    if image := contents.image:
+        functions, summary = (_taking(image, function) for function in functions), f"{origin} in {recipe}."
     write_package(path, functions, summary, metadata)
+
+
+def _taking(image: ImageFile, function: "Function") -> "Function":
+    from edgekiln.targets.coreml.image_model import make_image_model
+
+    make_image_model(function.spec, image.labels)
+    return function
 
 
 def _linked(contents: Contents, compiled: Compiled) -> Iterator["Function"]:

@@ -15,6 +15,7 @@ from coremltools.libmilstoragepython import _BlobStorageWriter
 from coremltools.libmodelpackage import ModelPackage
 from coremltools.proto import Model_pb2
 
+from edgekiln.targets.coreml.image_model import is_image_model
 from edgekiln.targets.coreml.program import BLOB_TYPES, BLOBS, SPEC, block_of, immediate
 
 _AUTHOR = "com.apple.CoreML"
@@ -65,6 +66,10 @@ def write_package(path: Path, functions: Iterable[Function], summary: str, metad
 
 def _append(merged: Any, function: Function) -> None:
     spec = function.spec
+    if is_image_model(spec):
+        merged.CopyFrom(spec)
+        merged.description.ClearField("metadata")  # The converter's has the date.
+        return
     if not merged.description.functions:
         merged.specificationVersion = spec.specificationVersion
         merged.mlProgram.version = spec.mlProgram.version

@@ -17,6 +17,7 @@ from google.protobuf.message import DecodeError
 
 from edgekiln.errors import KilnError, first_line
 from edgekiln.host.runner import Arrays, Observer, Review, Runner, Signature, TensorType
+from edgekiln.targets.coreml.image_model import is_image_model, read_as_tensors
 from edgekiln.targets.coreml.neural_engine import review
 from edgekiln.targets.coreml.program import SPEC, block_of, label_of, parse
 from edgekiln.targets.coreml.template import OBSTACLE
@@ -41,6 +42,8 @@ class _PackageRunner(Runner):
         self.path, self._spec, self.functions = path, spec, _signatures(spec)
 
     def needs(self) -> Mapping[str, Any]:
+        if is_image_model(self._spec):
+            return {"function": "main", "image_input": self._spec.description.input[0].name}
         return {"function": "main", "enumerated_lengths": _enumerated(self._spec)} if _enumerated(self._spec) else {}
 
     def remarks(self) -> list[str]:
@@ -92,9 +95,9 @@ class AppleRunner(_PackageRunner):
     """Untested on Apple hardware: the tests run it against a stand-in for MLModel."""
 
     def __init__(self, path: Path, compute_units: str) -> None:
-        super().__init__(path, parse(path / SPEC))
+        super().__init__(path, read_as_tensors(path))
         self._units = ct.ComputeUnit[compute_units.upper()]
-        self._models: dict[str, Any] = {}
+        self._models: dict[str | None, Any] = {}
         self._recent: deque[object] = deque(maxlen=_KEPT_CALLS)
         self.executed_by = f"Apple Core ML runtime (compute units: {compute_units})"
 
@@ -102,30 +105,36 @@ class AppleRunner(_PackageRunner):
         # Core ML reads the arrays in place and lets go of them later, on a thread of its own. coremltools is reported
         # to crash if Python has freed one by then, and it makes temporary copies of fp16 arrays inside this dict.
         given = {name: np.ascontiguousarray(array) for name, array in inputs.items()}
+        if is_image_model(self._spec):
+            from PIL import Image
+
+            pictures = {name: Image.fromarray(x[0].transpose(1, 2, 0).astype(np.uint8)) for name, x in given.items()}
+            outputs = self._model(function).predict(pictures)
+            return {name: outputs[name] for name in self.functions[function].outputs}
         self._recent.append((given, dict(given)))
         return self._model(function).predict(given)
 
     def placement(self, function: str) -> dict[str, int]:
         """How many operators the compute plan gives to each kind of device."""
-        function = _stored_name(self._spec, function)
+        name = self._name_to_load(function)
         with tempfile.TemporaryDirectory() as folder:  # A plan covers only the default function, so that is changed.
-            package, spec = shutil.copytree(self.path, Path(folder, self.path.name)), copy.deepcopy(self._spec)
-            spec.description.defaultFunctionName = function
+            package, spec = shutil.copytree(self.path, Path(folder, self.path.name)), parse(self.path / SPEC)
+            spec.description.defaultFunctionName = name or ""
             (package / SPEC).write_bytes(spec.SerializeToString())
-            model = ct.models.MLModel(str(package), function_name=function, compute_units=self._units)
+            model = ct.models.MLModel(str(package), function_name=name, compute_units=self._units)
             plan = compute_plan.MLComputePlan.load_from_path(model.get_compiled_model_path(), self._units)
-        planned = plan.model_structure.program.functions.get(function)
+        planned = plan.model_structure.program.functions.get(name or "main")
         usages = map(plan.get_compute_device_usage_for_mlprogram_operation, planned.block.operations if planned else ())
         kinds = (type(usage.preferred_compute_device).__name__ for usage in usages if usage)
         return dict(Counter(kind.removeprefix("ML").removesuffix("ComputeDevice") for kind in kinds))
 
     def _model(self, function: str) -> Any:
-        function = _stored_name(self._spec, function)
-        if function not in self._models:
-            self._models[function] = ct.models.MLModel(
-                str(self.path), function_name=function, compute_units=self._units
-            )
-        return self._models[function]
+        if (name := self._name_to_load(function)) not in self._models:
+            self._models[name] = ct.models.MLModel(str(self.path), function_name=name, compute_units=self._units)
+        return self._models[name]
+
+    def _name_to_load(self, function: str) -> str | None:
+        return None if is_image_model(self._spec) else _stored_name(self._spec, function)
 
 
 def _stored_name(spec: Any, function: str) -> str:

@@ -23,6 +23,7 @@ class CoreMLTarget(Target):
     name, recipes, rules, Settings = "coreml", ("fp16", "fp32", *_SMALLEST), "coreml.smk", CoreML
     artifact = "results/coreml/{graph}_{recipe}.mlpackage"
     runner = "edgekiln.targets.coreml.run:open_package"
+    snippet = "edgekiln.targets.coreml.snippet:snippet"
     other_route, needs_buckets, verified_on = "`coreml.route: plain`", True, "darwin"
     prices = {recipe: _prices(smallest) for recipe, smallest in _SMALLEST.items()}
     plain = {recipe: dict.fromkeys(_prices(smallest), smallest) for recipe, smallest in _SMALLEST.items()}
@@ -69,6 +70,11 @@ class CoreMLTarget(Target):
         program = self.path("results/programs/coreml/{graph}_{recipe}", self.precision)
         is_linked = self.settings.route == "link" and not self.enumerated
         return {"template": self.template, "program": program} if is_linked else {}
+
+    @property
+    def image_host(self) -> Path | None:
+        """It has the labels that an image model carries."""
+        return self.host if self.graph.kind.takes_image else None
 
     @property
     def calibration(self) -> Path | None:

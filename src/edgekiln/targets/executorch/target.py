@@ -10,6 +10,7 @@ class ExecuTorchTarget(Target):
     name, recipes, rules, Settings = "executorch", ("fp32", "int8"), "executorch.smk", ExecuTorch
     artifact = "results/executorch/{graph}_{recipe}.pte"
     runner = "edgekiln.targets.executorch.run:ProgramRunner"
+    snippet = "edgekiln.targets.executorch.snippet:snippet"
     other_route = "`executorch.backend: portable`"
     # XNNPACK has no kernel for 8-bit blocks, and keeps convolutions in float here.
     prices = {

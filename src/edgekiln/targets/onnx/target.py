@@ -11,6 +11,7 @@ class OnnxTarget(Target):
     name, recipes, rules, Settings = "onnx", ("fp32", "int8"), "onnx.smk", Onnx
     artifact = "results/onnx/{graph}_{recipe}.onnx"
     runner = "edgekiln.targets.onnx.run:OnnxRunner"
+    snippet = "edgekiln.targets.onnx.snippet:snippet"
     other_route, is_always_dynamic = "another `onnx.opset`", True
     # The times were measured on ModernBERT-base with AVX2. `blockwise` and `half` only make the file smaller.
     prices = {

@@ -82,6 +82,7 @@ class ImageChoice(VisionLanguage):
         settings = ChoiceFile(
             host="image-choice", choice=asked, image_id=self.config.image_token_id, rotary_scale=scale
         )
+        settings.format_version = 4 if asked.system is not None or asked.history or asked.template_options else 1
         settings.save(folder / HOST_FILE)
 
     @cached_property

@@ -1,0 +1,1 @@
+"""Implements `edgekiln init --model`."""

@@ -1,0 +1,112 @@
+"""Writes the project for a model, and says what was chosen and why."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from edgekiln.commands.from_model import samples
+from edgekiln.commands.from_model.plan import NoTask, Plan, plan_for
+from edgekiln.commands.init import init, write_project
+from edgekiln.compat.torchvision import import_torchvision
+from edgekiln.config.model import Model
+from edgekiln.errors import KilnError
+from edgekiln.extras import EXTRAS, missing
+from edgekiln.registry import target_named, targets
+from edgekiln.store.code import installed_version
+from edgekiln.weights import source
+
+_RELEASES = {"coreml": "apple", "onnx": "android", "executorch": "edge"}
+_RECIPES = "Each has its target's float recipe, which builds quickly. `int8` is smaller, and its search takes minutes."
+
+
+def init_from_model(folder: Path, model: str, given: Path | None, wanted: Sequence[str] | None) -> Iterator[str]:
+    if (folder / "config.yaml").exists():
+        raise KilnError(f"{folder / 'config.yaml'}: exists, and init overwrites nothing. Name a new folder.")
+    for name in wanted or ():
+        target_named(name)
+    files, origin = _fetch(model, folder)
+    import_torchvision()
+    try:
+        plan = plan_for(files)
+    except NoTask as reason:
+        yield f"{model} fits no built-in task: {reason}. This is the template for a model of your own."
+        yield from init(folder, "starter")
+        return
+    data = samples.split(plan.samples, given) if given else samples.starter(plan.samples)
+    if data.has_pairs and plan.samples == "texts" and plan.model.get("head") != "sentence-embedding":
+        plan.model["pairs"] = True
+    entry = Model.model_validate(plan.model | origin).entry
+    chosen = _targets(wanted, entry.targets)
+    for package in (p for extra in (entry.extra, "vision" * source.is_timm(files), *chosen) for p in _absent(extra)):
+        raise KilnError(missing(package))
+    if "revision" in origin:
+        source.snapshot(model, origin["revision"], weights=True)
+    name = re.sub(r"[^a-z0-9]+", "-", Path(model).absolute().name.lower()).strip("-") or "model"
+    sections = _sections(name, plan, origin | data.keys, chosen)
+    reasons = {"models": [plan.why, data.note], "graphs": [plan.why_graphs], "releases": [_RECIPES]}
+    for title, entries in sections.items():
+        yield from (f"{title}.{key}: {_inline(value)}" for key, value in entries.items())
+        yield from (f"    {reason}" for reason in reasons[title])
+    yield from write_project(folder, data.files | {"config.yaml": _text(sections, reasons).encode()}, "Build it:")
+
+
+def _fetch(model: str, project: Path) -> tuple[Path, dict[str, str]]:
+    """The folder with the model's config files, and the keys that name the model."""
+    path = Path(model).expanduser()
+    if path.is_dir():
+        place = os.path.relpath(path.resolve(), project.resolve())
+        return path, {"source": str(path) if path.is_absolute() and place.startswith("..") else place}
+    if path.exists() or model.startswith((".", "/", "~")):
+        raise KilnError(f"{model}: is no folder. Give the folder that save_pretrained wrote, or use --own-model.")
+    try:
+        revision = source.pin(model, None)
+        return source.snapshot(model, revision, weights=False), {"source": model, "revision": revision}
+    except KilnError as error:
+        raise KilnError(
+            str(error).removeprefix("config.yaml: source ").replace("`source`, `revision`", "--model")
+        ) from error
+
+
+def _absent(extra: str | None) -> list[str]:
+    return [package for package in EXTRAS.get(extra or "", ()) if installed_version(package) == "absent"]
+
+
+def _targets(wanted: Sequence[str] | None, possible: Sequence[str] | None) -> list[str]:
+    if impossible := [name for name in wanted or () if name not in (possible or targets())]:
+        raise KilnError(
+            f"--target {impossible[0]}: this model's engine loads only {', '.join(possible or ())}. Use that."
+        )
+    usual = list(possible or _RELEASES)
+    return list(dict.fromkeys(wanted or [name for name in usual if not _absent(name)] or usual))
+
+
+def _sections(name: str, plan: Plan, keys: Mapping[str, str], chosen: Sequence[str]) -> dict[str, dict[str, Any]]:
+    graphs, releases = dict[str, Any](), dict[str, Any]()
+    for target in map(target_named, chosen):
+        own = (target.needs_buckets and plan.static) or plan.graphs
+        graphs |= {graph: {"model": name} | settings for graph, settings in own.items()}
+        shipped = dict.fromkeys(own, target.recipes[0])
+        releases[_RELEASES.get(target.name, target.name)] = {"target": target.name, "graphs": shipped}
+    return {"models": {name: plan.model | dict(keys)}, "graphs": graphs, "releases": releases}
+
+
+def _inline(value: Any) -> str:
+    text = yaml.safe_dump([value], default_flow_style=True, sort_keys=False, allow_unicode=True, width=sys.maxsize)
+    return text.strip()[1:-1]
+
+
+def _text(sections: Mapping[str, Mapping[str, Any]], reasons: Mapping[str, Sequence[str]]) -> str:
+    lines = ["# yaml-language-server: $schema=config.schema.json"]
+    for title, entries in sections.items():
+        lines += ["", *(f"# {' '.join(reason.split())}" for reason in reasons[title]), f"{title}:"]
+        for name, settings in entries.items():
+            if title == "models":
+                lines += [f"  {_inline(name)}:", *(f"    {key}: {_inline(value)}" for key, value in settings.items())]
+            else:
+                lines.append(f"  {name}: {_inline(settings)}")
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,123 @@
+"""Gives a new project its sample files: the user's own, split in two, or else starter texts."""
+
+import hashlib
+import json
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby, zip_longest
+from pathlib import Path
+
+from edgekiln.commands.from_model.plan import Samples
+from edgekiln.errors import KilnError
+from edgekiln.store.code import WORKFLOW
+from edgekiln.store.hashes import file_md5
+from edgekiln.tasks.samples import Sample, read_clips, read_images, read_pairs
+
+# The most for calibration and for evaluation. More would mainly slow the gate down.
+_LIMITS = {"images": (32, 96), "audio": (8, 24), "prompts": (16, 48)}
+_TEXT_LIMITS = (128, 384)
+_SUFFIXES = {
+    "images": ".jpg .jpeg .png .webp .bmp .gif .tif .tiff .avif .ppm .pgm".split(),
+    "audio": ".wav .flac .mp3 .ogg .opus .aiff".split(),
+}
+_SPLITS = ("calibration", "evaluation")
+
+
+@dataclass(frozen=True)
+class Split:
+    files: dict[str, bytes]  # By their path in the project.
+    keys: dict[str, str]  # Of the model, in config.yaml.
+    note: str
+    has_pairs: bool = False
+
+
+def starter(kind: Samples) -> Split:
+    note = (
+        "These are starter samples. Replace them with texts like those your app will see: the gate judges only these."
+    )
+    if kind in _SUFFIXES:
+        raise KilnError(
+            f"The model takes {kind}, so it needs samples. Add --samples with a folder of them, or a manifest."
+        )
+    if kind in ("texts", "prompts"):
+        folder, count = (
+            WORKFLOW / ("data" if kind == "texts" else "examples/generate/data"),
+            64 if kind == "texts" else 16,
+        )
+        lines = {split: (folder / f"{split}.txt").read_bytes().splitlines(True)[:count] for split in _SPLITS}
+        return Split({f"data/{split}.txt": b"".join(lines[split]) for split in _SPLITS}, {}, note)
+    rows = [json.loads(line) for line in (WORKFLOW / "data/pairs.jsonl").read_text("utf-8").splitlines()]
+    parts = [list(_pairs(kind, each)) for each in (rows[::3], [row for index, row in enumerate(rows) if index % 3])]
+    return Split(*_manifests(parts), note)
+
+
+def split(kind: Samples, path: Path) -> Split:
+    """A quarter is for calibration. The order follows the content, and takes turns among the labels."""
+    if not path.exists():
+        raise KilnError(f"{path}: does not exist. Check --samples.")
+    if path.is_dir() and (listed := [file for file in path.glob("metadata.*") if file.suffix in (".csv", ".jsonl")]):
+        path = listed[0]
+    read = {"images": read_images, "audio": read_clips}.get(kind, read_pairs)
+    found = read(path) if kind in _SUFFIXES or path.is_file() else []
+    found = [each for each in found if each.line or each.files[0].suffix.lower() in _SUFFIXES[kind]]
+    distinct = sorted({_essence(sample): sample for sample in found}.items())
+    if len(distinct) < 2:
+        raise KilnError(f"{path}: holds {len(distinct)} different {kind}, and it takes two or more. Add some.")
+
+    def group(sample: Sample) -> str:
+        return (sample.reference or "") if kind == "images" else ""
+
+    # A query's documents stay together, so that their order can be judged.
+    ordered = sorted((sample for _, sample in distinct), key=lambda x: (group(x), _digest(x.text) if x.pair else ""))
+    turns = [x for row in zip_longest(*(list(each) for _, each in groupby(ordered, group))) for x in row if x]
+    most, most_evaluated = _LIMITS.get(kind, _TEXT_LIMITS)
+    count = min(max(len(turns) // 4, 1), most)
+    files: dict[str, bytes] = {}
+    chosen = turns[:count], turns[count : count + most_evaluated]
+    manifests, keys = _manifests(
+        [[_row(x, name, files) for x in own] for name, own in zip(_SPLITS, chosen, strict=True)]
+    )
+    note = f"Of {len(distinct)} different samples, {count} are for calibration and {len(chosen[1])} for evaluation."
+    return Split(files | manifests, keys, note, any(sample.pair for sample in turns))
+
+
+def _pairs(kind: Samples, rows: Sequence[dict[str, str]]) -> Iterator[dict[str, str]]:
+    for index, row in enumerate(rows):
+        if kind == "questions":
+            yield {"text": row["question"], "pair": row["passage"]}
+        for other in (rows[index - back] for back in range({"documents": 3, "hypotheses": 2}.get(kind, 0))):
+            is_query = kind == "documents"
+            yield {
+                "text": row["question" if is_query else "passage"],
+                "pair": other["passage" if is_query else "claim"],
+            }
+
+
+def _manifests(parts: Sequence[Sequence[dict[str, str]]]) -> tuple[dict[str, bytes], dict[str, str]]:
+    keys = {name: f"data/{name}.jsonl" for name in _SPLITS}
+    texts = ("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows) for rows in parts)
+    return {path: text.encode() for path, text in zip(keys.values(), texts, strict=True)}, keys
+
+
+def _row(sample: Sample, name: str, files: dict[str, bytes]) -> dict[str, str]:
+    """Adds the sample's file, if it has one, to `files`."""
+    row = {"text": sample.text, "pair": sample.pair} if sample.text else {}
+    if file := _file(sample):
+        row["audio" if sample.audio else "file"] = copy = f"{name}/{len(files):03}_{file.name}"
+        files[f"data/{copy}"] = file.read_bytes()
+    return {key: value for key, value in (row | {"reference": sample.reference}).items() if value is not None}
+
+
+def _file(sample: Sample) -> Path | None:
+    return sample.audio or next(iter(sample.files), None)
+
+
+def _essence(sample: Sample) -> str:
+    if (file := _file(sample)) and not file.is_file():
+        raise KilnError(f"{sample.place}: {file} is not a file. A relative path starts at the manifest's folder.")
+    return file_md5(file) if file else _digest(f"{sample.text} | {sample.pair}")
+
+
+def _digest(text: str) -> str:
+    return hashlib.md5(" ".join(unicodedata.normalize("NFC", text).split()).encode()).hexdigest()

@@ -1,0 +1,61 @@
+"""Runs an image classifier or encoder. The artifact takes RGB values of 0 to 255, and normalises them itself."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from edgekiln.errors import KilnError
+from edgekiln.host.files import HOST_FILE, ImageFile
+from edgekiln.host.functions import Functions
+from edgekiln.host.images import MAX_PIXELS, Picture, read_image
+from edgekiln.host.runner import Arrays, Runner
+
+IMAGE = "image"
+
+
+def pixels_of(image: Image.Image, settings: ImageFile) -> np.ndarray:
+    """Float32 [1, 3, height, width]."""
+    if isinstance(side := settings.resize, int):
+        longer = int(side * max(image.size) / min(image.size))
+        width, height = (side, longer) if image.width <= image.height else (longer, side)
+    else:
+        height, width = side
+    if width * height > MAX_PIXELS:
+        raise KilnError(f"An image of {image.width} x {image.height} is too narrow to be resized. Crop it.")
+    margins = height - settings.size[0], width - settings.size[1]
+    top, left = (round(margin / 2) if settings.rounds_crop else margin // 2 for margin in margins)
+    resized = image.convert("RGB").resize((width, height), settings.resample)
+    cut = resized.crop((left, top, left + settings.size[1], top + settings.size[0]))
+    return np.ascontiguousarray(np.asarray(cut, np.float32).transpose(2, 0, 1)[None])
+
+
+class ImageHost:
+    def __init__(self, folder: Path, runner: Runner, *, truncate: bool = False) -> None:
+        self.runner, self.executed_by, self.functions = runner, runner.executed_by, Functions(runner)
+        self.settings = ImageFile.load(folder / HOST_FILE)
+        self.labels = self.settings.labels or []
+
+    def classify(self, image: Picture) -> np.ndarray:
+        """A probability for each of `labels`. An image is a file or a PIL image."""
+        if not self.labels:
+            raise KilnError("This release is an image encoder, and has no labels. Use encode().")
+        return self.run(image)["probabilities"]
+
+    def encode(self, image: Picture) -> np.ndarray:
+        """The embedding or the hidden states; of a classifier, the logits."""
+        return self.run(image)[self.settings.output]
+
+    def run(self, image: Picture) -> Arrays:
+        outputs = self.functions.call(1, {IMAGE: pixels_of(read_image(image), self.settings)})
+        return {name: values[0].astype(np.float32) for name, values in outputs.items()}
+
+    def answer(self, path: str) -> dict[str, Any]:
+        """What `edgekiln run` prints."""
+        if not self.labels:
+            output = self.encode(path)
+            return {"shape": list(output.shape), self.settings.output: output.tolist()}
+        shares = self.classify(path)
+        best = np.argsort(-shares, kind="stable")[:5]
+        return {"labels": [{"label": self.labels[i], "probability": round(float(shares[i]), 4)} for i in best]}

@@ -1,0 +1,78 @@
+"""Writes a release's README.md, which tells an app's developer what to call, and with what."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from pkgutil import resolve_name
+
+from edgekiln.host.files import HOST_FILE, POOLED, TYPES, AnyHostFile, ImageFile
+from edgekiln.host.manifest import ShippedGraph
+
+README = "README.md"
+
+_FILTERS = ("nearest", "Lanczos", "bilinear", "bicubic", "box", "Hamming")  # By Pillow's numbers.
+_TOKENS = {
+    "input_ids": "the ids from `tokenizer.json`, padded on the right",
+    "attention_mask": "1 on tokens and 0 on padding",
+    "x": "each token's row of `embeddings.npy`",
+    "kmask": "0 on tokens and -10000 on padding",
+    TYPES: "the type ids from the tokenizer, which tell two texts apart",
+    POOLED: "1 on the text's tokens, and 0 on the prompt's and on padding",
+}
+_STEPS = {
+    "last": "1 on the last real token",
+    "mask": "0 on the cache's filled slots and -10000 on the others",
+    "keys": "the cache, into whose next slots each call's `new_keys` go",
+    "values": "likewise, with `new_values`",
+    "mel": "Whisper's log-mel features, with the filters of `mel_filters.npy`",
+}
+
+
+def write_readme(
+    folder: Path, release: str, executed_by: str, graphs: Mapping[str, ShippedGraph], snippet: str | None
+) -> None:
+    lines = [
+        f"# {release}",
+        "",
+        f"This release passed its gate, run by {executed_by}. `parity.json` has the figures.",
+        "To test an app's code, give it the arrays under `golden/` and compare its outputs with those there.",
+        "The code below is written from the artifacts' signatures, and has not been compiled.",
+    ]
+    for name, graph in graphs.items():
+        lines += [
+            "",
+            f"## {name}",
+            "",
+            f"`{graph.artifact}` is in {graph.recipe}. Its host files are in `{graph.host}/`.",
+        ]
+        lines += [*_preparation(folder / graph.host, graph), "", *_table(graph)]
+        lines += ["", resolve_name(snippet)(graph)] if snippet else []
+    (folder / README).write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def _preparation(host: Path, graph: ShippedGraph) -> Iterator[str]:
+    kind, (first, *others) = AnyHostFile.load(host / HOST_FILE).host, graph.functions
+    if others:
+        yield f"Call the smallest of {', '.join(graph.functions)} that fits. The shapes here are those of {first}."
+    if kind == "image":
+        image = ImageFile.load(host / HOST_FILE)
+        side = image.resize
+        size = (
+            f"a shorter side of {side}" if isinstance(side, int) else f"a height of {side[0]} and a width of {side[1]}"
+        )
+        yield f"Turn the picture upright, resize it to {size} ({_FILTERS[image.resample]}), and cut out its centre."
+        yield "`image` is RGB from 0 to 255: the artifact normalises it. A classifier's labels are in `host.json`."
+    if kind == "sentence-embedding":
+        yield "Put the prompt from `host.json` in front of a text, if it names one, and cut it to `max_tokens`."
+    if kind in ("whisper", "ctc") and (host / "tokens.txt").exists():
+        yield "sherpa-onnx takes this release as it is, with `tokens.txt`."
+    if kind != "tensors":
+        meanings = {name: text for name, text in (_TOKENS | _STEPS).items() if name in graph.functions[first].inputs}
+        listed = [f"- `{name}` is {text}." for name, text in meanings.items() if (name, kind) != ("x", "ctc")]
+        yield from ["", *listed] if listed else ()
+
+
+def _table(graph: ShippedGraph) -> Iterator[str]:
+    signature = next(iter(graph.functions.values()))
+    yield from ("| | Name | Type | Shape (-1 varies) |", "|---|---|---|---|")
+    for side, tensors in (("Input", signature.inputs), ("Output", signature.outputs)):
+        yield from (f"| {side} | `{name}` | {kind.dtype} | {kind.shape} |" for name, kind in tensors.items())

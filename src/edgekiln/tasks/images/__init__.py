@@ -1,0 +1,1 @@
+"""Implements the tasks `image-classifier` and `image-encoder`."""

@@ -1,0 +1,108 @@
+"""Defines what the image tasks need of a model's library, and gives it for transformers."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+from torch import Tensor, nn
+
+from edgekiln.compat.transformers import image_processor
+from edgekiln.errors import KilnError, first_line
+from edgekiln.tasks import stock
+from edgekiln.weights.layout import Layout
+
+
+class Library(ABC):
+    """`output` is logits, embedding or hidden."""
+
+    is_multi_label = False
+
+    def __init__(self, source: Path, from_checkpoint: dict[str, Any], output: str, num_labels: int | None) -> None:
+        self.source, self.from_checkpoint, self.output, self.num_labels = source, from_checkpoint, output, num_labels
+
+    @abstractmethod
+    def build(self) -> nn.Module: ...
+
+    @abstractmethod
+    def layout(self) -> Layout: ...
+
+    @abstractmethod
+    def labels(self) -> list[str]: ...
+
+    @abstractmethod
+    def process(self, image: Image.Image) -> np.ndarray:
+        """By the library's own processor."""
+
+    @abstractmethod
+    def call(self, model: Any, pixels: Tensor) -> Tensor: ...
+
+    def load(self, folder: Path) -> nn.Module | None:
+        """By the library's own loader, unless parity has one for it."""
+        return None
+
+
+class Transformers(Library):
+    @cached_property
+    def config(self) -> Any:
+        config = stock.read_config(self.source, self.from_checkpoint)
+        if self.num_labels:
+            config.num_labels = self.num_labels
+        return config
+
+    @property
+    def is_multi_label(self) -> bool:  # type: ignore[override]
+        return self.config.problem_type == "multi_label_classification" or self.config.num_labels == 1
+
+    def build(self) -> nn.Module:
+        kind = self._class(self.output == "logits")
+        with torch.device("meta"):
+            is_dense = hasattr(getattr(stock.build(kind, self.config), "pooler", None), "dense")
+        # ViT's dense pooler is seldom trained, and a classifier's weights lack it.
+        return stock.build(kind, self.config, pooler=not is_dense)
+
+    def layout(self) -> Layout:
+        return stock.layout(self.build(), self._class(False))
+
+    def labels(self) -> list[str]:
+        return [self.config.id2label[index] for index in range(self.config.num_labels)]
+
+    def process(self, image: Image.Image) -> np.ndarray:
+        return np.asarray(self._processor(image, return_tensors="np")["pixel_values"], np.float32)
+
+    def call(self, model: Any, pixels: Tensor) -> Tensor:
+        if self.output == "logits":
+            return model(pixel_values=pixels).logits
+        found = getattr(model, "get_image_features", model)(pixel_values=pixels)
+        if self.output == "hidden":
+            return found.last_hidden_state
+        if getattr(found, "pooler_output", None) is not None:
+            return found.pooler_output.flatten(1)
+        if not any("cls_token" in name for name, _ in model.named_parameters()):
+            raise KilnError(f"config.yaml: {self.config.model_type} has no pooled output. Remove `head`.")
+        return found.last_hidden_state[:, 0]
+
+    def _class(self, classifies: bool) -> Any:
+        mapping = transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING if classifies else transformers.MODEL_MAPPING
+        found = mapping.get(type(self.config), None)
+        kinds = [*found] if isinstance(found, tuple) else [found]
+        kind = next((each for each in kinds[1:] if each.__name__ in (self.config.architectures or ())), kinds[0])
+        if kind is None or not (kind.main_input_name == "pixel_values" or hasattr(kind, "get_image_features")):
+            raise KilnError(
+                f"config.yaml: {self.config.model_type} is no image {'classifier' if classifies else 'encoder'} in "
+                "transformers. Check `source` and `task`."
+            )
+        return kind
+
+    @cached_property
+    def _processor(self) -> Any:
+        try:
+            return image_processor(self.source)
+        except (OSError, ValueError, TypeError, ImportError) as error:
+            raise KilnError(
+                f"{self.source}: has no usable image processor ({first_line(error)}). Save one into `source`."
+            ) from error
