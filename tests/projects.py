@@ -16,6 +16,8 @@ import torch
 import yaml
 from forked import snakemake_in
 
+import edgekiln.host
+from edgekiln.commands.main import main
 from edgekiln.commands.rules import read_rules
 from edgekiln.errors import KilnError
 
@@ -53,6 +55,17 @@ class Project:
         project.write("config.yaml", yaml.safe_dump(config))
         shutil.copy(ROOT / "Snakefile", folder)
         return project
+
+    @classmethod
+    def for_model(cls, folder, *arguments):
+        """As `edgekiln init` writes it for the model in the folder's `source`."""
+        assert main(["init", str(folder), "--model", str(Path(folder, "source")), *map(str, arguments)]) == 0
+        return cls(folder)
+
+    def host(self, release):
+        """Builds the release first."""
+        self.build(f"results/release/{release}")
+        return edgekiln.host.load(self / f"results/release/{release}")
 
     def __truediv__(self, name):
         return self.folder / name

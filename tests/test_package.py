@@ -17,13 +17,14 @@ def pinned(name):
 
 
 def test_each_range_starts_at_the_oldest_tested_version_and_holds_the_newest():
+    apart = pinned("requirements-vision.txt")
     listed = [
         *PROJECT["dependencies"],
         *(each for extra in PROJECT["optional-dependencies"].values() for each in extra),
     ]
     for each in (each for each in map(Requirement, listed) if each.name != "edgekiln"):
-        assert f">={pinned('requirements-oldest.txt')[each.name]}" in map(str, each.specifier)
-        assert pinned("requirements.txt")[each.name] in each.specifier
+        assert f">={(apart | pinned('requirements-oldest.txt'))[each.name]}" in map(str, each.specifier)
+        assert (apart | pinned("requirements.txt"))[each.name] in each.specifier
 
 
 def test_without_extras_a_release_runs_and_verifies_and_init_names_the_extra(built):

@@ -95,8 +95,19 @@ def test_the_release(predictor, place):
         _bad_files,
         _ends_with_its_standard_input,
         _other_things_at_the_sockets_path,
+        _socket_mode,
     ):
         check(*predictor, place)
+
+
+def _socket_mode(folder, oracle, report, place):
+    place, binary = place.with_name("shared"), folder / "checked"
+    command = [binary, "--until-stdin-ends", "--socket-mode", "0666", folder / APP, place]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment()) as server:
+        assert server.stdout.readline() == b"READY\n"
+        assert stat.S_IMODE(place.stat().st_mode) == 0o666
+    command[3] = "rw"
+    assert subprocess.run(command, capture_output=True, env=environment()).returncode == 2
 
 
 def _parity_ran_through_the_binary(folder, oracle, report, place):

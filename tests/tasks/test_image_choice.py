@@ -16,9 +16,11 @@ from transformers.models.qwen3_5.modeling_qwen3_5 import torch_recurrent_gated_d
 
 import edgekiln.host
 from edgekiln.commands.main import main
+from edgekiln.config.choice import Choice
 from edgekiln.config.load import load_config
 from edgekiln.errors import KilnError
 from edgekiln.host.choice import ChoiceHost
+from edgekiln.host.prompts import prompt_text
 from edgekiln.targets.coreml.program import BLOBS
 from edgekiln.tasks.image_choice.delta_rule import delta_rule
 from edgekiln.tasks.samples import read_questions
@@ -216,3 +218,13 @@ def test_questions_as_people_save_them(tmp_path, name, content):
     (sample,) = read_questions(tmp_path / name)
     assert (sample.text, sample.options, sample.reference) == ("Why?", ("yes", "no"), "no")
     assert sample.files == (tmp_path / "a b.png", tmp_path / "c.png")
+
+
+def test_earlier_turns_and_switches_go_through_the_models_own_template(smol):
+    processor = edgekiln.host.load(smol / APP).processor
+    processor.chat_template = "{% for m in messages %}{{ m.role }}={{ m.content[-1].text }};{% endfor %}{{ brief }}"
+    turns = [{"role": "user", "content": "w1"}, {"role": "assistant", "content": "w2"}]
+    asked = Choice(template="{question}{options}", system="w0", history=turns, template_options={"brief": False})
+    assert prompt_text(processor, asked, 1, "w3", []) == "system=w0;user=w1;assistant=w2;user=w3;False"
+    with pytest.raises(KilnError, match="no switch 'breif'"):
+        prompt_text(processor, Choice(template_options={"breif": True}), 1, "w3", [])

@@ -241,7 +241,7 @@ def test_what_a_file_manager_leaves_is_no_sample_and_a_new_file_is(tmp_path):
     [
         ('outputs = ["a", "b"]', r"a tensor for each of `outputs` \(a, b\)"),
         ("inputs = {'frames': (1, 16)}", "has no usable `inputs`"),
-        ("inputs = {'frames': Input('time', 16)}", 'must be a number or "length"'),
+        ("inputs = {'frames': Input(16, 'batch')}", 'only the first may be "batch"'),
         ('outputs = ["class-probs"]', "cannot name a tensor 'class-probs'"),
         ('outputs = ["frames"]', "cannot name a tensor 'frames'"),
         ('outputs = ["state"]', "Core ML does not keep the name 'state'"),

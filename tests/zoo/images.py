@@ -1,10 +1,8 @@
 """Builds a small member of each of timm's and torchvision's families."""
 
-import sys
-from types import ModuleType
+from edgekiln.compat.torchvision import import_torchvision
 
-# Its compiled operators load only beside the build of torch that they were made for, and no model here uses one.
-sys.modules["torchvision._meta_registrations"] = ModuleType("unused")
+import_torchvision()
 
 import timm  # noqa: E402
 import torchvision  # noqa: E402

@@ -119,10 +119,6 @@ CONVOLVED = "x = self.conv((x * mask[..., None]).mT)\n"
     ("body", "reason"),
     [
         (
-            CONVOLVED + "return (x * self.batch_norm.weight[:, None]).mT",
-            "folds the weights of op conv1d in module conv",
-        ),
-        (
             "return self.fc(x).relu() * (x.shape[1] ** 0.5) / (x.shape[1] ** 0.5)",
             "differs in more than its dimensions",
         ),
@@ -135,6 +131,12 @@ def test_what_cannot_be_proven_takes_the_plain_route_and_says_so(project, monkey
     assert reason in project.said
     assert (route(PACKAGE), project.json(PARITY)["verdict"]) == ("plain", "pass")
     assert normalised(PACKAGE) == normalised(by_coremltools(project, [8, 16], "fp16", monkeypatch))
+
+
+def test_weights_that_the_converter_would_fold_are_linked(project):
+    project.use_own_encoder(CONVOLVED + "return (x * self.batch_norm.weight[:, None]).mT")
+    project.build()
+    assert (route(PACKAGE), project.json(PARITY)["verdict"]) == ("link", "pass")
 
 
 def test_a_derived_dimension_is_linked(project, monkeypatch):

@@ -1,0 +1,81 @@
+"""What `edgekiln init --model` chooses. The tests under tasks/ build such projects."""
+
+import json
+from pathlib import Path
+
+import pytest
+import tiny
+import transformers as tf
+from choosers import picture
+
+from edgekiln.commands.from_model.samples import split
+from edgekiln.commands.main import main
+from edgekiln.config.load import load_config
+from edgekiln.tasks.samples import check_disjoint, read_pairs
+
+NLI = {"id2label": {0: "CONTRADICTION", 1: "entailment"}}
+
+
+@pytest.mark.parametrize(
+    ("kind", "auto", "settings", "chosen"),
+    [
+        ("roberta", tf.AutoModelForMaskedLM, {}, ("text-encoder", None, None, 78)),
+        ("bert", tf.AutoModelForTokenClassification, {}, ("text-encoder", "token-classification", None, 80)),
+        ("bert", tf.AutoModelForSequenceClassification, NLI, ("text-encoder", "sequence-classification", True, 80)),
+        ("gpt2", tf.AutoModelForCausalLM, {}, ("causal-lm", None, None, 32)),
+    ],
+)
+def test_the_task_follows_the_saved_class(kind, auto, settings, chosen, capsys):
+    tiny.save_source("my: model", tiny.model(kind, auto, **settings))
+    assert main(["init", "app", "--model", "my: model"]) == 0
+    config = load_config(Path("app/config.yaml"))
+    model = config.models["my-model"]
+    assert (model.task, model.head, model.pairs, max(graph.longest for graph in config.graphs.values())) == chosen
+    assert (model.source, list(config.releases)) == ("../my: model", ["apple", "android", "edge"])
+    check_disjoint(*(read_pairs(Path("app", name)) for name in (model.evaluation, model.calibration)))
+    said = capsys.readouterr().out
+    assert (
+        "It was saved as" in said
+        and "Replace them" in said
+        and "# It was saved as" in Path("app/config.yaml").read_text()
+    )
+
+
+def test_a_model_without_a_task_gets_the_template_and_the_reason(capsys):
+    Path("model").mkdir()
+    Path("model/config.json").write_text(
+        json.dumps({"model_type": "detr", "architectures": ["DetrForObjectDetection"]})
+    )
+    Path("model/preprocessor_config.json").write_text('{"image_mean": 0}')
+    assert main(["init", "app", "--model", "model"]) == 0
+    assert "no task gives the outputs of a DetrForObjectDetection" in capsys.readouterr().out
+    assert Path("app/model.py").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "needs samples"),
+        (["--samples", "nowhere"], "nowhere: does not exist"),
+        (["--samples", "model"], "holds 0 different images"),
+        (["--target", "onxx"], "Did you mean 'onnx'"),
+    ],
+)
+def test_a_refusal_writes_nothing(arguments, message, capsys):
+    tf.ResNetConfig(architectures=["ResNetForImageClassification"]).save_pretrained("model")
+    assert main(["init", "app", "--model", "model", *arguments]) == 1
+    assert message in capsys.readouterr().err and not Path("app").exists()
+
+
+def test_a_folder_is_split_by_label_without_twins_or_other_files():
+    for index in range(9):
+        Path(f"photos/{'cat dog'.split()[index % 2]}").mkdir(parents=True, exist_ok=True)
+        picture(index % 8, (9, 9)).save(f"photos/{'cat dog'.split()[index % 2]}/{index}.PNG")
+    Path("photos/notes.txt").write_text("no image")
+    files = split("images", Path("photos")).files
+    labels = [
+        [json.loads(row)["reference"] for row in files[f"data/{name}.jsonl"].splitlines()]
+        for name in ("calibration", "evaluation")
+    ]
+    assert labels == [["cat", "dog"], ["cat", "dog"] * 3]
+    assert len(set(files.values())) == 8 + 2
