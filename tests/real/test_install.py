@@ -26,7 +26,12 @@ def test_every_command_in_the_readme(tmp_path):
     # In one shell, and each block from the checkout. The tests' own output has tracebacks that are no failure.
     script = "".join(f"cd {checkout.folder}\n{block}" for block in blocks)
     checkout.run("bash", "-c", 'bash -ex -c "$0" > ../readme.log 2>&1 || { tail -40 ../readme.log; exit 1; }', script)
-    for project, names in {"demo": "apple", "resnet": "apple android edge", "mine": "apple android edge"}.items():
+    for project, names in {
+        "app": "apple android edge",
+        "demo": "apple",
+        "resnet": "apple android edge",
+        "mine": "apple android edge",
+    }.items():
         for name in names.split():
             report = json.loads((tmp_path / project / f"results/release/{name}/parity.json").read_text())
             print(project, name, report["metrics"])

@@ -128,7 +128,10 @@ def test_a_timm_model(tmp_path):
 
 @pytest.mark.parametrize("name", "Bit CLIP DeiT Levit MobileNetV2 MobileViT PoolFormer Siglip".split())
 def test_a_processor_is_followed_without_code_of_its_own(name):
-    processor, image = getattr(tf, f"{name}ImageProcessorPil")(), picture(1, (403, 290))
+    processor, image = (
+        getattr(tf, f"{name}ImageProcessorPil")(**{"MobileViT": {"size": 288}}.get(name, {})),
+        picture(1, (403, 290)),
+    )
 
     def process(image):
         return processor(image, return_tensors="np")["pixel_values"]

@@ -68,8 +68,9 @@ def test_every_pooling_and_module_with_prompts_and_fewer_dimensions(tmp_path, ta
         project.write(
             "data/evaluation.jsonl", "\n".join(json.dumps({"text": each}) for each in tiny.texts(9, range(2, 12)))
         )
-        with pytest.raises(KilnError, match="neighbor_agreement"):
+        with pytest.raises(KilnError, match="the gate failed"):
             project.build("results/release/android")
+        assert any("neighbor_agreement" in reason for reason in project.json("results/parity/android.json")["reasons"])
 
 
 @pytest.mark.parametrize("target", ["coreml", "executorch"])

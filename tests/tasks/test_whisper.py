@@ -39,16 +39,16 @@ def whisper(tmp_path):
     }
     ids = {"pad_token_id": END, "bos_token_id": END, "eos_token_id": END, "decoder_start_token_id": START}
     config = tf.WhisperConfig(
-        vocab_size=SIZE, d_model=32, max_source_positions=100, max_target_positions=14, **sizes, **ids
+        vocab_size=SIZE, d_model=32, max_source_positions=100, max_target_positions=28, **sizes, **ids
     )
     model = tiny.randomise(tf.WhisperForConditionalGeneration(config), 1)
     with torch.no_grad():  # So that it says letters, and which ones depends on the clip.
         model.proj_out.weight[: len(LETTERS)] *= 5
-        model.model.decoder.embed_positions.weight *= 5
-        model.model.decoder.layers[0].encoder_attn.out_proj.weight *= 3
+        model.model.decoder.embed_positions.weight *= 20
+        model.model.decoder.layers[0].encoder_attn.out_proj.weight *= 8
     model.generation_config = tf.GenerationConfig(
         **ids,
-        max_length=14,
+        max_length=8,
         begin_suppress_tokens=[END, 26],
         suppress_tokens=[START],
         is_multilingual=True,
@@ -99,8 +99,10 @@ def test_short_and_long_clips_give_the_librarys_text(whisper, release):
 def test_sherpa_judges_the_files_that_only_it_reads(whisper, monkeypatch):
     wrong = "".join(f"{base64.b64encode(b'q').decode()} {index}\n" for index in range(END))
     monkeypatch.setattr(functions, "sherpa_tokens", lambda vocabulary: wrong)
-    with pytest.raises(KilnError, match="sherpa_cer_increase"):
+    with pytest.raises(KilnError, match="the gate failed"):
         whisper[0].build("results/release/android")
+    (reason,) = whisper[0].json("results/parity/android.json")["reasons"]
+    assert "sherpa_cer_increase" in reason
 
 
 @given(st.lists(st.sampled_from([0, 1, PLAIN + 1, PLAIN + 9, PLAIN + 30]), max_size=5), st.integers(0, 99))

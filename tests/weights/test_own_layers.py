@@ -27,7 +27,7 @@ self.first = LoRALinear(self.first)
 
 def test_a_layer_class_is_merged_and_judged_against_the_unmerged_model(tmp_path):
     project = owned.project(tmp_path, modules=LAYER)
-    (name,), (graph, *_) = (load_config().model_dump()[key] for key in ("models", "graphs"))
+    (name,), graph = load_config().models, "net"
     project.set(f"models.{name}.merge_layers", ["LoRALinear"])
     assert project.ship("onnx", graph, "fp32")["verdict"] == "pass"
     merged, layer = load_file(f"results/weights/{name}/model.safetensors"), project.net.first

@@ -134,7 +134,7 @@ OVERALL = frozenset({"choice_agreement", "score", "score_drop"})
 SPEEDS = frozenset({"latency_ms", "speedup"})
 COSTS = SPEEDS | {"size_mb", "size_ratio"}
 # The model itself may be beyond these, so no treatment of its layers is sure to meet them.
-ABSOLUTE = frozenset({"cer", "wer", "chrf", "empty_outputs", "score"})
+ABSOLUTE = frozenset({"cer", "wer", "chrf", "empty_outputs", "score", "sherpa_cer_increase"})
 
 
 QUANTIZED = ("int8", "lut6", "lut4")

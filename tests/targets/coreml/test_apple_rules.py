@@ -5,7 +5,7 @@ import owned
 import pytest
 import tiny
 import torch
-from projects import APP, ROOT
+from projects import APP
 
 import edgekiln.host
 from edgekiln.targets.coreml.program import block_of
@@ -95,5 +95,8 @@ def test_values_that_overflow_on_an_m1_are_scaled_down_and_judged(tmp_path, monk
     assert "with m1 overflows, L17 gives NaN" in project.ship("coreml", "net", "fp16")["reasons"][-1]
 
 
-def test_the_swift_snippet_asks_for_the_units_that_were_verified():
-    assert "configuration.computeUnits = " in (ROOT / "docs/apps.md").read_text()
+def test_the_swift_snippet_asks_for_the_units_that_were_verified(built):
+    built.set("graphs.encoder_static.coreml.compute_units", "cpu_and_ne")
+    built.build()
+    readme = (built / "results/release/apple/README.md").read_text()
+    assert "computeUnits = .cpuAndNeuralEngine" in readme and "(scalars: kmask, shape: [1, 1, 1, 8])" in readme

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from coremltools.proto import FeatureTypes_pb2, MIL_pb2
 
 from edgekiln.errors import KilnError
-from edgekiln.targets.coreml.program import SPEC, block_of, immediate, name_operation, parse, set_operations, shape_of
+from edgekiln.targets.coreml.program import SPEC, block_of, name_operation, parse, set_operations, shape_of
 
 FUNCTION = "L1"  # What a host calls the one function.
 _LABEL, _SHARES, _PROBABILITIES = "classLabel", "classLabel_probs", "probabilities"
@@ -74,8 +73,15 @@ def _check_classify(package: Path, block: Any) -> None:
         raise KilnError(f"{package}: its labels do not match its probabilities. Check `labels`.")
 
 
+def _string(text: str) -> Any:
+    value = MIL_pb2.Value()
+    value.type.tensorType.dataType = MIL_pb2.STRING
+    value.immediateValue.tensor.strings.values.append(text)
+    return value
+
+
 def _cast(value: Any, dtype: str) -> list[Any]:
-    name, given = f"{value.name}_to_{dtype}", immediate(np.array(dtype))
+    name, given = f"{value.name}_to_{dtype}", _string(dtype)
     const = MIL_pb2.Operation(type="const", outputs=[MIL_pb2.NamedValueType(name=f"{name}_dtype", type=given.type)])
     const.attributes["val"].CopyFrom(given)
     cast = MIL_pb2.Operation(type="cast", outputs=[MIL_pb2.NamedValueType(name=name, type=value.type)])
@@ -95,9 +101,7 @@ def _classify(probabilities: str, labels: Sequence[str]) -> Any:
     classes.type.listType.type.tensorType.dataType = MIL_pb2.STRING
     classes.type.listType.length.constant.size = len(labels)
     for index, label in enumerate(labels):
-        value = classes.immediateValue.list.values.add()
-        value.type.tensorType.dataType = MIL_pb2.STRING
-        value.immediateValue.tensor.strings.values.append(label if counts[label] == 1 else f"{label} ({index})")
+        classes.immediateValue.list.values.append(_string(label if counts[label] == 1 else f"{label} ({index})"))
     operation.outputs.add(name=_LABEL).type.tensorType.dataType = MIL_pb2.STRING
     shares = operation.outputs.add(name=_SHARES).type.dictionaryType
     shares.keyType.tensorType.dataType, shares.valueType.tensorType.dataType = MIL_pb2.STRING, MIL_pb2.FLOAT64

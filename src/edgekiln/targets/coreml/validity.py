@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
+from unittest import mock
 
 import coremltools as ct
 import numpy as np
 from coremltools.converters.mil import Builder
-from coremltools.converters.mil.mil import Function, get_new_symbol, types
+from coremltools.converters.mil.mil import Function, get_new_symbol, program, types
 
 from edgekiln.errors import first_line
 from edgekiln.targets.coreml.program import Values, block_of, dtype_of, shape_of
@@ -83,7 +84,8 @@ def _faults(
 
 def _placeholder(kind: Any) -> Any:
     shape = [size or get_new_symbol() for size in shape_of(kind)]
-    return Builder.placeholder(shape, types.numpy_type_to_builtin_type(dtype_of(kind)), allow_rank0_input=True)
+    with mock.patch.object(program, "logger"):  # It warns of a scalar as a model's input, which this is not.
+        return Builder.placeholder(shape, types.numpy_type_to_builtin_type(dtype_of(kind)), allow_rank0_input=True)
 
 
 def _unchecked_rules(op: str, given: Mapping[str, Any]) -> Iterator[str]:

@@ -61,8 +61,7 @@ class Transformers(Library):
     def build(self) -> nn.Module:
         kind = self._class(self.output == "logits")
         with torch.device("meta"):
-            is_dense = hasattr(getattr(stock.build(kind, self.config), "pooler", None), "dense")
-        # ViT's dense pooler is seldom trained, and a classifier's weights lack it.
+            is_dense = _has_dense_pooler(stock.build(kind, self.config))
         return stock.build(kind, self.config, pooler=not is_dense)
 
     def layout(self) -> Layout:
@@ -80,7 +79,7 @@ class Transformers(Library):
         found = getattr(model, "get_image_features", model)(pixel_values=pixels)
         if self.output == "hidden":
             return found.last_hidden_state
-        if getattr(found, "pooler_output", None) is not None:
+        if getattr(found, "pooler_output", None) is not None and not _has_dense_pooler(model):
             return found.pooler_output.flatten(1)
         if not any("cls_token" in name for name, _ in model.named_parameters()):
             raise KilnError(f"config.yaml: {self.config.model_type} has no pooled output. Remove `head`.")
@@ -106,3 +105,8 @@ class Transformers(Library):
             raise KilnError(
                 f"{self.source}: has no usable image processor ({first_line(error)}). Save one into `source`."
             ) from error
+
+
+def _has_dense_pooler(model: nn.Module) -> bool:
+    """As ViT has. It is passed over, since it is seldom trained and a classifier's weights lack it."""
+    return hasattr(getattr(model, "pooler", None), "dense")
