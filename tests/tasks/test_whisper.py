@@ -48,7 +48,7 @@ def whisper(tmp_path):
         model.model.decoder.layers[0].encoder_attn.out_proj.weight *= 8
     model.generation_config = tf.GenerationConfig(
         **ids,
-        max_length=8,
+        max_length=11,
         begin_suppress_tokens=[END, 26],
         suppress_tokens=[START],
         is_multilingual=True,

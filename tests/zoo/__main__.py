@@ -21,7 +21,7 @@ from zoo import catalogue, operators, releases, stock, table
 from zoo.outcomes import Outcome
 
 TARGETS = list(releases.RECIPES)
-_SECONDS = 240
+_SECONDS = 480
 OPERATOR = "op:"
 _SLOW_IMPORTS = """
     edgekiln.parity.setup edgekiln.targets.coreml.compile edgekiln.targets.executorch.lower

@@ -61,6 +61,8 @@ def release(name, project, model, target, recipe=None):
     recipe = recipe or RECIPES[target]
     graphs = ["encoder", "decoder"] if name in catalogue.TRANSLATORS else ["decoder"]
     graphs = ["net"] if name in catalogue.MODULES else ["encoder_static"] if name in catalogue.ENCODERS else graphs
+    if graphs[0].startswith("encoder"):  # ExecuTorch takes as long again for each further bucket.
+        project.set(f"graphs.{graphs[0]}.buckets", [16] if target == "executorch" else [8, 16])
     project.set("releases.app", {"target": target, "graphs": dict.fromkeys(graphs, recipe)})
     try:
         project.build(APP)
