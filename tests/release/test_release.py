@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from projects import RELEASE, Project, contents
 
+import edgekiln.host
 from edgekiln.errors import KilnError
 from edgekiln.release.deliver import deliver
 from edgekiln.release.verify import verify
@@ -122,3 +123,12 @@ def test_another_projects_release_of_the_same_name_is_refused_and_a_clones_is_no
         deliver_from(Project.tiny(tmp_path / "other"), 400)
     assert contents(tmp_path / "assets") == ours
     assert deliver_from(built.clone(tmp_path / "clone"), 500) != ours
+
+
+def test_the_apps_own_readme_stays(built):
+    built.write("app/README.md", "Ours.")
+    built.set("releases.apple.copy_to", "app")
+    for step in (300, 400):
+        built.train(step)
+        built.build()
+    assert Path("app/README.md").read_text() == "Ours." and edgekiln.host.load("app").encode("w1").any()

@@ -14,6 +14,7 @@ from edgekiln.store.hashes import files_in
 
 MANIFEST = "manifest.json"
 PARITY = "parity.json"
+README = "README.md"  # It is not checked, as an app's own may be in its place.
 
 
 class ShippedGraph(BaseModel):
@@ -62,8 +63,8 @@ class Manifest(Receipt):
         inside = [f"{artifact}/{name}" for artifact in artifacts for name in files_in(folder / artifact)]
         present = {name for name in self.files if (folder / name).is_file()}
         faults = {
-            "missing": [name for name in self.files if name not in present],
-            "changed": [name for name in sorted(present) if sha256(folder / name) != self.files[name]],
+            "missing": [name for name in self.files if name not in present | {README}],
+            "changed": [name for name in sorted(present - {README}) if sha256(folder / name) != self.files[name]],
             "not in the manifest": [name for name in inside if name not in self.files],
         }
         if found := [f"{kind}: {some(names)}" for kind, names in faults.items() if names]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -245,6 +246,8 @@ class ModelView:
         settings = self.settings
         if settings.pairs is not None or "pairs" not in settings.entry.keys:
             return settings.pairs
+        if any(fnmatchcase("pair", pattern.strip().lower()) for pattern in settings.ignore_fields):
+            return None
         return any(has_pairs(Path(name).expanduser()) for name in (settings.calibration, settings.evaluation)) or None
 
     @cached_property

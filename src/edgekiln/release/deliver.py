@@ -9,8 +9,9 @@ from pathlib import Path
 
 from edgekiln.errors import KilnError
 from edgekiln.host.files import TOKENIZER, TOKENS
-from edgekiln.host.manifest import MANIFEST, Manifest, Receipt
+from edgekiln.host.manifest import MANIFEST, README, Manifest, Receipt
 from edgekiln.release.ownership import is_ours, note_delivery
+from edgekiln.release.readme import MARK
 from edgekiln.store.atomic import remove
 from edgekiln.store.hashes import digest, files_in
 from edgekiln.store.locks import locked
@@ -27,10 +28,11 @@ class _Parcel:
     listing: bytes
 
     @classmethod
-    def of(cls, release: Path, names: Names | None) -> "_Parcel":
+    def of(cls, release: Path, destination: Path, names: Names | None) -> "_Parcel":
         manifest = Manifest.of(release)
         if names is None:
-            entries = {entry.name: entry for entry in sorted(release.iterdir()) if entry.name != MANIFEST}
+            left_out = (MANIFEST, *_apps_readme(destination))
+            entries = {entry.name: entry for entry in sorted(release.iterdir()) if entry.name not in left_out}
             return cls(manifest.release, entries, MANIFEST, (release / MANIFEST).read_bytes())
         (graph,) = manifest.graphs.values()
         tokens = next(
@@ -54,7 +56,7 @@ class _Parcel:
 
 
 def is_delivered(release: Path, destination: Path, names: Names | None = None) -> bool:
-    parcel = _Parcel.of(release, names)
+    parcel = _Parcel.of(release, destination, names)
     list_name = destination / parcel.list_name
     same = (digest(entry) == digest(destination / name) for name, entry in parcel.entries.items())
     return (
@@ -71,7 +73,7 @@ def deliver(release: Path, destination: Path, names: Names | None = None) -> Non
         destination.mkdir(parents=True, exist_ok=True)
         with _alone_in(destination):
             _undo(destination)  # A delivery that was killed.
-            parcel = _Parcel.of(release, names)
+            parcel = _Parcel.of(release, destination, names)
             note_delivery(parcel.listing)
             if not is_delivered(release, destination, names):
                 _deliver(parcel, destination)
@@ -100,6 +102,12 @@ def _deliver(parcel: _Parcel, destination: Path) -> None:
         _undo(destination)
 
 
+def _apps_readme(destination: Path) -> set[str]:
+    """The app's own stays, and ours is then not delivered."""
+    path = destination / README
+    return {README} if path.is_file() and MARK.encode() not in path.read_bytes() else set()
+
+
 def _receipt(release: str) -> str:
     return f".edgekiln-{release}.json"  # Android leaves such names out of an app's assets.
 
@@ -112,6 +120,7 @@ def _earlier_delivery(parcel: _Parcel, destination: Path) -> list[str]:
             if (earlier := Receipt.load(destination / list_name)).release == parcel.release:
                 lists.append(list_name)
                 ours.update(earlier.checked(destination / list_name).files)
+    ours -= _apps_readme(destination)
     for listing in (destination / name for name in lists):
         if not is_ours(listing, {destination / Path(name).parts[0] for name in ours}):
             raise KilnError(

@@ -5,9 +5,9 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from edgekiln.host.files import HOST_FILE, POOLED, TYPES, AnyHostFile, ImageFile
-from edgekiln.host.manifest import ShippedGraph
+from edgekiln.host.manifest import README, ShippedGraph
 
-README = "README.md"
+MARK = "<!-- edgekiln wrote this file. -->"
 
 _FILTERS = ("nearest", "Lanczos", "bilinear", "bicubic", "box", "Hamming")  # By Pillow's numbers.
 _TOKENS = {
@@ -31,6 +31,7 @@ def write_readme(
     folder: Path, release: str, executed_by: str, graphs: Mapping[str, ShippedGraph], snippet: str | None
 ) -> None:
     lines = [
+        MARK,
         f"# {release}",
         "",
         f"This release passed its gate, run by {executed_by}. `parity.json` has the figures.",

@@ -78,7 +78,6 @@ def read_pairs(path: Path, ignored: Collection[str] = ()) -> list[Sample]:
 
 
 def has_pairs(path: Path) -> bool:
-    """Only by that very name, as a field of another may be one that `ignore_fields` passes over."""
     with suppress(KilnError):
         return path.suffix.lower() != ".txt" and any(row.get("pair") for _, row in _rows(path, _field_of(path, _FIRST)))
     return False

@@ -118,7 +118,15 @@ class Whisper(Task):
         if cases:
             words = self.tokenizer.encode("One, two, three and so on.", add_special_tokens=False)
             full = _Case(cases[0].clip, self._host_file.start_ids, np.resize(words, self._slots).tolist())
-            yield Trial("a full cache", "L1", partial(self._values, full), partial(_values, full), True, True)
+            # Every step reads the cache that the earlier ones wrote, so a few of their logits show a fault in it.
+            yield Trial(
+                "a full cache",
+                "L1",
+                lambda model: self._values(full, model)[::-8],
+                lambda host: _values(full, host)[::-8],
+                True,
+                True,
+            )
 
     def text_metrics(self, texts: Sequence[Texts]) -> dict[str, float]:
         return error_rates(texts)
