@@ -62,7 +62,10 @@ def main() -> None:
         release = project / "results/release/android"
         size = megabytes(release) - megabytes(release / "golden")
         error = json.loads((release / "parity.json").read_bytes())["metrics"]["rel_l2_mean"]
-        export = timed([str(given.optimum_cli), "export", "onnx", "--model", model, str(theirs)], given.scratch)
+        task = ["--task", "text-classification", "--library-name", "transformers"] * model.startswith(
+            "cross-encoder/"
+        )  # It refuses its own guess.
+        export = timed([str(given.optimum_cli), "export", "onnx", "--model", model, *task, str(theirs)], given.scratch)
         python = str(given.optimum_cli.with_name("python"))
         timed([python, "-c", _ERROR, model, str(theirs), str(given.images)], given.scratch)
         print(

@@ -118,6 +118,7 @@ def main():
         (folder / column).mkdir(parents=True, exist_ok=True)
     for module in _SLOW_IMPORTS:
         import_module(module)
+    list(outcomes(OPERATOR + "abs", given.columns))  # The converters set themselves up once, and not in each fork.
     run(
         folder, [name for each in given.names or groups for name in groups.get(each, [each])], given.columns, given.jobs
     )
