@@ -1,6 +1,7 @@
 """Runs what has no result yet, each entry in a process of its own, and then writes the table."""
 
 import argparse
+import gc
 import json
 import os
 import signal
@@ -9,7 +10,7 @@ import tempfile
 import traceback
 from contextlib import chdir
 from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 
@@ -67,6 +68,7 @@ def save(folder, name, column, outcome):
 
 def start(folder, name, columns):
     """A runtime may abort on what a converter wrote, so each entry is forked."""
+    gc.freeze()  # The converters collect garbage, which would walk and copy all that has been imported.
     if child := os.fork():
         return child
     try:
@@ -101,6 +103,17 @@ def read(folder, name, column):
     return Outcome(**json.loads(result_file(folder, name, column).read_text()))
 
 
+def warm_up(columns):
+    """The converters list all operators anew for each call, which takes longer than converting one."""
+    from torch._export import utils
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    ONNXRegistry.from_torchlib = cache(ONNXRegistry.from_torchlib)
+    utils._collect_all_valid_cia_ops_for_namespace = cache(utils._collect_all_valid_cia_ops_for_namespace)
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        list(outcomes(OPERATOR + "abs", columns))
+
+
 def main():
     everything = [f"{side}-{target}" for side in ("edgekiln", "stock") for target in TARGETS]
     parser = argparse.ArgumentParser(prog="zoo", description=__doc__)
@@ -118,7 +131,7 @@ def main():
         (folder / column).mkdir(parents=True, exist_ok=True)
     for module in _SLOW_IMPORTS:
         import_module(module)
-    list(outcomes(OPERATOR + "abs", given.columns))  # The converters set themselves up once, and not in each fork.
+    warm_up(given.columns)
     run(
         folder, [name for each in given.names or groups for name in groups.get(each, [each])], given.columns, given.jobs
     )
