@@ -108,7 +108,7 @@ def warm_up(columns):
     from torch._export import utils
     from torch.onnx._internal.exporter._registration import ONNXRegistry
 
-    ONNXRegistry.from_torchlib = cache(ONNXRegistry.from_torchlib)
+    ONNXRegistry.from_torchlib = staticmethod(cache(ONNXRegistry.from_torchlib))
     utils._collect_all_valid_cia_ops_for_namespace = cache(utils._collect_all_valid_cia_ops_for_namespace)
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         list(outcomes(OPERATOR + "abs", columns))
