@@ -61,7 +61,7 @@ def test_a_sentence_transformers_folder_gives_its_own_vector(tmp_path, pooling, 
     ("pooling", "more", "settings", "named"),
     [
         (CLS, ["Dense"], {}, "modules.json: lists Transformer, Pooling, Dense"),
-        ({"pooling_mode_max_tokens": True}, [], {}, "1_Pooling/config.json: pools by max_tokens"),
+        ({"pooling_mode_max_tokens": True}, [], {}, "1_Pooling/config.json: pools by max"),
         (CLS | {"pooling_mode_mean_tokens": True}, [], {}, "pools by cls, mean"),
         (CLS, [], {"do_lower_case": True}, "sets `do_lower_case`"),
         (CLS, [], {"max_seq_length": 8}, "line 4: has 11 tokens, but the source's `max_seq_length` is 8"),
@@ -72,27 +72,25 @@ def test_a_sentence_transformers_step_that_is_not_done_is_refused(tmp_path, pool
         embedder(tmp_path, pooling, *more, **settings).build()
 
 
-def test_pairs_and_token_types_are_refused(tmp_path):
+def test_a_second_text_is_read_or_refused_and_token_types_reach_the_graph(tmp_path):
     model = tiny.model("bert", transformers.AutoModelForSequenceClassification, num_labels=1)
     project = encoder_project(tmp_path, model, head="sequence-classification", evaluation="pairs.jsonl")
     project.write("pairs.jsonl", '{"text": "w1", "id": 4}\n{"text": "w2", "text_pair": "w3"}')
     with pytest.raises(KilnError, match=r"pairs\.jsonl, line 2: has the field 'text_pair'"):
         project.build()
 
-    project.set("models.tiny.ignore_fields", ["text_pair"])
     tokenizer = tiny.tokenizer()
-    template = processors.TemplateProcessing("$A [CLS]:1", special_tokens=[("[CLS]", 0)])
+    template = processors.TemplateProcessing("$A [CLS]:1", "$A [CLS]:1 $B:1", special_tokens=[("[CLS]", 0)])
     tokenizer.backend_tokenizer.post_processor = template
     tokenizer.save_pretrained("source")
     names = {"model_input_names": ["input_ids", "token_type_ids", "attention_mask"]}
     project.write("source/tokenizer_config.json", json.dumps(project.json("source/tokenizer_config.json") | names))
-    with pytest.raises(KilnError, match="token types other than 0"):
-        project.build()
-
-    model.config.sbert_ce_default_activation_function = "torch.nn.modules.linear.Identity"
-    tiny.save_source(project / "source", model)
-    with pytest.raises(KilnError, match="is a cross-encoder"):
-        project.build()
+    project.write("pairs.jsonl", '{"text": "w1"}\n{"text": "w2", "pair": "w3"}')
+    host, stock = project.host("apple"), transformers.AutoTokenizer.from_pretrained("source")
+    assert "token_type_ids" in host.runner.functions["L8"].inputs
+    assert (
+        tiny.rel_l2(host.encode("w5", "w6"), model(**stock("w5", "w6", return_tensors="pt")).logits[0].detach()) < 0.01
+    )
 
 
 @torch.no_grad()

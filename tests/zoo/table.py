@@ -83,4 +83,4 @@ def _short(reason):
         r"^\S+(, line \d+)?: | \(operators.py, line \d+\)| in the model's own forward|\S*/\S*/\S*", "", reason
     )
     cause = re.split(r"\. (?=[A-Z][a-z]+ (?:that|the|a|it|its|both|forward) )", reason)[0]
-    return re.sub(r"[|\[\]<>]", " ", cause if len(cause) < 200 else cause[:200] + "...")
+    return re.sub(r"[|\[\]<>\x1b]", " ", cause if len(cause) < 200 else cause[:200] + "...")

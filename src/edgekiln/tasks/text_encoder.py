@@ -344,12 +344,13 @@ class TextEncoder(Task):
             function, row = f"L{next(length for length in lengths if length >= count)}", row_of(count)
             reference, run = partial(self._reference, row), partial(_encode_ids, row=row)
             yield Trial(f"{count} tokens, unpadded", function, reference, run, True, golden=count == typical)
+        joined: Any = np.concatenate if self.per_token else np.stack
         rows = [row_of(max(min(lengths[0], 40) // share, 1)) for share in (2, 1, 3)]
         yield Trial(
             "a batch of 3",
             f"L{lengths[0]}",
-            lambda model: np.concatenate([self._reference(row, model) for row in rows]),
-            lambda host: np.concatenate(host.encode_rows([row["input_ids"] for row in rows], rows)),
+            lambda model: joined([self._reference(row, model) for row in rows]),
+            lambda host: joined(host.encode_rows([row["input_ids"] for row in rows], rows)),
             edge=True,
         )
 

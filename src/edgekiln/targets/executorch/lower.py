@@ -40,7 +40,7 @@ def lower(methods: Mapping[str, Method], backend: str, recipe: str, provenance: 
             recipe=recipe,
             functions={name: method.signature for name, method in methods.items()},
             backends=sorted({delegate.backend_id for delegate in delegates}),
-            delegated_share=round(inside / (inside + sum(map(_operators, graphs)) - len(delegates)), 4),
+            delegated_share=round(inside / max(inside + sum(map(_operators, graphs)) - len(delegates), 1), 4),
             weights=provenance,
         )
         program = EdgeProgramManager(programs, {METHOD: description.model_dump_json()}, unchecked).to_executorch()

@@ -43,7 +43,13 @@ class ProgramRunner(Runner):
         tensors = [
             torch.from_numpy(np.array(inputs[name]).ravel()).view(inputs[name].shape) for name in signature.inputs
         ]
-        outputs = self._program.load_method(function).execute(tensors)
+        try:
+            outputs = self._program.load_method(function).execute(tensors)
+        except RuntimeError as error:
+            known = {name.rstrip(".") for name in _runtime().operator_registry.operator_names}
+            absent = [name for name in self.needs()["kernels"] if name.rstrip(".") not in known]
+            cause = f"ExecuTorch has no kernel for {some(absent)}" if absent else first_line(error)
+            raise KilnError(f"{self.path.name}: {cause}. Write that step with other ops.") from error
         return {name: output.numpy() for name, output in zip(signature.outputs, outputs, strict=True)}
 
     def needs(self) -> Mapping[str, Any]:

@@ -1,6 +1,8 @@
 """Converts the dynamic graph to an ONNX model whose weights are inputs, so no checkpoint affects it."""
 
 import ast
+import re
+from itertools import islice
 from pathlib import Path
 
 import onnx_ir as ir
@@ -27,21 +29,32 @@ def convert(graph: Path, opset: int, output: Path) -> None:
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        while error.__cause__ and isinstance(error.__cause__, torch.onnx.OnnxExporterError):
-            error = error.__cause__
-        raise KilnError(f"{graph}: ONNX cannot express it ({first_line(error)}). Rewrite that step.") from error
+        raise KilnError(f"{graph}: ONNX cannot express {_culprit(program, error)}. Rewrite that step.") from error
     assert exported is not None
     # Before the optimizer runs, or it would fold the weights' meaningless values into constants.
     _lift_weights(exported.model.graph, interface)
     exported.optimize()
     _label_nodes(exported.model.graph)
     model = lowered(exported.model, opset)
+    for value, name in zip(model.graph.inputs, interface.inputs, strict=False):
+        value.name = name  # The exporter renames an input that is also an output.
     _name_axes(model.graph, interface)
     _strip(model)
     model.metadata_props.update(interface.metadata)
     if interface.max_length:
         model.metadata_props[MAX_LENGTH] = str(interface.max_length)
     output.write_bytes(ir.to_proto(model).SerializeToString(deterministic=True))
+
+
+def _culprit(program: torch.export.ExportedProgram, error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    if not (named := re.search(r"No ONNX function found for .*?op='\w+\.(\w+)'", str(error))):
+        return f"the graph ({first_line(error)})"
+    nodes = (node for node in program.graph.nodes if named[1].strip("_").partition("_")[0] in str(node.target))
+    paths = [path for node in islice(nodes, 1) for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    module = paths[-1].partition(".")[2] if paths else ""
+    return f"op {named[1]}" + (f" in module {module}" if module else "")
 
 
 def _lift_weights(graph: ir.Graph, interface: dynamic.Interface) -> None:
