@@ -13,7 +13,7 @@ IN_PARALLEL := -n 2 --dist loadfile --no-loadscope-reorder
 release: .venv/ready
 	.venv/bin/snakemake --cores $(CORES) results/release/apple
 
-test: lint .zoo/packages
+test: lint .zoo/site-packages
 	$(FAST_FORKS) .venv/bin/pytest $(IN_PARALLEL)
 
 lint: .venv/ready
@@ -23,13 +23,13 @@ lint: .venv/ready
 	.venv/bin/lint-imports --no-cache
 	.venv/bin/snakefmt --check Snakefile rules examples
 
-test-oldest: .zoo/packages
+test-oldest: .zoo/site-packages
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install --quiet --no-compile -r envs/requirements-oldest.txt -r envs/requirements-dev.txt -e .
 	$(FAST_FORKS) .venv-oldest/bin/pytest $(IN_PARALLEL)
 
 # Needs the network; the Slurm and conda tests name what else they need.
-test-real: .zoo/packages
+test-real: .zoo/site-packages
 	.venv/bin/pytest -m real -s
 
 bench: release
@@ -42,10 +42,10 @@ bench: release
 	.venv/bin/python benchmarks/runner.py
 
 # About two hours. It goes on where it was stopped; delete .zoo/results to begin again.
-zoo: .zoo/packages
-	$(FAST_FORKS) PYTHONPATH=tests:.zoo/packages .venv/bin/python -m zoo $(ZOO)
+zoo: .zoo/site-packages
+	$(FAST_FORKS) PYTHONPATH=tests:.zoo/site-packages .venv/bin/python -m zoo $(ZOO)
 
-.zoo/packages: envs/requirements-vision.txt | .venv/ready
+.zoo/site-packages: envs/requirements-vision.txt | .venv/ready
 	.venv/bin/pip install --quiet --no-deps --upgrade --target $@ -r $<
 	touch $@
 

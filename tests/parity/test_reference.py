@@ -87,7 +87,7 @@ def test_a_second_text_is_read_or_refused_and_token_types_reach_the_graph(tmp_pa
     project.write("source/tokenizer_config.json", json.dumps(project.json("source/tokenizer_config.json") | names))
     project.write("pairs.jsonl", '{"text": "w1"}\n{"text": "w2", "pair": "w3"}')
     host, stock = project.host("apple"), transformers.AutoTokenizer.from_pretrained("source")
-    assert "token_type_ids" in host.runner.functions["L8"].inputs
+    assert "token_type_ids" in host.runner.functions["L16"].inputs
     assert (
         tiny.rel_l2(host.encode("w5", "w6"), model(**stock("w5", "w6", return_tensors="pt")).logits[0].detach()) < 0.01
     )

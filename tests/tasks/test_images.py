@@ -116,7 +116,7 @@ print(json.dumps(model(transform(Image.open("L.png").convert("RGB"))[None])[0].t
 
 
 def test_a_timm_model(tmp_path):
-    project, apart = Project(tmp_path), {"PYTHONPATH": str(ROOT / ".zoo/packages")}
+    project, apart = Project(tmp_path), {"PYTHONPATH": str(ROOT / ".zoo/site-packages")}
     odd_files()
     expected = json.loads(project.run(sys.executable, "-c", TIMM, env=apart).stdout.splitlines()[-1])
     assert main(["init", ".", "--model", "source", "--samples", photos()]) == 1  # It names the extra.

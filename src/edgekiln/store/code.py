@@ -22,6 +22,8 @@ _PLUMBING = tuple(f"edgekiln.{name}" for name in ("pipeline", "store", "errors",
 _NEUTRAL_PACKAGES = frozenset({"huggingface_hub", "pydantic", "pydantic_core", "rich"})
 # Looking these up would read every installed package's list of files.
 _DISTRIBUTIONS = {"PIL": "pillow", "google": "protobuf", "ruamel": "ruamel.yaml", "yaml": "pyyaml"}
+_DISTRIBUTIONS |= {name: name for name in ("timm", "torchvision", "sentence_transformers")}
+_owners = cache(metadata.packages_distributions)
 # Used on our behalf, without an import of ours.
 _IMPLIED = {
     "transformers": ("tokenizers",),
@@ -113,7 +115,7 @@ def installed_version(package: str) -> str:
     try:
         return metadata.version(_DISTRIBUTIONS.get(package, package)).partition("+")[0]
     except metadata.PackageNotFoundError:
-        owners = sorted(set(metadata.packages_distributions().get(package, ())) - {package})
+        owners = [] if package in _DISTRIBUTIONS else sorted(set(_owners().get(package, ())) - {package})
         return ",".join(map(installed_version, owners)) or "absent"
 
 
