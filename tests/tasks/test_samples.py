@@ -92,7 +92,7 @@ def test_a_manifest_as_people_save_it(name, content):
     [
         ("a.csv", "audio,transcripts\na.wav,one", "Did you mean 'transcript'"),
         ("a.txt", "a.wav", "needs a manifest"),
-        ("a.csv", "path,text\na.wav,one", "one `audio` column"),
+        ("a.csv", "clip,text\na.wav,one", "one `audio` column"),
         ("a.csv", "audio,text,reference\na.wav,one,two", "line 2: needs an `audio` file, and one text"),
         ("a.jsonl", '{"audio": "a.wav", "text": "one"}\n{"audio": "b.wav"}', "line 2: has no transcript"),
     ],

@@ -74,7 +74,10 @@ def whisper(tmp_path):
         tokens = model.generate(features, return_timestamps=bool(whole), **asked)[0]
         return tokenizer.decode(tokens, skip_special_tokens=True).strip()
 
-    return Project.for_model(tmp_path, "--samples", "clips"), stock
+    project = Project.for_model(tmp_path, "--samples", "clips")
+    # sherpa-onnx's features differ a little, and a seeded model has near ties that a trained one lacks.
+    project.set("releases.android.gates", {"sherpa_cer_increase": 0.5})
+    return project, stock
 
 
 @pytest.mark.parametrize("release", ["apple", "android"])

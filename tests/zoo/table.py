@@ -6,7 +6,7 @@ from collections import defaultdict
 from zoo.releases import RECIPES
 
 _TARGETS = {"coreml": "Core ML", "onnx": "ONNX", "executorch": "ExecuTorch"}
-_MARKS = {"right": "yes", "refused": "no", "wrong": "wrong", "unjudged": "not judged"}
+_MARKS = {"right": "yes", "refused": "no", "wrong": "wrong", "unjudged": "not judged", "not run": "not run"}
 _INTRODUCTION = """# Supported models and operators
 
 This page shows what edgekiln converts, beside each target's stock converter. `make zoo` measures it and writes it.
@@ -16,6 +16,7 @@ Each model is a tiny instance with seeded weights. It goes through Snakemake to 
 in fp32 for the others; one that passes only in fp32 on Core ML is listed among the gaps.
 "Yes" means that the release then equals the stock model on an input that the build never saw,
 within the gate's worst-case limit. Every Core ML result is emulated, the stock converter's too.
+A text encoder has two buckets, and on ExecuTorch one.
 
 The stock converters get an easier job: one fixed shape, fp32, and for a language model a plain forward pass with its
 attention mask and no cache. They are coremltools (by `torch.jit.trace`, or else `torch.export`), `torch.onnx.export`,

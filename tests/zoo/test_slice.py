@@ -7,7 +7,7 @@ from zoo import operators, releases
 MODELS = {
     "coreml": "deberta-v2 mobilebert gemma3_text qwen3_5_text mixtral marian fft shifted_windows grid_sample",
     "onnx": "bloom nan_guard",
-    "executorch": "slice_assignment",
+    "executorch": "conv3d",
 }
 OPERATORS = "cumsum flip index_put isinf nn.functional.glu nn.functional.unfold scatter_add take_along_dim topk tril"
 

@@ -15,7 +15,9 @@ _ATEN = torch.ops.aten
 
 
 def rewrite(module: fx.GraphModule, *, fixed_shapes: bool) -> None:
-    replacements = {_ATEN.gelu.default: _gelu} | (_REWRITES if fixed_shapes else {})
+    replacements = {_ATEN.gelu.default: _gelu, _ATEN.max_pool3d.default: _max_pool3d} | (
+        _REWRITES if fixed_shapes else {}
+    )
     for node in module.graph.nodes:
         if node.op == "call_function":
             node.target = replacements.get(node.target, node.target)
@@ -27,6 +29,16 @@ def _gelu(x: Tensor, approximate: str = "none") -> Tensor:
     if approximate == "none":
         return _ATEN.gelu(x)
     return x * torch.sigmoid((x + 0.044715 * x * x * x) * math.sqrt(8 / math.pi))
+
+
+def _max_pool3d(x: Tensor, *given: Any) -> Tensor:
+    """ExecuTorch has no kernel for it. The largest of a box is the largest of its planes' largest."""
+    settings: Any = (*given, *(None, (), (0,), (1,), False)[len(given) :])
+    kernel, stride, padding, dilation = ((list(each or settings[0]) * 3)[:3] for each in settings[:4])
+    planes = _ATEN.max_pool2d(x.flatten(0, -3)[:, None], kernel[1:], stride[1:], padding[1:], dilation[1:], settings[4])
+    columns = planes.reshape(-1, 1, x.shape[-3], planes.shape[-2] * planes.shape[-1])
+    pooled = _ATEN.max_pool2d(columns, [kernel[0], 1], [stride[0], 1], [padding[0], 0], [dilation[0], 1], settings[4])
+    return pooled.reshape(*x.shape[:-3], -1, *planes.shape[-2:])
 
 
 def _matmul(a: Tensor, b: Tensor) -> Tensor:
