@@ -41,7 +41,7 @@ bench: release
 	.venv/bin/python benchmarks/int8.py
 	.venv/bin/python benchmarks/runner.py
 
-# About two hours. It goes on where it was stopped; delete .zoo/results to begin again.
+# About two hours on two cores. It goes on where it was stopped; delete .zoo/results to begin again.
 zoo: .zoo/site-packages
 	$(FAST_FORKS) PYTHONPATH=tests:.zoo/site-packages .venv/bin/python -m zoo $(ZOO)
 

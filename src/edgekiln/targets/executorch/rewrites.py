@@ -15,9 +15,7 @@ _ATEN = torch.ops.aten
 
 
 def rewrite(module: fx.GraphModule, *, fixed_shapes: bool) -> None:
-    replacements = {_ATEN.gelu.default: _gelu, _ATEN.max_pool3d.default: _max_pool3d} | (
-        _REWRITES if fixed_shapes else {}
-    )
+    replacements = _ALWAYS | (_REWRITES if fixed_shapes else {})
     for node in module.graph.nodes:
         if node.op == "call_function":
             node.target = replacements.get(node.target, node.target)
@@ -29,6 +27,20 @@ def _gelu(x: Tensor, approximate: str = "none") -> Tensor:
     if approximate == "none":
         return _ATEN.gelu(x)
     return x * torch.sigmoid((x + 0.044715 * x * x * x) * math.sqrt(8 / math.pi))
+
+
+def _conv3d(x: Tensor, weight: Tensor, *given: Any) -> Tensor:
+    """ExecuTorch convolves two axes at most. Each plane of the kernel is one such convolution."""
+    settings: Any = (*given, *(None, (1,), (0,), (1,), 1)[len(given) :])
+    stride, padding, dilation = ((list(each) * 3)[:3] for each in settings[1:4])
+    planes = torch.nn.functional.pad(x, (0, 0, 0, 0, padding[0], padding[0])).transpose(1, 2)
+    reach, total = planes.shape[1] - dilation[0] * (weight.shape[2] - 1), torch.zeros(())
+    for index in range(weight.shape[2]):
+        seen = planes[:, index * dilation[0] : index * dilation[0] + reach : stride[0]].flatten(0, 1)
+        bias = None if index else settings[0]
+        part = _ATEN.conv2d(seen, weight[:, :, index], bias, stride[1:], padding[1:], dilation[1:], settings[4])
+        total = total + part if index else part
+    return total.unflatten(0, (x.shape[0], -1)).transpose(1, 2).contiguous()
 
 
 def _max_pool3d(x: Tensor, *given: Any) -> Tensor:
@@ -72,6 +84,11 @@ def _unsqueeze(x: Tensor, dim: int) -> Tensor:
     return x.reshape(*x.shape[:dim], 1, *x.shape[dim:])
 
 
+_ALWAYS: dict[Any, Callable[..., Any]] = {
+    _ATEN.conv3d.default: _conv3d,
+    _ATEN.gelu.default: _gelu,
+    _ATEN.max_pool3d.default: _max_pool3d,
+}
 _REWRITES: dict[Any, Callable[..., Any]] = {
     _ATEN.chunk.default: _like(torch.chunk),
     _ATEN.matmul.default: _matmul,
