@@ -90,19 +90,7 @@ class Seq2Seq(TextGeneration):
 
     def step(self, model: Any, x: Tensor, mask: Tensor, keys: Tensor, values: Tensor, **more: Tensor) -> Any:
         """`more` also has `cross_keys`, `cross_values` and the additive `cross_mask`, [1, 1, 1, positions]."""
-        own = stock_decoder.given_cache(keys, values)
-        cross = stock_decoder.given_cache(more["cross_keys"], more["cross_values"])
-        unread = torch.zeros(1, more["cross_keys"].shape[2], x.shape[-1])  # The cache has all that comes of it.
-        with stock_decoder.positions_given(model.get_decoder(), more):
-            logits = model(
-                encoder_outputs=(unread,),
-                attention_mask=more["cross_mask"],
-                decoder_inputs_embeds=x,
-                decoder_attention_mask=mask,
-                cache=transformers.EncoderDecoderCache(own, cross),
-                use_cache=True,
-            ).logits
-        return logits, *stock_decoder.new_entries(own)
+        return stock_decoder.cross_step(model, x, mask, keys, values, **more)
 
     def decoder_inputs(self, model: nn.Module, length: int) -> dict[str, Tensor]:
         ids = torch.zeros(1, self._source_length, dtype=torch.long)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.cache_utils import Cache, DynamicLayer
+from transformers.cache_utils import Cache, DynamicLayer, EncoderDecoderCache
 
 from edgekiln.errors import KilnError
 from edgekiln.graphs.modules import forwards_replaced
@@ -43,6 +43,22 @@ def new_entries(cache: Any) -> tuple[Tensor, Tensor]:
 def entries(cache: Any) -> tuple[Tensor, Tensor]:
     """Of a cache that the model made itself."""
     return torch.cat([layer.keys for layer in cache.layers]), torch.cat([layer.values for layer in cache.layers])
+
+
+def cross_step(model: Any, x: Tensor, mask: Tensor, keys: Tensor, values: Tensor, **more: Tensor) -> tuple[Tensor, ...]:
+    """An encoder-decoder's logits and new entries. `more` has the positions, the memory and perhaps its mask."""
+    own, cross = given_cache(keys, values), given_cache(more["cross_keys"], more["cross_values"])
+    unread = torch.zeros(1, more["cross_keys"].shape[2], x.shape[-1])  # The cache has all that comes of it.
+    with positions_given(model.get_decoder(), more):
+        logits = model(
+            encoder_outputs=(unread,),
+            attention_mask=more.get("cross_mask"),
+            decoder_inputs_embeds=x,
+            decoder_attention_mask=mask,
+            cache=EncoderDecoderCache(own, cross),
+            use_cache=True,
+        ).logits
+    return logits, *new_entries(own)
 
 
 def window_of(config: Any) -> int | None:

@@ -166,7 +166,7 @@ class TextEncoder(Task):
 
     def write_host_files(self, folder: Path, tables: Weights | None, dtype: str, labels: list[str] | None) -> None:
         folder.mkdir()
-        (folder / TOKENIZER).write_text(self._host_tokenizer().to_str(), encoding="utf-8")
+        (folder / TOKENIZER).write_text(portable(self.tokenizer).to_str(), encoding="utf-8")
         if labels is None and (self.head or "").endswith("classification"):
             labels = [self.config.id2label[index] for index in range(self.config.num_labels)]
         self._host_file(labels).save(folder / HOST_FILE)
@@ -205,9 +205,6 @@ class TextEncoder(Task):
         return (
             self.is_built_in and self.head == "sequence-classification" and is_cross_encoder(self.source, self.config)
         )
-
-    def _host_tokenizer(self) -> Any:
-        return portable(self.tokenizer)
 
     def _host_file(self, labels: list[str] | None) -> HostFile:
         return HostFile(

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-import transformers
 from torch import Tensor
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
@@ -47,7 +46,7 @@ def static_decoder(model: Any, slots: int) -> Part:
     config = model.config
 
     def forward(mask: Tensor, **given: Tensor) -> dict[str, Tensor]:
-        outputs = _step(model, mask=torch.cat([mask, torch.zeros(1, 1, 1, 1)], -1), **given)
+        outputs = stock_decoder.cross_step(model, mask=torch.cat([mask, torch.zeros(1, 1, 1, 1)], -1), **given)
         return dict(zip(("logits", "new_keys", "new_values"), outputs, strict=True))
 
     sizes = dict.fromkeys(("keys", "values"), slots) | dict.fromkeys(
@@ -78,12 +77,13 @@ def sherpa_decoder(model: Any, slots: int) -> Part:
         order, caches = torch.arange(tokens.shape[1]), [given[f"in_{name}"] for name in SELF_CACHE]
         empty = (torch.arange(slots) >= offset).float() + torch.zeros(tokens.shape[1], 1)
         mask = torch.cat([empty, (order > order[:, None]).float()], 1)[None, None] * MASKED
-        rows = (
-            decoder.embed_tokens(tokens),
-            torch.nn.functional.embedding(offset + order, decoder.embed_positions.weight)[None],
+        x = decoder.embed_tokens(tokens)
+        position = torch.nn.functional.embedding(offset + order, decoder.embed_positions.weight)[None]
+        keys, values, cross_keys, cross_values = (
+            by_head(each, config) for each in (*caches, *(given[name] for name in _CROSS))
         )
-        logits, *new = _step(
-            model, *rows, mask, *(by_head(x, config) for x in (*caches, *(given[name] for name in _CROSS)))
+        logits, *new = stock_decoder.cross_step(
+            model, x, mask, keys, values, position=position, cross_keys=cross_keys, cross_values=cross_values
         )
         written = [
             old.index_copy(2, offset + order, x.transpose(1, 2).flatten(2)[:, None])
@@ -131,25 +131,3 @@ def sherpa_tokens(vocabulary: Mapping[str, int]) -> str:
 
 def _empty(config: Any, positions: int) -> Tensor:
     return torch.zeros(config.decoder_layers, 1, positions, config.d_model)
-
-
-def _step(
-    model: Any,
-    x: Tensor,
-    position: Tensor,
-    mask: Tensor,
-    keys: Tensor,
-    values: Tensor,
-    cross_keys: Tensor,
-    cross_values: Tensor,
-) -> tuple[Tensor, ...]:
-    own, cross = stock_decoder.given_cache(keys, values), stock_decoder.given_cache(cross_keys, cross_values)
-    with stock_decoder.positions_given(model.get_decoder(), {"position": position}):
-        logits = model(
-            encoder_outputs=(torch.zeros(1, 1, x.shape[-1]),),  # The cache has all that comes of it.
-            decoder_inputs_embeds=x,
-            decoder_attention_mask=mask,
-            cache=transformers.EncoderDecoderCache(own, cross),
-            use_cache=True,
-        ).logits
-    return logits, *stock_decoder.new_entries(own)
