@@ -238,3 +238,8 @@ def test_torch_gets_the_threads_that_snakemake_gives_the_job(built, cores):
     built.use_own_encoder("raise ValueError(f'{torch.get_num_threads()} threads')")
     run = built.run("snakemake", f"-j{cores}", CALIBRATION, "--set-threads", "calibrate=2", fails=True)
     assert f"ValueError: {cores} threads" in run.stdout
+
+
+def test_a_first_build_may_name_several_targets(project):
+    targets = ["results/graphs/encoder_static/L8.graph", WEIGHTS]
+    assert project.snakemake(*targets).built >= set(targets)

@@ -72,6 +72,8 @@ class KeyedRules:
         # After a kill, simply go on: a job's key shows whether its output is whole. See also `refuse_incomplete`.
         self.asked_to_rerun_incomplete = self._workflow.dag_settings.force_incomplete
         self._workflow.dag_settings.force_incomplete = True
+        # Or Snakemake lists the triggers' folder after the first target, and misses those of the next.
+        self._workflow.iocache.remaining_wait_time = 0
         self.on_first_use()
         return Jobs(self.rules, self._project, self._is_forced)
 
