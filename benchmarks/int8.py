@@ -70,7 +70,12 @@ def report(project: Path, names: list[str]) -> None:
         print(row(project, name, texts), flush=True)
     print(f"\n{texts.count} masked tokens.")
     for job in map(json.loads, (project / "logs/jobs.jsonl").read_text().splitlines()):
-        if job["action"] == "built" and job["step"] in ("sensitivity", "decide", "executorch_lower"):
+        if job["action"] == "built" and job["step"] in (
+            "sensitivity",
+            "decide",
+            "executorch_convert",
+            "executorch_lower",
+        ):
             print(f"{job['output']}: {job['seconds']:.0f} s, {job['peak_mb']} MB")
 
 

@@ -20,6 +20,7 @@ rule coreml_convert:
         precision=kiln.on("coreml").precision,
         scale_norms=kiln.on("coreml").scale_norms,
         minimum_os=kiln.on("coreml").minimum_os,
+        one_length=kiln.on("coreml").one_length,
     message:
         "Converting {wildcards.graph} to Core ML {wildcards.recipe}"
     shell:

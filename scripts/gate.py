@@ -1,12 +1,28 @@
 """Judges a release's measurements."""
 
+from pathlib import Path
+from pkgutil import resolve_name
+
 from edgekiln.parity.gate import Measured, judge
-from edgekiln.parity.report import Costs, Measurement
+from edgekiln.parity.report import Costs, Diagnosis, Measurement
+from edgekiln.store.earlier import current_record
 from edgekiln.store.job import Job
 
 
 def build(job: Job) -> None:
-    measured = {name: Measurement.load(path) for name, path in job.group("measurements").items()}
-    graphs = {name: Measured(measurement=measured[name], **given) for name, given in job.params["graphs"].items()}
+    paths = job.group("measurements")
+
+    def diagnose(graph: str) -> Diagnosis | None:
+        """The measurement's record has its inputs. Its code is loaded only now, as a verdict needs no torch."""
+        if (record := current_record(paths[graph])) is None:
+            return None
+        inputs = {role: Path(content.path) for role, content in record.inputs.items()}
+        diagnose_artifact = resolve_name("edgekiln.parity.setup:diagnose_artifact")
+        return diagnose_artifact(inputs, record.settings, job.outputs["parity"].parent)
+
+    graphs = {
+        name: Measured(measurement=Measurement.load(paths[name]), **given)
+        for name, given in job.params["graphs"].items()
+    }
     costs = Costs.load(job.inputs["costs"]) if "costs" in job.inputs else None
-    judge(job.params["release"], graphs, job.params["gates"], costs).save(job.outputs["parity"])
+    judge(job.params["release"], graphs, job.params["gates"], costs, diagnose).save(job.outputs["parity"])

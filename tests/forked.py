@@ -24,7 +24,7 @@ from edgekiln.store.atomic import replacing
 from edgekiln.store.code import LIBRARY, WORKFLOW, closure, installed_version, is_installed
 
 shared_conversions = None  # A folder, for a test that may take those of an earlier test with the same key.
-_SLOW = ("export", "onnx_convert", "coreml_convert", "executorch_lower")
+_SLOW = ("export", "onnx_convert", "coreml_convert", "executorch_convert")
 
 
 def warm_up():

@@ -14,12 +14,11 @@ def fault_of(report):
     return fault["stage"], (fault["culprit"] or {}).get("module"), fault["fix"]
 
 
-def test_a_pass_names_no_fault(tmp_path):
+def test_a_fault_is_looked_for_only_after_a_fail(tmp_path):
     project = owned.project(tmp_path)
     assert project.ship("coreml", "net", "fp16")["graphs"]["net"]["fault"] is None
-    modules = project.json("results/measurements/coreml/net_fp16.json")["diagnosis"]["modules"]
-    assert list(modules) == ["first", "act", "up", "down", "norm", "head"]
-    assert all(1e-5 < error < 5e-3 for error in modules.values())
+    assert project.json("results/measurements/coreml/net_fp16.json")["diagnosis"] is None
+    assert fault_of(project.ship("coreml", "net", "fp16", gates={"rel_l2_mean": 1e-6}))[0] == "precision"
 
 
 @pytest.mark.parametrize("target", ["coreml", "executorch"])

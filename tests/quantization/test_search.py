@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,10 +11,13 @@ import torch
 from projects import Project
 
 from edgekiln.errors import KilnError
+from edgekiln.parity.ties import likely_agreement
+from edgekiln.quantization.search import still_holds
 from edgekiln.quantization.sensitivity import analyse
 from edgekiln.quantization.simulate import Simulation
+from edgekiln.targets.onnx.target import OnnxTarget
 from edgekiln.tasks.text_encoder import TextEncoder
-from edgekiln.weights.treatments import Decisions, Layer
+from edgekiln.weights.treatments import Attempt, Decisions, Layer
 
 DECISIONS = "results/quantization/onnx/encoder_static_int8.json"
 SENSITIVITY = "results/sensitivity/tiny.json"
@@ -114,6 +118,52 @@ def test_earlier_decisions_are_pinned_or_tried_first(spiky):
     assert (searched["method"], searched["layers"]) == ("search", first["layers"])
     spiky.set("graphs.encoder_static.quantization", {"pin": "onnx.json"})
     assert decide(spiky)["layers"] == ruined["layers"]
+
+
+def test_a_new_checkpoint_keeps_the_last_decisions_while_they_hold(spiky, tmp_path_factory):
+    def train(model, factor=1.0):
+        torch.save({name: factor * tensor for name, tensor in model.state_dict().items()}, spiky / "weights.pt")
+        return decide(spiky)
+
+    spiky.set("models.tiny.checkpoints", "weights.pt")
+    spiky.edgekiln("init", ".")
+    train(tiny.randomise(tiny.spiky_model()))
+    analysis, first = spiky.json(SENSITIVITY), train(tiny.spiky_model())
+    assert (first["method"], first["attempts"][0]["upgrades"], first["attempts"][0]["met"]) == ("search", None, False)
+    kept = train(tiny.spiky_model(), 1.001)
+    assert (kept["method"], kept["layers"], len(kept["attempts"])) == ("reused", first["layers"], 1)
+    assert spiky.json(SENSITIVITY) == analysis
+    spiky.commit()
+    clone = spiky.clone(tmp_path_factory.mktemp("clone"))
+    shutil.rmtree(clone / "results")
+    (clone / "dvc.yaml").unlink()
+    again = decide(clone)
+    assert (again["method"], again["layers"]) == ("reused", first["layers"])
+
+    spiky.set("graphs.encoder_static.quantization.reuse", False)
+    decide(spiky)
+    assert train(tiny.spiky_model(), 1.003)["method"] == "search"
+
+
+@pytest.mark.parametrize(
+    ("treatment", "error", "holds"),
+    [("half", 0.9, True), ("half", 1.02, True), ("half", 1.2, False), ("half", 0.2, False), ("integer7", 0.2, True)],
+)
+def test_decisions_are_not_kept_once_they_fail_or_are_far_too_careful(treatment, error, holds):
+    attempt = Attempt(upgrades=None, metrics={"rel_l2_mean": error}, met=error <= 1)
+    gate = SimpleNamespace(aims={"rel_l2_mean": 1}, attempt=lambda *_: attempt, passes_without_margin=lambda _: True)
+    layers = {"a": Layer.of("linear", (16, 16), treatment)}
+    last = Decisions(target="onnx", recipe="int8", method="search", layers=layers, allowance_used=0.95)
+    assert still_holds(last, gate, OnnxTarget.prices["int8"]) == holds
+
+
+@pytest.mark.parametrize("noise", [0.01, 0.1])
+def test_the_likely_agreement_of_few_samples_is_what_many_would_count(noise):
+    random = np.random.default_rng(0)
+    scores = random.normal(size=(20_000, 10))
+    moved = scores + noise * random.normal(size=scores.shape)
+    estimates = [likely_agreement(moved[start : start + 40], scores[start : start + 40]) for start in range(0, 800, 40)]
+    assert 1 - np.median(estimates) == pytest.approx((moved.argmax(1) != scores.argmax(1)).mean(), rel=0.3)
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def test_a_pass(built):
     assert page.text.index("PASS apple 6 samples, run by edgekiln executor (emulated") < page.text.index("Artifacts")
     for shown in ("step_100.pt, step_200.pt", "none: emulated", "no known blocker", "This run built 13"):
         assert shown in page.text
-    assert page.tags.count("svg") == 2
+    assert page.tags.count("svg") == 1
     assert built.git("status", "--porcelain") == ""
 
 

@@ -25,7 +25,7 @@ TARGETS = list(releases.RECIPES)
 _SECONDS = 480
 OPERATOR = "op:"
 _SLOW_IMPORTS = """
-    edgekiln.parity.setup edgekiln.targets.coreml.compile edgekiln.targets.executorch.lower
+    edgekiln.parity.setup edgekiln.targets.coreml.compile edgekiln.targets.executorch.compile
     edgekiln.targets.onnx.convert edgekiln.tasks.causal_lm edgekiln.tasks.seq2seq
     torch.onnx._internal.exporter._compat transformers.modeling_utils
 """.split()

@@ -155,6 +155,8 @@ def _rebuild(
         inside = path.resolve().is_relative_to(scratch.resolve())
         if not (archive.provide(content) if inside else content.is_at(path)):
             raise KilnError(f"{path}: the commit's version is not here, in the cache or on the remote. `dvc push` it.")
+    for content in (c for record in lineage if record.step == "decide" for c in record.outputs.values()):
+        archive.provide(content)  # They may have been kept from an earlier checkpoint, and be missing from git.
     # With no cache and no pointers, all is built from just these inputs. Calibration stays as committed.
     for leftover in (*scratch.rglob("*.dvc"), Path(wanted.path)):
         remove(leftover)

@@ -18,6 +18,8 @@ class Quantization(Section):
     """A copy of an earlier search's decisions, used as it is."""
     start_from: str | None = None
     """Such a copy, which is tried first and kept if it still meets the gate."""
+    reuse: bool = True
+    """New weights keep the last build's decisions while these hold. false: search for each checkpoint."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:

@@ -45,6 +45,13 @@ def fold_batch_norms(graph: Graph) -> Graph:
     return new.finish(replaced)
 
 
+def folded_weights(graph: Graph) -> dict[str, str]:
+    """Each convolution's weight that has a norm folded into it, to the model's name for it."""
+    read = {node.inputs[1] for node in graph.body() if node.op.partition(".")[0] in _CONVOLUTIONS}
+    products = (node for node in graph.nodes if node.op == "mul.Tensor" and node.outputs[0] in read)
+    return {node.outputs[0]: graph.weights[node.inputs[0]] for node in products if node.inputs[0] in graph.weights}
+
+
 def _affine(new: Builder, norm: Node) -> tuple[Ref, Ref]:
     _, weight, bias, mean, variance, _, _, epsilon = norm.args[:8]
     scale = new.op("rsqrt.default", new.op("add.Tensor", variance, epsilon))

@@ -49,6 +49,10 @@ class Runner(Protocol):
         """Other ways in which real hardware may compute the same artifact. Parity must hold for each."""
         return {}
 
+    def is_redundant(self) -> bool:
+        """Of a variant: whether it would have given the very same results for all calls of its original so far."""
+        return False
+
     def needs(self) -> Mapping[str, Any]:
         """What an app's runtime must offer to load the artifact."""
         return {}

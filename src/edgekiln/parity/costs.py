@@ -17,7 +17,8 @@ from edgekiln.parity.report import Costs, DecodingLatency, Latencies, Latency, S
 from edgekiln.store.hashes import size_of
 from edgekiln.tasks.answers import Timing
 
-_ROUNDS = 7
+_WARM_UP, _ROUNDS = 2, 8
+_LEAST_MS, _MOST = 2000, 60  # Quick calls get more rounds.
 
 
 @dataclass(frozen=True)
@@ -71,9 +72,8 @@ def _latencies(pair: Pair) -> tuple[dict[str, Latency], str | None]:
         latencies = {}
         for function in runner.functions:
             inputs = load_golden(pair.golden, function, "inputs")
-            ours, fp32 = median_ms(_call(runner, function, inputs), _call(baseline, function, inputs))
-            latencies[function] = Latency(
-                latency_ms=round(ours, 3), fp32_ms=round(fp32, 3), speedup=round(fp32 / ours, 3)
+            latencies[function] = latency_of(
+                *rounds_ms(*(_call(each, function, inputs) for each in (runner, baseline)))
             )
     except Exception:  # The measurement has met the same error, and reports it.
         return {}, "it does not run here"
@@ -99,11 +99,27 @@ def decoding_latency(timings: Sequence[Timing], executed_by: str) -> DecodingLat
 
 
 def median_ms(*calls: Callable[[], object]) -> list[float]:
-    """Interleaved, so that all see the same load. A first round warms up."""
+    return [statistics.median(times) for times in rounds_ms(*calls)]
+
+
+def rounds_ms(*calls: Callable[[], object]) -> list[list[float]]:
+    """Each call's time in each round. They take turns, and turns at going first, so that all see the same load."""
     times: list[list[float]] = [[] for _ in calls]
-    for _ in range(_ROUNDS + 1):
-        for call, taken in zip(calls, times, strict=True):
+    while (done := len(times[0]) - _WARM_UP) < _MOST and (done < _ROUNDS or sum(map(sum, times)) < _LEAST_MS):
+        for call, taken in list(zip(calls, times, strict=True))[:: -1 if done % 2 else 1]:
             started = time.perf_counter()
             call()
-            taken.append(time.perf_counter() - started)
-    return [1000 * statistics.median(taken[1:]) for taken in times]
+            taken.append(1000 * (time.perf_counter() - started))
+    return [taken[_WARM_UP:] for taken in times]
+
+
+def latency_of(ours: Sequence[float], fp32: Sequence[float]) -> Latency:
+    """The speed-up is taken within each round, where a change of load cancels."""
+    times, ratios = (np.percentile(each, (25, 50, 75)).round(3).tolist() for each in (ours, np.divide(fp32, ours)))
+    return Latency(
+        latency_ms=times[1],
+        fp32_ms=round(statistics.median(fp32), 3),
+        speedup=ratios[1],
+        latency_spread=(times[0], times[2]),
+        speedup_spread=(ratios[0], ratios[2]),
+    )

@@ -1,12 +1,13 @@
 """Turns measurements into a verdict. Anything that was not shown to be within its limit is a fail."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import PurePosixPath
 
 from edgekiln.config.gates import ABSOLUTE, DEFAULTS, breach
 from edgekiln.parity.compare import judged, worst
-from edgekiln.parity.report import NO_CHOICE, Costs, Fault, GraphParity, Measurement, Parity, Result, Scores
+from edgekiln.parity.report import NO_CHOICE, Costs, Diagnosis, Fault, GraphParity, Measurement, Parity, Result, Scores
 
 _COPIED = {"samples", "truncated", "variants", "rewritten", "baseline", "treatments", "needs", "rescaled"}
 _COPIED |= {"reference", "remarks", "in_fp32", "in_fp16", "neural_engine", "headroom"}
@@ -29,8 +30,19 @@ class Measured:
 
 
 def judge(
-    release: str, graphs: Mapping[str, Measured], gates: Mapping[str, float], costs: Costs | None = None
+    release: str,
+    graphs: Mapping[str, Measured],
+    gates: Mapping[str, float],
+    costs: Costs | None = None,
+    diagnose: Callable[[str], Diagnosis | None] = lambda graph: None,
 ) -> Parity:
+    """`diagnose` is for a graph whose measurement met the default gates, and so has not looked for a fault."""
+
+    @cache
+    def diagnosis(name: str) -> Diagnosis | None:
+        measured = graphs[name].measurement
+        return measured.diagnosis or (None if measured.problems else diagnose(name))
+
     measurements = [graph.measurement for graph in graphs.values()]
     known = {name for measurement in measurements for name in measurement.artifact.metrics}
     known |= {"label_agreement"} if any(NO_CHOICE in measurement.remarks for measurement in measurements) else set()
@@ -40,7 +52,7 @@ def judge(
     for name, graph in graphs.items():
         measured = graph.measurement
         limits = {key: limit for key, limit in {**graph.defaults, **gates}.items() if key in measured.artifact.metrics}
-        fault = _fault(measured, graphs[graph.encoder].measurement if graph.encoder else None, limits, spares_unstable)
+        fault = _fault(diagnosis, name, graph.encoder) if strays(measured, limits, spares_unstable) else None
         own = [fault.line()] if fault and fault not in (report.fault for report in reports.values()) else []
         reasons += [f"{name}: {reason}" for reason in own + _reasons(measured, limits, spares_unstable)]
         if graph.quantized and measured.treatments.keys() <= _UNQUANTIZED:
@@ -83,20 +95,19 @@ def _reasons(measured: Measurement, limits: Mapping[str, float], spares_unstable
     return reasons + [f"in the fp32 export, {reason}" for reason in exact]
 
 
-def _fault(
-    measured: Measurement, feeder: Measurement | None, limits: Mapping[str, float], spares_unstable: bool
-) -> Fault | None:
-    """None where the artifact follows the model, even if both miss an absolute floor."""
+def strays(measured: Measurement, limits: Mapping[str, float], spares_unstable: bool = True) -> bool:
+    """False where the artifact follows the model, even if both miss an absolute floor."""
     relative = {name: limit for name, limit in limits.items() if name not in ABSOLUTE}
-    found, results = measured.diagnosis, (measured.artifact, *measured.variants.values())
-    if (
-        found is None
-        or found.stage is None
-        or not any(_strays(result, relative, spares_unstable) for result in results)
-    ):
+    return any(
+        _strays(result, relative, spares_unstable) for result in (measured.artifact, *measured.variants.values())
+    )
+
+
+def _fault(diagnosis: Callable[[str], Diagnosis | None], graph: str, feeder: str | None) -> Fault | None:
+    if (found := diagnosis(graph)) is None or found.stage is None:
         return None
     # What the feeder hands over is already in the graph's first stage.
-    fed = feeder.diagnosis if feeder and found.stage == "rewrite" else None
+    fed = diagnosis(feeder) if feeder and found.stage == "rewrite" else None
     if fed and fed.stage and (fed.error is None or fed.error > (found.error or 1) / 10):
         found = fed
     return Fault(**found.model_dump(exclude={"modules"}))

@@ -17,18 +17,29 @@ from edgekiln.parity.report import Unstable
 from edgekiln.progress import progress
 
 if TYPE_CHECKING:
+    from edgekiln.parity.answers import Answers
     from edgekiln.tasks.task import Trial
 
 _DRAWS = 8  # An unstable token flips under some roundings and not under others.
 _TYPICAL_TRIALS = 32
+_PERIOD = 65_537  # Noise repeats after so many weights, as drawing all takes seconds. Prime, so that no two rows match.
 _STANDS_OUT = 3  # Times the typical trial's movement.
 _SLACK = 3  # How much further from the typical trial the artifact may be than the model with rounded weights is.
 _RELATIVE_STEPS = {"fp32": 2.0**-22, "fp16": 2.0**-10}  # Any other recipe is probed with steps of int8's size.
 
 
 class Instability:
-    def __init__(self, model: nn.Module, trials: Sequence["Trial"], recipe: str, constants: Constants) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        trials: Sequence["Trial"],
+        recipe: str,
+        constants: Constants,
+        answers: "Answers | Sequence[Output] | None" = None,
+    ) -> None:
+        """`answers` has the model's own output for each trial, if that is known already."""
         self._model, self._trials, self._recipe, self._constants = model, trials, recipe, constants
+        self._answers = answers
         self._exact: dict[int, Output] = {}
         self._moves: dict[int, list[float]] = {}  # Of a trial, in each draw so far.
 
@@ -71,11 +82,14 @@ class Instability:
     def _measure(self, draw: int, indices: Sequence[int]) -> None:
         if not (indices := [index for index in indices if len(self._moves.setdefault(index, [])) <= draw]):
             return
-        self._exact |= {index: self._run(index) for index in indices if index not in self._exact}
+        self._exact |= {index: self._unrounded(index) for index in indices if index not in self._exact}
         with _rounded_weights(self._model, self._recipe, draw):
             for index in progress(indices, "Probing the model's own stability"):
                 moved = compare_outputs(self._run(index), self._exact[index], constants=self._constants)
                 self._moves[index].append(moved.rel_l2)
+
+    def _unrounded(self, index: int) -> Output:
+        return self._run(index) if self._answers is None or self._trials[index].quick else self._answers[index]
 
     def _run(self, index: int) -> Output:
         return (self._trials[index].quick or self._trials[index].reference)(self._model)
@@ -88,13 +102,15 @@ def _rounded_weights(model: nn.Module, recipe: str, seed: int) -> Iterator[None]
     exact = [(each, each.data) for each in model.parameters() if each.is_floating_point() and each.numel()]
     try:
         for parameter, values in exact:
-            if recipe in _RELATIVE_STEPS:
-                step = values * _RELATIVE_STEPS[recipe]
-            elif values.ndim > 1:
-                step = values.abs().amax(list(range(1, values.ndim)), keepdim=True) / 127
-            else:
+            if recipe not in _RELATIVE_STEPS and values.ndim < 2:
                 continue
-            parameter.data = torch.rand(values.shape, generator=generator).sub_(0.5).mul_(step).add_(values)
+            drawn = torch.rand(min(values.numel(), _PERIOD), generator=generator).sub_(0.5)
+            noise = drawn.repeat(-(-values.numel() // _PERIOD))[: values.numel()].view(values.shape)
+            if recipe in _RELATIVE_STEPS:
+                parameter.data = noise.mul_(_RELATIVE_STEPS[recipe]).mul_(values).add_(values)
+            else:
+                step = values.abs().amax(list(range(1, values.ndim)), keepdim=True) / 127
+                parameter.data = noise.mul_(step).add_(values)
         yield
     finally:
         for parameter, values in exact:

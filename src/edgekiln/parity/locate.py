@@ -110,7 +110,9 @@ class Locator:
         else:
             steps["conversion"] = step(sound, expected) if sound is not artifact else whole
         if self.layers:
-            steps["quantization"] = whole if whole.seen_by else self._simulated(whole.error, on_call)
+            # Around a static convolution the artifact's tensors are divided, and resemble none of the model's.
+            is_seen = whole.seen_by and not any(layer.static for layer in self.layers.values())
+            steps["quantization"] = whole if is_seen else self._simulated(whole.error, on_call)
 
         stage = _first_diverging(steps, whole.error)
         errors = {name: _rounded(each.error) for name, each in steps.items()}

@@ -1,5 +1,6 @@
 """Defines the stored forms of a measurement and of a verdict."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Literal
 
@@ -89,7 +90,7 @@ class Fault(BaseModel):
 
 
 class Diagnosis(Fault):
-    """Made for every artifact. It is a fault only once a gate has failed."""
+    """Made once an artifact has missed its default gates. It is a fault only if the release's own are missed."""
 
     modules: dict[str, float | None] = {}  # The error of each in that stage, in the order in which they end.
 
@@ -110,6 +111,7 @@ class Measurement(Document):
     rescaled: dict[str, int] = {}  # Each residual stream that is divided to fit fp16, by its last norm.
     artifact: Result
     variants: dict[str, Result]
+    # The next two cover only the golden trials, unless the artifact misses its default gates.
     rewritten: Result | None  # The rewritten graph in fp32 torch: the share of the error that is not the converter's.
     baseline: Result | None = None  # The fp32 artifact: the share that is not quantization's.
     in_fp16: Result | None = None  # Of an fp32 vision tower: its graph with every value rounded to fp16.
@@ -133,10 +135,25 @@ class Costs(Document):
     reasons: list[str]
 
 
+_NOTICEABLE = 1.05
+
+
 class Latency(BaseModel):
     latency_ms: float
     fp32_ms: float
     speedup: float
+    # Each is the middle half of the rounds, from the first quartile to the third.
+    latency_spread: tuple[float, float] | None = None
+    speedup_spread: tuple[float, float] | None = None
+
+    @property
+    def is_faster(self) -> bool:
+        return self.speedup >= _NOTICEABLE and (self.speedup_spread is None or self.speedup_spread[0] > 1)
+
+    def shown(self) -> str:
+        times = " ({:.3g} to {:.3g})".format(*self.latency_spread) if self.latency_spread else ""
+        ratios = " ({:.2f} to {:.2f})".format(*self.speedup_spread) if self.speedup_spread else ""
+        return f"{self.latency_ms:.3g} ms{times}, {self.speedup:.2f}x the speed of fp32{ratios}"
 
 
 class Latencies(Document):
@@ -146,10 +163,16 @@ class Latencies(Document):
 
     def lines(self) -> list[str]:
         return [
-            f"  {graph} {function}: {each.latency_ms:.4g} ms on one thread, {each.speedup:.2f}x the speed of fp32"
+            f"  {graph} {function}, on one thread: {each.shown()}"
             for graph, functions in self.graphs.items()
             for function, each in functions.items()
         ]
+
+    def caveat(self, quantized: Collection[str]) -> str:
+        """For the verdict of a release, of which these graphs are quantized."""
+        timed = {graph: functions.values() for graph, functions in self.graphs.items() if graph in quantized}
+        slow = [graph for graph, each in timed.items() if each and not any(latency.is_faster for latency in each)]
+        return f"{some(slow)} {'are' if slow[1:] else 'is'} no faster than fp32 on this CPU" if slow else ""
 
 
 class CallTimes(Document):
@@ -238,7 +261,7 @@ class Parity(Document):
     functions: dict[str, Scores]
     graphs: dict[str, GraphParity]
 
-    def summary(self, path: Path) -> str:
+    def summary(self, path: Path, caveat: str = "") -> str:
         lines = [f"  {reason}" for reason in self.reasons[:6]]
         if len(self.reasons) > len(lines):
             lines.append(f"  ... and {len(self.reasons) - len(lines)} more")
@@ -248,7 +271,7 @@ class Parity(Document):
         figures = ", ".join(f"{name} {shown(value)}" for name, value in self.metrics.items())
         lines.append(
             f"{self.release}: {self.verdict.upper()} on {self.samples} samples ({figures}), "
-            f"run by {self.executed_by}. Report: {path}"
+            f"run by {self.executed_by}{caveat and f', but {caveat}'}. Report: {path}"
         )
         return "\n".join(lines)
 

@@ -21,16 +21,17 @@ from edgekiln.host.hosts import open_host
 from edgekiln.host.runner import DYNAMIC, open_runner
 from edgekiln.parity.costs import decoding_latency
 from edgekiln.parity.fixes import fix_for
-from edgekiln.parity.hosted import RunnerSpec
+from edgekiln.parity.hosted import HostedRunner, RunnerSpec
 from edgekiln.parity.locate import Locator
 from edgekiln.parity.measure import Comparator
 from edgekiln.parity.reference import Reference, load_reference, pretrained_folder
 from edgekiln.parity.repeatable import check_repeatable
-from edgekiln.parity.report import CallTimes, Measurement
+from edgekiln.parity.report import CallTimes, Diagnosis, Measurement
 from edgekiln.parity.rewritten import RewrittenRunner
 from edgekiln.parity.trials import read_trials
 from edgekiln.tasks.load import load_task
 from edgekiln.tasks.span import Span
+from edgekiln.tasks.task import Trial
 from edgekiln.weights.modules import fill
 from edgekiln.weights.tensor_file import Weights
 from edgekiln.weights.treatments import Decisions
@@ -56,10 +57,22 @@ class Settings:
 
 
 def measure_artifact(
-    inputs: Mapping[str, Path], settings: Settings, golden: Path, latency: Path | None = None
+    inputs: Mapping[str, Path],
+    settings: Settings,
+    golden: Path,
+    latency: Path | None = None,
+    shared: Path | None = None,
 ) -> Measurement:
+    """`shared` is a folder for the model's answers, which other artifacts' measurements use too."""
     with tempfile.TemporaryDirectory(dir=golden.parent) as folder:
-        return _Setup(inputs, settings, Path(folder)).measure(golden, latency)
+        return _Setup(inputs, settings, Path(folder)).measure(golden, latency, shared)
+
+
+def diagnose_artifact(inputs: Mapping[str, Path], settings: dict[str, Any], scratch: Path) -> Diagnosis | None:
+    """Measures again, for an artifact that has met the default gates and missed a release's stricter ones."""
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        setup = _Setup(inputs, Settings(**settings), Path(folder))
+        return setup.measure(Path(folder, "golden"), None, None, has_failed=True).diagnosis
 
 
 class _Setup:
@@ -74,7 +87,7 @@ class _Setup:
         self.ranges = Calibration.load(ranges) if ranges else None
         self.decisions = Decisions.load(inputs["decisions"]) if "decisions" in inputs else None
 
-    def measure(self, golden: Path, latency: Path | None) -> Measurement:
+    def measure(self, golden: Path, latency: Path | None, shared: Path | None, has_failed: bool = False) -> Measurement:
         inputs, settings, task = self.inputs, self.settings, self.task
         span = Span(**settings.span)
         samples, trials = read_trials(
@@ -86,14 +99,19 @@ class _Setup:
         shown = {sample.name: sample.summary for sample in samples}
         model = self._reference.model
         metrics = task.text_metrics, task.pooled_metrics
+        # What a user's code makes of a sample may depend on anything.
+        shared = shared if shared and task.is_built_in else self.scratch / "answers"
         comparator = Comparator(
-            model, trials, functions, task.gives_labels, settings.truncate, settings.recipe, *metrics, shown
+            model, trials, functions, task.gives_labels, settings.truncate, settings.recipe, *metrics, shown, shared
         )
         rewritten = self._rewritten(settings.precision, scaled=self.is_scaled) if self.graphs else None
         layers = self.decisions.layers if self.decisions else {}
         is_merged = bool(settings.adapter or settings.task.get("merge_layers"))
-        locator = Locator(model, self._merged, self._part, rewritten, layers, settings.truncate, is_merged)
-        # What else runs on every trial shows where an error arises: the fp32 artifact, or the rewritten graphs.
+
+        def locate(trial: Trial, runners: Mapping[str, HostedRunner]) -> Diagnosis:
+            locator = Locator(model, self._merged, self._part, rewritten, layers, settings.truncate, is_merged)
+            return locator(trial, runners)
+
         baseline = self._saved("baseline") if "baseline/artifact" in inputs else None
         measured = comparator.measure(
             inputs["shipped/artifact"],
@@ -102,7 +120,8 @@ class _Setup:
             golden,
             baseline=baseline,
             in_fp16=self._rewritten("fp16", scaled=True, rounds=True) if settings.try_fp16 else None,
-            diagnose=locator,
+            diagnose=locate,
+            has_failed=has_failed,
         )
         if latency:
             latency.parent.mkdir(parents=True, exist_ok=True)

@@ -11,6 +11,7 @@ from torch import nn
 from edgekiln.config.gates import LOWER_BOUNDS, breach
 from edgekiln.parity.compare import compare_outputs, constants_of, judged, result_of, spread, worst
 from edgekiln.parity.instability import Instability
+from edgekiln.parity.ties import likely_agreement
 from edgekiln.progress import progress
 from edgekiln.quantization.simulate import Simulation
 from edgekiln.tasks.task import Task, Trial
@@ -39,7 +40,9 @@ class SimulatedGate:
         self._simulation = Simulation(model)
         self._expected = self._run(None, "Running the fp32 model")
         self._constants = constants_of([self._expected[index] for index in spread(len(trials))])
-        self._instability = Instability(model, trials, "int8", self._constants) if spares_unstable else None
+        self._instability = (
+            Instability(model, trials, "int8", self._constants, self._expected) if spares_unstable else None
+        )
         self.aims = _aims(gates, margin)
         self.attempts: list[Attempt] = []
 
@@ -61,6 +64,8 @@ class SimulatedGate:
         functions, task = {trial.function for trial in self._trials}, self._task
         result = result_of(scores, functions, task.text_metrics, task.pooled_metrics, unstable)
         metrics = worst({name: value} for _, name, value in judged(result, spares_unstable=bool(self._instability)))
+        for name in (name for name in ("label_agreement", "choice_agreement") if metrics.get(name) is not None):
+            metrics[name] = min(metrics[name] or 0, likely_agreement(outputs, self._expected))
         if self._instability and not is_near:
             del metrics["rel_l2_max"]
         self.aims = {name: aim for name, aim in self.aims.items() if name in result.metrics}

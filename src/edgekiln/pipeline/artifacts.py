@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from edgekiln.config import paths
 from edgekiln.config.gates import ABSOLUTE, LOWER_BOUNDS, QUANTIZED, SPEEDS, coarser, limits
 from edgekiln.errors import KilnError
+from edgekiln.store.earlier import has_run
 from edgekiln.store.job import RESULTS, Code
 from edgekiln.targets.target import Target
 
@@ -26,6 +27,7 @@ class DecisionsView:
         self.prices, self.plain = artifact.prices[artifact.recipe], artifact.plain[artifact.recipe]
         self.span = artifact.span if self._is_search else None
         self.margin: float = self._options.margin if self._is_search else 1.0
+        self.reuse: bool = self._is_search and self._options.reuse
         releases = (each for each in project.config.releases.values() if each.target == artifact.name)
         shipping = (each for each in releases if each.graphs.get(artifact.graph_name) == artifact.recipe)
         self._given = [each.gates.model_dump(exclude_none=True) for each in shipping if self._is_search]
@@ -41,7 +43,9 @@ class DecisionsView:
 
     @property
     def sensitivity(self) -> Path | None:
-        return self._artifact.path(paths.SENSITIVITY) if self._is_search and not self._options.start_from else None
+        """It is a job of its own unless there are earlier decisions to try, which mostly spare the analysis."""
+        has_earlier = self._options.start_from or (self.reuse and has_run(self._artifact.path(paths.DECISIONS)))
+        return self._artifact.path(paths.SENSITIVITY) if self._is_search and not has_earlier else None
 
     @property
     def gates(self) -> dict[str, float]:

@@ -89,9 +89,8 @@ class Ending:
         track(jobs, [Path(paths.REPORT)])
         sys.stderr.writelines(f"Error: {failure}\n" for failure in failures)
         for release in judged:
-            print(
-                *self._timings(release), Parity.load(release.parity).summary(release.parity), sep="\n", file=sys.stderr
-            )
+            summary = Parity.load(release.parity).summary(release.parity, release.speed_caveat)
+            print(*self._timings(release), summary, sep="\n", file=sys.stderr)
         self._write_report(jobs, failures)
         if overtaken := self._rules.overtaken(jobs):
             after = " If a rule of yours writes it, name that rule's output under `checkpoints.after`."

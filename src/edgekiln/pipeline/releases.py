@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from edgekiln.config import paths
 from edgekiln.config.gates import COSTS, QUANTIZED, SPEEDS, limits
 from edgekiln.machine import cpu
-from edgekiln.parity.report import Parity
+from edgekiln.parity.report import Latencies, Parity
 from edgekiln.pipeline.artifacts import Files, MeasurementView, runner_platform
 from edgekiln.registry import targets
 from edgekiln.release.deliver import is_delivered
@@ -67,6 +67,12 @@ class ReleaseView:
         """They need the fp32 artifact, which a plain fp16 release is spared."""
         is_quantized = any(recipe in QUANTIZED for recipe in self.settings.graphs.values())
         return self._path(paths.COSTS) if self.cost_limits or is_quantized else None
+
+    @property
+    def speed_caveat(self) -> str:
+        """From the log of the last timing, as a result holds no time."""
+        quantized = [graph for graph, recipe in self.settings.graphs.items() if recipe in QUANTIZED]
+        return Latencies.load(self.latency).caveat(quantized) if quantized and self.latency.exists() else ""
 
     @property
     def samples(self) -> Path | None:

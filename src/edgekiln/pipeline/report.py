@@ -35,7 +35,7 @@ def _release(jobs: Jobs, release: ReleaseView) -> Release:
         parity = Parity.load(release.parity)
         if jobs.is_built(jobs.job(release.parity)):
             artifacts = [_artifact(release, graph, parity) for graph in release.graphs]
-            return Release(name, target, parity, committed=_committed(release.parity), artifacts=artifacts)
+            return Release(name, target, parity, None, _committed(release.parity), artifacts, release.speed_caveat)
     return Release(name, target, earlier=parity)
 
 
@@ -58,7 +58,7 @@ def _latency(release: ReleaseView, graph: str, measured: Measurement) -> str:
         if during.sha256 == measured.sha256:
             is_timed = release.costs and release.latency.exists()
             if timed := Latencies.load(release.latency).graphs.get(graph) if is_timed else None:
-                return "; ".join(f"{f} {t.latency_ms:.3g} ms, {t.speedup:.2f}x fp32" for f, t in timed.items())
+                return "; ".join(f"{function} {each.shown()}" for function, each in timed.items())
             return (
                 "; ".join(f"{function} {ms:.3g} ms" for function, ms in during.median_ms.items()) + " (during parity)"
             )

@@ -1,8 +1,10 @@
 """Decides each layer's treatment for one artifact: by a search, from an earlier file, or by the plain recipe."""
 
+import hashlib
+import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from math import inf, prod
 from pathlib import Path
@@ -11,12 +13,14 @@ from typing import Any
 import torch
 
 from edgekiln.errors import KilnError, some
+from edgekiln.graphs.batch_norms import folded_weights
 from edgekiln.graphs.dynamic import interface_of
 from edgekiln.graphs.graph import Graph
 from edgekiln.quantization.layers import Call, Intercept
-from edgekiln.quantization.search import Gate, search
+from edgekiln.quantization.search import Gate, excess, search, still_holds
 from edgekiln.quantization.sensitivity import analyse
 from edgekiln.quantization.upgrades import saved_bytes, steps
+from edgekiln.store.hashes import digest
 from edgekiln.tasks.load import load_task
 from edgekiln.tasks.samples import Sample, calibration_samples
 from edgekiln.tasks.span import Span
@@ -27,6 +31,7 @@ from edgekiln.weights.treatments import Decisions, Kind, Layer, Prices, Sensitiv
 log = logging.getLogger(__name__)
 
 _FOR_WEIGHTS = 0.98  # Of an artifact's size; the rest is its graphs.
+_SAMPLES = ("samples", "media")  # The rule's inputs.
 
 
 @dataclass(frozen=True)
@@ -41,12 +46,22 @@ class Settings:
     gates: Mapping[str, float] = field(default_factory=dict)
     margin: float = 1.0
     spares_unstable: bool = True
+    reuse: bool = False
 
 
 class Decider:
-    def __init__(self, inputs: Mapping[str, Path], settings: Settings, gate_for: Callable[..., Gate]) -> None:
-        """`gate_for` takes the task, the model, the trials, and the last three of the settings."""
-        self._inputs, self._settings, self._gate_for = inputs, settings, gate_for
+    def __init__(
+        self,
+        inputs: Mapping[str, Path],
+        settings: Settings,
+        gate_for: Callable[..., Gate],
+        last: Decisions | None = None,
+    ) -> None:
+        """`gate_for` takes the task, the model, the trials, and the settings' gates, margin and spares_unstable.
+
+        `last` are the decisions that these will replace.
+        """
+        self._inputs, self._settings, self._gate_for, self._last = inputs, settings, gate_for, last
         self._task = load_task(inputs["source"], **settings.task)
         self._weights = Weights(inputs["weights"])
         self._model = fill(self._task.build(), self._weights)
@@ -82,15 +97,29 @@ class Decider:
             self._task, self._model, trials, settings.gates, settings.margin, settings.spares_unstable
         )
         is_small = earlier and sum(saved_bytes(layer, settings.prices) for layer in earlier.values()) >= self._to_save()
+        last = self._last if self._last and self._last.goal == self._goal else None
         if is_small and earlier and gate.attempt(earlier, None).met:
             fields |= {"method": "reused", "layers": earlier}
+        elif last and not earlier and still_holds(last, gate, settings.prices):
+            fields |= {"method": "reused", "layers": last.layers, "allowance_used": last.allowance_used}
         else:
             ranked = {name: layer for name, layer in self._sensitivity().layers.items() if name in self._present}
-            fields |= {
-                "method": "search",
-                "layers": search(steps(ranked, settings.prices), gate, self._to_save()).layers,
-            }
-        return Decisions(**fields, aims=gate.aims, attempts=gate.attempts)
+            candidates = steps(ranked, settings.prices)
+            chosen = search(candidates, gate, self._to_save())
+            tried = [
+                each for each in gate.attempts if each.upgrades is not None and candidates[each.upgrades] is chosen
+            ]
+            used = round(excess(tried[-1], gate.aims), 3) if tried else 0
+            fields |= {"method": "search", "layers": chosen.layers, "allowance_used": used}
+        return Decisions(**fields, aims=gate.aims, attempts=gate.attempts, goal=self._goal)
+
+    @cached_property
+    def _goal(self) -> str:
+        """Of all that the search depends on but the weights' values."""
+        settings = asdict(self._settings)
+        settings["task"] = settings["task"] | {"env": None}
+        samples = [digest(path) for role, path in self._inputs.items() if role.partition("/")[0] in _SAMPLES]
+        return hashlib.sha256(json.dumps([settings, samples, self._present], sort_keys=True).encode()).hexdigest()[:16]
 
     def _to_save(self) -> float:
         """The bytes by which the size gates need the artifact to be smaller than fp32."""
@@ -116,11 +145,13 @@ class Decider:
         if (graph := self._graph) is None:
             uses = interface_of(self._inputs["dynamic"]).uses
         else:
-            uses = [(n.op, graph.weights[name]) for n in graph.body() for name in n.inputs if name in graph.weights]
+            # Only a static convolution can take a weight with a norm folded into it.
+            names = graph.weights | (folded_weights(graph) if "static" in self._settings.prices.get("conv", ()) else {})
+            uses = [(node.op, names[name]) for node in graph.body() for name in node.inputs if name in names]
         return [(op, self._weights.first_name(weight)) for op, weight in uses]
 
     def _sensitivity(self) -> Sensitivity:
-        """With `start_from` it is no job of its own, as it is seldom needed."""
+        """With earlier decisions to try, it is no job of its own, as it is seldom needed."""
         if "sensitivity" in self._inputs:
             return Sensitivity.load(self._inputs["sensitivity"])
         of_model = {key: value for key, value in self._settings.task.items() if key not in ("part", "sizes")}
@@ -145,6 +176,9 @@ class Decider:
     def _earlier(self, path: Path) -> dict[str, Layer]:
         layers, prices = Decisions.load(path).layers, self._settings.prices
         expected = {name: layer for name, layer in self._present.items() if layer[0] in prices}
+        if not any(layer.kind == "conv" for layer in layers.values()) and "channelwise" not in prices.get("conv", ()):
+            # ExecuTorch's first decisions had no convolutions.
+            layers |= {name: Layer.of(*each, "float") for name, each in expected.items() if each[0] == "conv"}
         given = {name: (layer.kind, layer.shape) for name, layer in layers.items()}
         fix = "Copy it again from a search for this graph and target."
         if differing := [name for name in expected | given if expected.get(name) != given.get(name)]:
@@ -153,6 +187,10 @@ class Decider:
             if layer.treatment not in prices[layer.kind]:
                 offered = some(prices[layer.kind], 9)
                 raise KilnError(f"{path}: {name} is '{layer.treatment}', but this recipe has {offered}. {fix}")
+            if (layer.treatment == "static") != bool(layer.static):
+                if not layer.static:
+                    raise KilnError(f"{path}: {name} is 'static', but has no ranges. {fix}")
+                layers[name] = layer.model_copy(update={"static": None})
             channels = set(layer.float_channels)
             if len(channels) < len(layer.float_channels) or not channels <= set(range(layer.shape[1])):
                 raise KilnError(f"{path}: the float_channels of {name} repeat, or are not among its inputs. {fix}")

@@ -51,7 +51,11 @@ class Intercept(TorchFunctionMode):
                 Call(name, "linear", args[2].T, lambda x, weight: functional.linear(x, weight, bias)), args[1]
             )
         if func not in _KINDS or len(args) < 2 or id(args[1]) not in self._names:
-            return func(*args, **kwargs)
+            return self.other(func, args, kwargs)
         kind, (x, weight, *rest) = _KINDS[func], args
         name = layer_name(self._names[id(weight)], kind)
         return self._handle(Call(name, kind, weight, lambda x, weight: func(x, weight, *rest, **kwargs)), x)
+
+    def other(self, func: Any, args: Any, kwargs: Any) -> Any:
+        """Computes any call that is no such use."""
+        return func(*args, **kwargs)

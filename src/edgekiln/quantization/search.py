@@ -8,11 +8,12 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from edgekiln.config.gates import LOWER_BOUNDS
-from edgekiln.quantization.upgrades import Step
-from edgekiln.weights.treatments import Attempt, Layer
+from edgekiln.quantization.upgrades import Step, cheapest
+from edgekiln.weights.treatments import Attempt, Decisions, Layer, Prices
 
 _RUNS = 4  # After so many, the search ends as soon as a run has met the aims.
 _CLOSE = 0.93  # Or earlier, once the next candidate's predicted error is within this of an accepted one's.
+_DRIFT = 1.1  # By which the error of kept decisions may grow, as any change of the weights moves it that much.
 
 
 class Gate(Protocol):
@@ -37,7 +38,7 @@ def search(candidates: Sequence[Step], gate: Gate, to_save: float) -> Step:
             return candidates[index]
         failed, passed = (failed, index) if attempt.met else (index, passed)
         # Errors grow about as predicted. Late runs aim lower, so that there are few.
-        wanted = candidates[index].error / _excess(attempt, gate.aims) * (0.97 if runs < _RUNS else 0.8)
+        wanted = candidates[index].error / excess(attempt, gate.aims) * (0.97 if runs < _RUNS else 0.8)
         index = next((i for i in range(failed + 1, passed) if candidates[i].error <= wanted), passed - 1)
         index = min(index, largest) if failed < largest else index
         if passed < all_float and (runs >= _RUNS or candidates[passed].error > _CLOSE * candidates[index].error):
@@ -45,7 +46,18 @@ def search(candidates: Sequence[Step], gate: Gate, to_save: float) -> Step:
     return candidates[passed]
 
 
-def _excess(attempt: Attempt, aims: Mapping[str, float]) -> float:
+def still_holds(last: Decisions, gate: Gate, prices: Prices) -> bool:
+    """Whether other weights can keep these decisions. Not if they bear rounding so much better that a search pays."""
+    if not last.allowance_used:  # All is in float.
+        return False
+    attempt = gate.attempt(last.layers, None)
+    used = excess(attempt, gate.aims)
+    passes = attempt.met or (used <= _DRIFT * last.allowance_used and gate.passes_without_margin(attempt))
+    is_cheapest = all(layer.treatment == cheapest(prices, layer.kind) for layer in last.layers.values())
+    return passes and (is_cheapest or used > last.allowance_used / 2)
+
+
+def excess(attempt: Attempt, aims: Mapping[str, float]) -> float:
     """By what factor the error is beyond the hardest aim."""
     factors = [0.1]
     for name, value in attempt.metrics.items():

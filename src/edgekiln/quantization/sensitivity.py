@@ -14,15 +14,17 @@ from torch import nn
 
 from edgekiln.errors import KilnError
 from edgekiln.progress import progress
+from edgekiln.quantization.activations import Calibrated, calibrate
 from edgekiln.quantization.layers import Call, Intercept
 from edgekiln.quantization.simulate import treated
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.task import Batch, Task
+from edgekiln.weights.static_convolution import scale_and_zero, unpacked
 from edgekiln.weights.treatments import Kind, Layer, LayerSensitivity, Sensitivity, Treatment
 
 _TREATMENTS: dict[Kind, tuple[Treatment, ...]] = {
     "linear": ("channelwise", "blockwise", "integer7", "integer", "rotated7", "rotated", "lut6", "lut4"),
-    "conv": ("channelwise", "lut6", "lut4"),
+    "conv": ("static", "channelwise", "lut6", "lut4"),
     "lookup": ("channelwise", "blockwise", "lut6", "lut4"),
 }
 _OUTLIERS = 16
@@ -46,8 +48,13 @@ def analyse(task: Task, model: nn.Module, samples: Sequence[Sample]) -> Sensitiv
         count += 1
         if kept > _KEPT_BYTES:
             break
+    has_convolutions = any(each[0].call.kind == "conv" for each in uses.values())
+    batches = (batch for sample in progress(samples, "Calibrating activations") for batch in task.batches([sample]))
+    calibrated = calibrate(model, batches) if has_convolutions else {}
     with torch.no_grad():
-        layers = {name: _assess(uses.pop(name)) for name in progress(list(uses), "Ranking layers")}
+        layers = {
+            name: _assess(uses.pop(name), calibrated.get(name)) for name in progress(list(uses), "Ranking layers")
+        }
     ranked = sorted(layers, key=lambda name: -layers[name].errors.get("integer", layers[name].errors["channelwise"]))
     return Sensitivity(samples=count, layers={name: layers[name] for name in ranked})
 
@@ -86,8 +93,10 @@ def _rough_error(call: Call, x: torch.Tensor, gradient: torch.Tensor) -> float:
     return float((gradient.square().sum(-1) * x.float().square().sum(-1)).sum() * call.weight[:64].square().mean())
 
 
-def _assess(uses: list[_Use]) -> LayerSensitivity:
-    call, outliers = uses[0].call, list[int]()
+def _assess(uses: list[_Use], calibrated: Calibrated | None) -> LayerSensitivity:
+    call, outliers, static = uses[0].call, list[int](), calibrated.static if calibrated else None
+    # A weight's error is the same at all places of a convolution's output, so there it adds up.
+    summed = tuple(range(2 - call.weight.ndim, 0)) or (-1,)
     if call.kind == "linear":  # All rows in one matrix product.
         uses = [_Use(call, _rows([use.x for use in uses]), _rows([use.gradient for use in uses]))]
         carried = uses[0].gradient.square().sum(-1) @ uses[0].x.square()
@@ -95,11 +104,21 @@ def _assess(uses: list[_Use]) -> LayerSensitivity:
     exact = [use.call.apply(_wide(use.x), call.weight) for use in uses]
     errors: dict[Treatment, float] = {}
     for treatment in _TREATMENTS[call.kind]:
-        run = treated(call.weight, Layer.of(call.kind, call.weight.shape, treatment, outliers))
-        moves = ((run(u.call, _wide(u.x)) - y).mul_(u.gradient).sum(-1) for u, y in zip(uses, exact, strict=True))
-        # Three digits are plenty, and the same on most CPUs.
-        errors[treatment] = float(f"{sum(float(move.square().sum()) for move in moves):.3g}")
-    return LayerSensitivity(kind=call.kind, shape=list(call.weight.shape), outliers=outliers, errors=errors)
+        run = treated(call.weight, Layer.of(call.kind, call.weight.shape, treatment, outliers, static))
+        moves = ((run(u.call, _wide(u.x)) - y).mul_(u.gradient).sum(summed) for u, y in zip(uses, exact, strict=True))
+        error = sum(float(move.square().sum()) for move in moves)
+        error += _output_rounding(uses, calibrated, summed) if calibrated and treatment == "static" else 0
+        errors[treatment] = float(f"{error:.3g}")  # Three digits are plenty, and the same on most CPUs.
+    shape = list(call.weight.shape)
+    work = 0 if call.kind == "lookup" else sum(y.numel() for y in exact) * call.weight[0].numel()
+    return LayerSensitivity(kind=call.kind, shape=shape, outliers=outliers, errors=errors, work=work, static=static)
+
+
+def _output_rounding(uses: list[_Use], calibrated: Calibrated, spatial: tuple[int, ...]) -> float:
+    """As uniform noise of one step's width."""
+    coding = calibrated.static.output
+    steps = torch.from_numpy(scale_and_zero(coding)[0] * unpacked(coding.divisors) / calibrated.gain)
+    return sum(float((_wide(use.gradient).square().sum(spatial).sqrt() * steps).square().sum()) for use in uses) / 12
 
 
 def _rows(tensors: list[torch.Tensor]) -> torch.Tensor:

@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
+from torch.utils.weak import WeakIdKeyDictionary
 
 from edgekiln.quantization.layers import Call, Intercept
 from edgekiln.weights.rounding import IntegerMatmul, compress, halved
-from edgekiln.weights.treatments import INTEGER_MATMULS, Layer, Treatment
+from edgekiln.weights.static_convolution import LEVELS, IntegerConvolution, along_channels, scale_and_zero, unpacked
+from edgekiln.weights.treatments import INTEGER_MATMULS, Coding, Layer, Static, Treatment
 
 Treated = Callable[[Call, torch.Tensor], torch.Tensor]
 
@@ -18,6 +22,8 @@ def treated(weight: torch.Tensor, layer: Layer) -> Treated:
     if layer.treatment in INTEGER_MATMULS:
         matmul = IntegerMatmul.of(values, layer)
         return partial(_integer_matmul, matmul, torch.from_numpy(matmul.weights.restored()))
+    if layer.static:
+        return _static_convolution(values, layer.static)
     if layer.treatment == "half":
         weight = torch.from_numpy(halved(values)).float()
     elif layer.treatment != "float":
@@ -41,9 +47,51 @@ class Simulation:
                 layer = Layer.of(call.kind, call.weight.shape, others)
             if call.layer not in self._ready or self._ready[call.layer][0] != layer:
                 self._ready[call.layer] = layer, treated(call.weight, layer)
-            return self._ready[call.layer][1](call, x)
+            output = self._ready[call.layer][1](call, x)
+            if not (static := layer.static):
+                return output
+            if static.shares_input:
+                x.copy_(_rounded(x, static.input, call.weight.ndim - 2))
+            finish = partial(_rounded, coding=static.output, spatial_axes=call.weight.ndim - 2)
+            if static.has_norm:
+                mode.after_norm[output] = finish
+            return output if static.has_norm else finish(output)
 
-        return Intercept(self._model, handle)
+        mode = _WithNorms(self._model, handle)
+        return mode
+
+
+class _WithNorms(Intercept):
+    """A target folds a batch norm into the convolution before it, so the norm's output is the one to round."""
+
+    def __init__(self, model: nn.Module, handle: Treated) -> None:
+        super().__init__(model, handle)
+        self.after_norm = WeakIdKeyDictionary()
+
+    def other(self, func: Any, args: Any, kwargs: Any) -> Any:
+        finish = self.after_norm.get(args[0]) if func is nn.functional.batch_norm and args else None
+        return finish(func(*args, **kwargs)) if finish else func(*args, **kwargs)
+
+
+def _static_convolution(weight: np.ndarray, static: Static) -> Treated:
+    """Without the rounding of its output. A factor on a whole row, as a norm's or a divisor, changes no code."""
+    whole = IntegerConvolution.of(weight, None, static.model_copy(update={"output": Coding(low=0, high=0)}))
+    axes = weight.ndim - 2
+    restored, bias = torch.from_numpy(whole.restored()), torch.from_numpy(along_channels(whole.bias, axes))
+    return lambda call, x: call.apply(_divided(x, static.input, axes), restored).add_(bias)
+
+
+def _divided(x: torch.Tensor, coding: Coding, spatial_axes: int) -> torch.Tensor:
+    scale, zero = scale_and_zero(coding)
+    steps = torch.from_numpy(along_channels(unpacked(coding.divisors), spatial_axes) * np.float32(scale))
+    return (x / steps).round_().clamp_(-zero, LEVELS - zero).mul_(scale)
+
+
+def _rounded(x: torch.Tensor, coding: Coding, spatial_axes: int) -> torch.Tensor:
+    divisors = torch.from_numpy(along_channels(unpacked(coding.divisors), spatial_axes))
+    rounded = _divided(x, coding, spatial_axes).mul_(divisors)
+    # What is negative is left to the ReLU that follows, or a diagnosis would blame this module for the difference.
+    return rounded.add_(x.clamp_max(0)) if coding.low == 0 else rounded
 
 
 def _integer_matmul(matmul: IntegerMatmul, restored: torch.Tensor, call: Call, x: torch.Tensor) -> torch.Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from math import prod
 
-from edgekiln.weights.treatments import Layer, LayerSensitivity, Price, Prices, Treatment
+from edgekiln.weights.treatments import Kind, Layer, LayerSensitivity, Price, Prices, Treatment
 
 
 @dataclass(frozen=True)
@@ -15,18 +15,26 @@ class Step:
     saved_bytes: float  # Against fp32.
 
 
-def cost(price: Price) -> float:
+def cost(price: Price, load: float = 1) -> float:
     """Speed counts for more: any treatment makes a layer small, but only some make it fast."""
     size, time = price
-    return size / 2 + time
+    return size / 2 + time * load
+
+
+def cheapest(prices: Prices, kind: Kind) -> Treatment:
+    return min(prices[kind], key=lambda treatment: cost(prices[kind][treatment]))
 
 
 def steps(layers: Mapping[str, LayerSensitivity], prices: Prices) -> list[Step]:
     """From the cheapest treatments to float throughout. Each step takes the most error away for its cost."""
     layers = {name: layer for name, layer in layers.items() if layer.kind in prices}
-    costs = {kind: {treatment: cost(price) for treatment, price in offered.items()} for kind, offered in prices.items()}
-    chosen = {name: min(costs[layer.kind], key=costs[layer.kind].__getitem__) for name, layer in layers.items()}
-    upgrades = heapq.merge(*(_upgrades(name, each, chosen[name], costs[each.kind]) for name, each in layers.items()))
+    loads = _loads(layers)
+    costs = {
+        name: {treatment: cost(price, loads.get(name, 1)) for treatment, price in prices[layer.kind].items()}
+        for name, layer in layers.items()
+    }
+    chosen = {name: cheapest(prices, layer.kind) for name, layer in layers.items()}
+    upgrades = heapq.merge(*(_upgrades(name, each, chosen[name], costs[name]) for name, each in layers.items()))
     decided = {name: _decided(layers[name], treatment) for name, treatment in chosen.items()}
 
     def step() -> Step:
@@ -47,6 +55,15 @@ def saved_bytes(layer: Layer, prices: Prices) -> float:
     return 4 * ((1 - size) * prod(layer.shape) - extras)
 
 
+def _loads(layers: Mapping[str, LayerSensitivity]) -> dict[str, float]:
+    """How often each layer uses a weight, over the mean. Without convolutions, all use theirs about equally often."""
+    busy = {name: layer for name, layer in layers.items() if layer.work}
+    if not any(layer.kind == "conv" for layer in busy.values()):
+        return {}
+    mean = sum(layer.work for layer in busy.values()) / sum(prod(layer.shape) for layer in busy.values())
+    return {name: layer.work / prod(layer.shape) / mean for name, layer in busy.items()}
+
+
 def _upgrades(
     name: str, layer: LayerSensitivity, now: Treatment, costs: Mapping[Treatment, float]
 ) -> Iterator[tuple[float, str, Treatment]]:
@@ -63,4 +80,4 @@ def _error(layer: LayerSensitivity, treatment: Treatment) -> float:
 
 
 def _decided(layer: LayerSensitivity, treatment: Treatment) -> Layer:
-    return Layer.of(layer.kind, layer.shape, treatment, layer.outliers)
+    return Layer.of(layer.kind, layer.shape, treatment, layer.outliers, layer.static)

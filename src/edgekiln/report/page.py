@@ -61,6 +61,7 @@ class Release:
     earlier: Parity | None = None  # The one on disk, if it is not.
     committed: Parity | None = None
     artifacts: list[Artifact] = field(default_factory=list)
+    caveat: str = ""  # On its speed.
 
     @property
     def changes(self) -> list[Change]:

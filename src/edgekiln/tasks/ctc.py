@@ -82,7 +82,7 @@ class Ctc(Task):
         clips = [self._read(sample) for sample in samples]
         for sample, clip in zip(samples, clips, strict=True):
             reference, run = partial(self._transcribe, clip), partial(_transcribe, clip=clip)
-            yield Trial(sample.name, DYNAMIC, reference, run, truth=sample.reference)
+            yield Trial(sample.name, DYNAMIC, reference, run, truth=sample.reference, identity=sample.name)
         if not clips:
             return
         speech, rate = np.concatenate(clips), self.sample_rate

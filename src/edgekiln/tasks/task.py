@@ -35,6 +35,8 @@ class Trial:
     truncated: bool = False
     truth: str | None = None  # The right text, where the sample gives one.
     quick: Callable[[nn.Module], np.ndarray] | None = None  # The reference's values alone, if they cost much less.
+    # Tells its reference from any other of the same task and sample file, so that all artifacts can share it.
+    identity: str | None = None
 
 
 @dataclass(frozen=True)

@@ -151,7 +151,8 @@ class TextEncoder(Task):
                 )
             function = f"L{next(length for length in lengths if length >= count)}"
             reference, run = partial(self._from_text, sample, longest), partial(_quietly, self._through_host, sample)
-            yield Trial(sample.name, function, reference, run, truncated=whole > count)
+            identity = f"{sample.name}, {count} tokens"
+            yield Trial(sample.name, function, reference, run, truncated=whole > count, identity=identity)
         if samples:
             yield from self._edges(samples, lengths)
 
@@ -331,7 +332,8 @@ class TextEncoder(Task):
                 junk = list(islice(cycle(reversed(ids)), length - count))
                 run = partial(_encode_ids, row=row, length=length if count <= below else None, padding=junk)
                 golden = count == max(length - 1, 1)
-                yield Trial(f"{count} tokens", f"L{length}", partial(self._reference, row), run, True, golden)
+                reference = partial(self._reference, row)
+                yield Trial(f"{count} tokens", f"L{length}", reference, run, True, golden, identity=str(row))
 
     def _unpadded(self, samples: Sequence[Sample], lengths: Sequence[int]) -> Iterator[Trial]:
         """Lengths that an export may have taken for special, and a batch of unequal rows."""
@@ -340,7 +342,9 @@ class TextEncoder(Task):
         for count in sorted({1, min(2, typical), typical}):
             function, row = f"L{next(length for length in lengths if length >= count)}", row_of(count)
             reference, run = partial(self._reference, row), partial(_encode_ids, row=row)
-            yield Trial(f"{count} tokens, unpadded", function, reference, run, True, golden=count == typical)
+            yield Trial(
+                f"{count} tokens, unpadded", function, reference, run, True, count == typical, identity=str(row)
+            )
         joined: Any = np.concatenate if self.per_token else np.stack
         rows = [row_of(max(min(lengths[0], 40) // share, 1)) for share in (2, 1, 3)]
         yield Trial(

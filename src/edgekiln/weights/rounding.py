@@ -63,8 +63,22 @@ class IntegerMatmul:
         rest, rotation = weight * keep, None
         if layer.treatment.startswith("rotated") and (size := math.gcd(weight.shape[1], _ROTATION)) > 1:
             rest, rotation = _hadamard(rest, size) / np.float32(size), _hadamard(np.eye(size, dtype=np.float32), size)
-        weights = _rounded(rest[:, None], 63 if layer.treatment.endswith("7") else 127)
+        if layer.treatment.endswith("7"):
+            scales = paired_scales(rest, 127)
+            weights = Scaled(np.rint(rest / scales).astype(np.int8), scales)
+        else:
+            weights = _rounded(rest[:, None], 127)
         return cls(weights, channels, np.ascontiguousarray(weight[:, channels]), keep, rotation)
+
+
+def paired_scales(weight: np.ndarray, largest: int) -> np.ndarray:
+    """For each row, so that no weight, and no sum of the weights of inputs 2n and 2n + 1, is beyond `largest`.
+
+    x86 without VNNI adds the two products of such a pair in 16 bits, which holds 255 times 128 and no more.
+    """
+    rows = np.abs(weight).reshape(len(weight), -1)
+    sums = 2 * rows if weight.shape[1] % 2 else np.abs(weight[:, ::2] + weight[:, 1::2]).reshape(len(weight), -1)
+    return _scales(np.stack([rows.max(-1), sums.max(-1)], -1)[:, None], largest, np.float32)
 
 
 def _hadamard(rows: np.ndarray, size: int) -> np.ndarray:

@@ -5,15 +5,16 @@ from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from edgekiln.documents import Document
 
 Kind = Literal["linear", "conv", "lookup"]
 Treatment = Literal[
-    "plain", "integer7", "integer", "rotated7", "rotated", "channelwise", "blockwise", "lut6", "lut4", "half", "float"
-]
-# These round the activations too, token by token. Those that end in 7 have weights of 7 bits.
+    "plain", "integer7", "integer", "rotated7", "rotated", "static",
+    "channelwise", "blockwise", "lut6", "lut4", "half", "float",
+]  # fmt: skip
+# These round the activations too, token by token. With a 7, each two neighbouring weights add up to 7 bits at most.
 INTEGER_MATMULS = ("integer7", "integer", "rotated7", "rotated")
 
 
@@ -26,11 +27,35 @@ def layer_name(weight: str, kind: Kind) -> str:
     return f"{weight}:lookup" if kind == "lookup" else weight
 
 
+class Coding(BaseModel, frozen=True):
+    """An activation in 8 bits: each channel is divided by its divisor, and all then share one range."""
+
+    low: float
+    high: float
+    divisors: str = ""  # As `static_convolution.packed` writes a vector. Empty for all ones.
+
+
+class Static(BaseModel, frozen=True):
+    """What calibration has found for a convolution whose activations are integers."""
+
+    input: Coding
+    output: Coding  # After a batch norm and a ReLU, where each is all that reads the step before.
+    means: str  # Of the input's channels, packed.
+    has_norm: bool
+    shares_input: bool  # Later readers of the input, such as a skip connection, get it rounded too.
+
+
+def _is_unset(value: object) -> bool:
+    return value is None
+
+
 class LayerSensitivity(BaseModel):
     kind: Kind
     shape: list[int]
     outliers: list[int]  # The input channels that carry most of the error.
     errors: dict[Treatment, float]  # The squared error that each treatment adds to the output, comparable only here.
+    work: int = 0  # Multiplications over all samples. A convolution uses each weight many times.
+    static: Static | None = Field(default=None, exclude_if=_is_unset)
 
 
 class Sensitivity(Document):
@@ -43,17 +68,26 @@ class Layer(BaseModel, frozen=True):
     shape: tuple[int, ...]
     treatment: Treatment
     float_channels: tuple[int, ...] = ()
+    static: Static | None = Field(default=None, exclude_if=_is_unset)
 
     @classmethod
-    def of(cls, kind: Kind, shape: Sequence[int], treatment: Treatment, outliers: Sequence[int] = ()) -> "Layer":
+    def of(
+        cls,
+        kind: Kind,
+        shape: Sequence[int],
+        treatment: Treatment,
+        outliers: Sequence[int] = (),
+        static: Static | None = None,
+    ) -> "Layer":
         channels = tuple(outliers) if treatment.startswith("rotated") else ()
-        return cls(kind=kind, shape=tuple(shape), treatment=treatment, float_channels=channels)
+        static = static if treatment == "static" else None
+        return cls(kind=kind, shape=tuple(shape), treatment=treatment, float_channels=channels, static=static)
 
 
 class Attempt(BaseModel):
     """One simulated run of the calibration samples. Each figure is the worst function's."""
 
-    upgrades: int | None  # None for the decisions of `start_from`.
+    upgrades: int | None  # None for earlier decisions.
     metrics: dict[str, float | None]
     met: bool
 
@@ -64,6 +98,8 @@ class Decisions(Document):
     method: Literal["search", "plain", "pinned", "reused"]
     aims: dict[str, float] = {}
     attempts: list[Attempt] = []
+    goal: str = ""  # A hash of the settings and samples that the search had.
+    allowance_used: float = 0  # The error over that of the hardest aim, when the search chose these layers.
     untouched: int = 0  # The number of weights outside these layers.
     layers: dict[str, Layer]
 

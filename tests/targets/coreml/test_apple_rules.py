@@ -1,5 +1,7 @@
 """What Core ML refuses, or the Neural Engine is reported to get wrong, is rewritten, or else fails the gate."""
 
+from pathlib import Path
+
 import coremltools as ct
 import owned
 import pytest
@@ -8,6 +10,11 @@ import torch
 from projects import APP
 
 import edgekiln.host
+from edgekiln.graphs.part import Part
+from edgekiln.graphs.trace import trace
+from edgekiln.targets.coreml.convert import convert
+from edgekiln.targets.coreml.executor import Executor
+from edgekiln.targets.coreml.lowering import Lowering
 from edgekiln.targets.coreml.program import block_of
 
 
@@ -67,6 +74,23 @@ def test_a_softplus_that_is_left_fails_as_on_an_m1(tmp_path, monkeypatch):
         "coreml", "net", "fp16"
     )
     assert "with m1 overflows, L16" in report["reasons"][-1]
+
+
+def test_attention_over_many_keys_keeps_its_subnormal_probabilities():
+    class Attention(torch.nn.Module):
+        def forward(self, scores, values):
+            return {"mixed": scores.softmax(-1) @ values}
+
+    inputs = {"scores": torch.zeros(1, 2, 1500), "values": torch.ones(1, 1500, 4)}
+    inputs["scores"][..., 0] = 10  # Each other key has a probability of 4e-5, and together they have 6%.
+    graph, errors = trace(Attention(), lambda _: Part(Attention(), inputs), 1, host_lookup=False), []
+    for one_length in (False, True):
+        lowered = Lowering("fp16", False, "iOS18", one_length).apply(graph)
+        convert(lowered, {}, Lowering("fp16", False, "iOS18")).save(f"{one_length}.mlpackage")
+        executor = Executor(Path(f"{one_length}.mlpackage"), flush_subnormals=True)
+        (mixed,) = executor.run("main", {name: x.numpy() for name, x in inputs.items()}).values()
+        errors.append(abs(mixed - 1).max())
+    assert errors[0] > 0.05 > 0.002 > errors[1]
 
 
 def enlarge(net):

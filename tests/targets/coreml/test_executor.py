@@ -277,6 +277,15 @@ def test_each_op_is_rounded_overflows_and_flushes_as_fp16():
     assert seen[0][1] == "squared"
 
 
+def test_executors_that_share_weights_each_see_their_own_subnormals():
+    weight = np.full((16, 4), 2.0**-15, np.float16)
+    x = np.full((1, 4), 1024, np.float16)
+    save(lambda x: mb.linear(x=x, weight=weight), x)
+    exact = Executor(PATH)
+    turns = [each.run("main", {"x": x}).popitem()[1].max() for each in (exact.flushing(), exact) * 2]
+    assert turns == [0, 0.125, 0, 0.125]
+
+
 def test_an_unknown_op_is_refused_by_name():
     save(lambda x: mb.random_normal(shape=mb.shape(x=x)), X)
     with pytest.raises(KilnError, match="does not know the op random_normal"):

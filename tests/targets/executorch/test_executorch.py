@@ -64,6 +64,32 @@ def test_another_process_without_our_shortcut_writes_the_same_bytes(project, tmp
     assert contents(INT8) == contents(other / INT8)
 
 
+@pytest.mark.parametrize(("sizes", "recipe"), [({"buckets": [8, 16]}, "fp32"), ({"max_length": 16}, "int8")])
+def test_a_new_checkpoint_is_linked_to_the_bytes_that_lowering_it_gives(project, sizes, recipe):
+    def train(seed):
+        torch.save(tiny.randomise(net, seed).state_dict(), "own.pt")
+
+    net, program = project.use_own_encoder(SMALL), f"results/executorch/encoder_{recipe}.pte"
+    project.set("graphs.encoder", {"model": "tiny", "quantization": "plain"} | sizes)
+    train(1)
+    project.build(program)
+    before = contents(program)
+    train(2)
+    assert not any("lowered" in name for name in project.build(program))
+    assert "lowering with the weights" not in project.said
+    linked = contents(program)
+    project.set("graphs.encoder.executorch.route", "plain")
+    assert project.build(program) == {program}
+    assert before != linked == contents(program)
+
+
+def test_weights_that_the_delegate_changes_are_lowered_with_the_program(project):
+    project.use_own_encoder("return self.batch_norm(functional.conv_transpose1d(x.mT, self.conv.weight)).mT[:, :-2]")
+    project.set("graphs.encoder", {"model": "tiny", "max_length": 16})
+    assert project.ship("executorch", "encoder", "fp32")["verdict"] == "pass"
+    assert "lowering with the weights, because the delegate computes" in project.said
+
+
 def test_a_backend_that_cannot_run_here_is_not_run_and_does_not_pass(project):
     project.use_own_encoder(SMALL)
     project.set("graphs.encoder_static", {"model": "tiny", "buckets": [16], "executorch": {"backend": "vulkan"}})

@@ -15,12 +15,13 @@ from edgekiln.targets.coreml import m1
 from edgekiln.targets.coreml.image_model import read_as_tensors
 from edgekiln.targets.coreml.ops import EXACT, OPS, TENSOR_PARAMETERS
 from edgekiln.targets.coreml.program import BLOBS, Values, block_of, dtype_of, is_blob, shape_of
+from edgekiln.targets.coreml.subnormals import SharedWeights, flushed
 from edgekiln.targets.coreml.validity import first_fault
 
 Hook = Callable[[str, str, torch.Tensor], None]  # The op's type, its output's name, and that output.
 
-_LARGEST_SUBNORMAL = 2.0**-14 - 2.0**-24
 _FP16 = np.dtype(np.float16)
+_EXPONENTIALS = ("softplus", "reduce_log_sum_exp")
 
 
 @dataclass(frozen=True)
@@ -48,15 +49,21 @@ class Executor:
     def __init__(self, package: Path, *, flush_subnormals: bool = False, rounds: bool = True) -> None:
         self.package, self.flush_subnormals, self.rounds = package, flush_subnormals, rounds
         self._on_m1 = False
+        self.overflows_on_m1 = False  # Whether any call so far would have.
         self.spec = read_as_tensors(package)
-        self._read = Values(package / BLOBS if (package / BLOBS).exists() else None)
-        self._blobs: dict[object, torch.Tensor] = {}  # Shared by the functions, as in the file.
+        self._weights = SharedWeights()  # Shared by the functions, as in the file, and with this executor's twins.
         self._programs: dict[str, tuple[dict[str, torch.Tensor], list[_Step]]] = {}
 
     def as_on_m1(self) -> "Executor":
-        """One that shares these weights, and overflows where an M1's Neural Engine is reported to."""
+        """A twin that overflows where an M1's Neural Engine is reported to."""
         twin = copy.copy(self)
         twin._on_m1 = True
+        return twin
+
+    def flushing(self) -> "Executor":
+        """A twin that flushes subnormals to zero."""
+        twin = copy.copy(self)
+        twin.flush_subnormals, twin._programs = True, {}
         return twin
 
     @torch.inference_mode()
@@ -65,9 +72,10 @@ class Executor:
         if function not in self._programs:
             self._programs[function] = self._prepare(definition)
         constants, steps = self._programs[function]
+        self._weights.flush(self.flush_subnormals)
         values, types = dict(constants), {}
         for declared in map(_Declared.of, definition.inputs):
-            given = self._widened(np.array(inputs[declared.name], declared.dtype))
+            given = _widened(np.array(inputs[declared.name], declared.dtype), self.flush_subnormals)
             values[declared.name] = self._checked(given, declared, "input")
         for step in steps:
             arguments: dict[str, Any] = {
@@ -78,9 +86,10 @@ class Executor:
             arguments |= {name: value.tolist() for name, value in arguments.items() if name not in TENSOR_PARAMETERS}
             results = self._compute(step, arguments)
             for declared, result in zip(step.outputs, results, strict=True):
-                result = result if step.op in EXACT else self._rounded(result, declared.dtype)
-                if self._on_m1 and declared.dtype == _FP16:
-                    result = _overflowed_as_on_m1(step, result)
+                result = result if step.op in EXACT else self._rounded(result, declared.dtype, self.flush_subnormals)
+                if declared.dtype == _FP16 and not self.flush_subnormals and _overflows_on_m1(step, result):
+                    self.overflows_on_m1 = True
+                    result = _as_on_m1(step, result) if self._on_m1 else result
                 values[declared.name], types[declared.name] = (
                     self._checked(result, declared, step.op),
                     declared.dtype,
@@ -145,47 +154,42 @@ class Executor:
             given = (op.inputs[parameter].arguments[0] for parameter in sorted(op.inputs))
             return op.type, *(key(packed[each.name]) if each.name else each.SerializeToString() for each in given)
 
-        def unpack(op: Any) -> torch.Tensor:
+        def unpack(op: Any, flush: bool) -> torch.Tensor:
             given = {parameter: arguments.arguments[0] for parameter, arguments in op.inputs.items()}
             tensors = {
-                p: unpack(packed[a.name]) if a.name else self._widened(self._read(a.value)) for p, a in given.items()
+                p: unpack(packed[a.name], flush) if a.name else _widened(self._read(a.value), flush)
+                for p, a in given.items()
             }
             step = _Step(op.type, [_Declared.of(op.outputs[0])])
-            result = self._rounded(self._compute(step, tensors)[0], step.outputs[0].dtype)
+            result = self._rounded(self._compute(step, tensors)[0], step.outputs[0].dtype, flush)
             return self._checked(result, step.outputs[0], op.type)
 
-        if key(operation) not in self._blobs:
-            self._blobs[key(operation)] = unpack(operation)
-        return self._blobs[key(operation)]
+        if key(operation) not in self._weights:
+            self._weights.add(key(operation), unpack(operation, False), unpack(operation, True))
+        return self._weights[key(operation)]
 
     def _parameter(self, array: np.ndarray) -> Any:
-        return self._widened(array).tolist() if array.dtype.kind == "f" else array.tolist()
+        return _widened(array, self.flush_subnormals).tolist() if array.dtype.kind == "f" else array.tolist()
 
     def _constant(self, value: Any) -> torch.Tensor:
         if not is_blob(value):
-            return self._widened(self._read(value))
+            return _widened(self._read(value), self.flush_subnormals)
         offset = value.blobFileValue.offset
-        if offset not in self._blobs:
-            self._blobs[offset] = self._widened(self._read(value))
-        return self._blobs[offset].reshape(shape_of(value.type))
+        if offset not in self._weights:
+            tensor = _widened(self._read(value), False)
+            self._weights.add(offset, tensor, flushed(tensor) if dtype_of(value.type) == _FP16 else tensor)
+        return self._weights[offset].reshape(shape_of(value.type))
 
-    def _widened(self, array: np.ndarray) -> torch.Tensor:
-        if array.dtype.kind in "iu":
-            return torch.from_numpy(array.astype(np.int64))
-        tensor = torch.from_numpy(array)
-        return self._flushed(tensor.float()) if array.dtype == _FP16 else tensor
+    def _read(self, value: Any) -> np.ndarray:
+        """With a reader of its own, as what a reader has read stays in memory for as long as it lives."""
+        return Values(self.package / BLOBS if is_blob(value) else None)(value)
 
-    def _rounded(self, result: torch.Tensor, dtype: np.dtype) -> torch.Tensor:
+    def _rounded(self, result: torch.Tensor, dtype: np.dtype, flush: bool) -> torch.Tensor:
         if dtype == _FP16 and self.rounds:
-            return self._flushed(result.half().float())
+            return flushed(result.half().float()) if flush else result.half().float()
         if dtype.kind in "iu":  # Narrow integers wrap around.
             return torch.from_numpy(result.numpy().astype(dtype).astype(np.int64))
         return result.float() if dtype.kind == "f" else result
-
-    def _flushed(self, tensor: torch.Tensor) -> torch.Tensor:
-        if not self.flush_subnormals:
-            return tensor
-        return torch.nn.functional.hardshrink(tensor, _LARGEST_SUBNORMAL)
 
     def _checked(self, tensor: torch.Tensor, declared: _Declared, op: str) -> torch.Tensor:
         sizes = zip_longest(tensor.shape, declared.shape)
@@ -197,11 +201,29 @@ class Executor:
         return tensor
 
 
-def _overflowed_as_on_m1(step: _Step, result: torch.Tensor) -> torch.Tensor:
+def _widened(array: np.ndarray, flush: bool) -> torch.Tensor:
+    if array.dtype.kind in "iu":
+        return torch.from_numpy(array.astype(np.int64))
+    tensor = torch.from_numpy(array)
+    if array.dtype != _FP16:
+        return tensor
+    return flushed(tensor.float()) if flush else tensor.float()
+
+
+def _overflows_on_m1(step: _Step, result: torch.Tensor) -> bool:
+    """One pass that writes nothing. A NaN hides the largest value, so it counts as an overflow."""
+    if step.op in _EXPONENTIALS:
+        limit = m1.MAX_EXPONENT
+    elif step.op in m1.PRODUCTS or step.is_offset_slice:
+        limit = m1.MAX_SLICED if step.is_offset_slice else m1.MAX_PRODUCT
+    else:
+        return False
+    return result.numel() > 0 and not all(abs(float(end)) < limit for end in result.aminmax())
+
+
+def _as_on_m1(step: _Step, result: torch.Tensor) -> torch.Tensor:
     if step.op in m1.PRODUCTS:
         return torch.where(result.abs() >= m1.MAX_PRODUCT, result * torch.inf, result)
     if step.is_offset_slice:
         return torch.where(result.abs() > m1.MAX_SLICED, result * torch.inf, result)
-    if step.op in ("softplus", "reduce_log_sum_exp"):
-        return torch.where(result > m1.MAX_EXPONENT, 0, result)
-    return result
+    return torch.where(result > m1.MAX_EXPONENT, 0, result)

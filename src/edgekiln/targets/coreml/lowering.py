@@ -12,7 +12,8 @@ class Lowering:
     precision: str
     scale_norms: bool
     minimum_os: str
+    one_length: bool = False  # The graph has no buckets.
 
     def apply(self, graph: Graph, decisions: Decisions | None = None) -> Graph:
-        graph = safe_forms(graph, self.precision)
+        graph = safe_forms(graph, self.precision, self.one_length)
         return lower_norms(graph, precision=self.precision, scale_norms=self.scale_norms, decisions=decisions)

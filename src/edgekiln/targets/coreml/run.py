@@ -67,6 +67,7 @@ class _PackageRunner(Runner):
 
 class EmulatedRunner(_PackageRunner):
     is_emulated, executed_by = True, _EMULATED
+    _original: "EmulatedRunner | None" = None  # Of the M1 variant.
 
     def __init__(self, path: Path, *, flush_subnormals: bool = False, rounds: bool = True) -> None:
         from edgekiln.targets.coreml.executor import Executor  # It needs torch, which a Mac's host does not.
@@ -86,9 +87,13 @@ class EmulatedRunner(_PackageRunner):
     def variants(self) -> Mapping[str, Runner]:
         if not self._is_narrow:
             return {}
-        on_m1 = copy.copy(self)
-        on_m1._executor = self._executor.as_on_m1()
-        return {"subnormals_flushed": EmulatedRunner(self.path, flush_subnormals=True), "m1_overflows": on_m1}
+        flushing, on_m1 = copy.copy(self), copy.copy(self)
+        flushing._executor, on_m1._executor = self._executor.flushing(), self._executor.as_on_m1()
+        on_m1._original = self
+        return {"subnormals_flushed": flushing, "m1_overflows": on_m1}
+
+    def is_redundant(self) -> bool:
+        return self._original is not None and not self._original._executor.overflows_on_m1
 
 
 class AppleRunner(_PackageRunner):

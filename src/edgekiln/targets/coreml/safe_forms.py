@@ -1,5 +1,6 @@
 """Rewrites the operators that Core ML refuses, or computes wrongly in fp16, into ones that it gets right."""
 
+import math
 from collections.abc import Callable, Mapping
 
 from edgekiln.graphs.builder import Builder
@@ -9,8 +10,13 @@ Makers = Mapping[str, Node]
 Form = Callable[[Builder, Node, Makers], Ref | None]  # None keeps the operator.
 
 
-def safe_forms(graph: Graph, precision: str) -> Graph:
+_MANY_KEYS, _RAISED = 1024, 16.0
+
+
+def safe_forms(graph: Graph, precision: str, one_length: bool = False) -> Graph:
+    """A form may depend on a size only with `one_length`, as all of a graph's buckets share one conversion."""
     forms = _ALWAYS | (_IN_FP16 if precision == "fp16" else {})
+    forms |= {"matmul.default": _long_attention} if precision == "fp16" and one_length else {}
     live, makers = graph.depending_on(graph.inputs), dict[str, Node]()
     if not any(node.op in forms for node in graph.nodes):
         return graph
@@ -116,6 +122,19 @@ def _log(new: Builder, node: Node, makers: Makers) -> Ref | None:
     inner = makers.get(node.inputs[0])
     form = {"softmax.int": _log_softmax, "sigmoid.default": _log_sigmoid}.get(inner.op) if inner else None
     return form(new, inner, makers) if form and inner else None
+
+
+def _long_attention(new: Builder, node: Node, makers: Makers) -> Ref | None:
+    """Over many keys, much of a row's weight lies in subnormal probabilities. So they are computed larger."""
+    softmax, shape = makers.get(node.inputs[0]), new.shape(node.args[0])
+    if not softmax or softmax.op != "softmax.int" or (softmax.args[1] + 1) % len(shape) or shape[-1] < _MANY_KEYS:
+        return None
+    scores, reduced, factor = softmax.args[0], (*shape[:-1], 1), min(_RAISED, 2**15 / shape[-1])
+    shift = new.op("sub.Tensor", new.op("amax.default", scores, [-1], True, shape=reduced), math.log(factor))
+    powers = new.op("exp.default", new.op("sub.Tensor", scores, shift))
+    total = new.op("div.Tensor", new.op("sum.dim_IntList", powers, [-1], True, shape=reduced), _RAISED)
+    weights, result = new.op("div.Tensor", powers, total), new.shape(Ref(node.outputs[0]))
+    return new.op("div.Tensor", new.op("matmul.default", weights, node.args[1], shape=result), _RAISED)
 
 
 def _finite_test(new: Builder, node: Node, _: Makers) -> Ref:

@@ -53,7 +53,11 @@ class CoreMLTarget(Target):
 
     @property
     def lowering(self) -> dict[str, Any]:
-        return {"precision": self.precision, "scale_norms": self.scale_norms, "minimum_os": self.minimum_os}
+        return {name: getattr(self, name) for name in ("precision", "scale_norms", "minimum_os", "one_length")}
+
+    @property
+    def one_length(self) -> bool:
+        return not self.graph.buckets
 
     @property
     def enumerated(self) -> bool:

@@ -1,7 +1,7 @@
 """Checks a saved function against Core ML's op definitions, which forbid some things that torch would compute."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from unittest import mock
 
@@ -11,14 +11,14 @@ from coremltools.converters.mil import Builder
 from coremltools.converters.mil.mil import Function, get_new_symbol, program, types
 
 from edgekiln.errors import first_line
-from edgekiln.targets.coreml.program import Values, block_of, dtype_of, shape_of
+from edgekiln.targets.coreml.program import block_of, dtype_of, shape_of
 
 _MAX_RANK = 5
 _OPSETS = {"CoreML5": "iOS15", "CoreML6": "iOS16", "CoreML7": "iOS17", "CoreML8": "iOS18", "CoreML9": "iOS26"}
 _sound: set[object] = set()  # A program repeats a few dozen signatures thousands of times.
 
 
-def first_fault(function: Any, read: Values) -> str | None:
+def first_fault(function: Any, read: Callable[[Any], np.ndarray]) -> str | None:
     operations = block_of(function).operations
     kinds = {value.name: value.type for value in (*function.inputs, *(v for op in operations for v in op.outputs))}
     consts = {op.outputs[0].name: _setting(op, read) for op in operations if op.type.startswith("const")}
@@ -37,7 +37,7 @@ def first_fault(function: Any, read: Values) -> str | None:
     return None
 
 
-def _setting(const: Any, read: Values) -> np.ndarray | None:
+def _setting(const: Any, read: Callable[[Any], np.ndarray]) -> np.ndarray | None:
     """None for a weight, of which only the type matters."""
     kind = const.outputs[0].type
     is_setting = dtype_of(kind).kind != "f" or math.prod(shape_of(kind)) == 1

@@ -13,3 +13,11 @@ class Description(Document):
     backends: list[str]  # As the runtime registers them.
     delegated_share: float  # Of the operators, over all methods.
     weights: Provenance
+
+    def padded(self, room: int) -> str:
+        """Equally long for any provenance that fits in `room` bytes, so that linking can write another in its place."""
+        return self.model_dump_json() + " " * (room - len(self.weights.model_dump_json().encode()))
+
+
+def room_for(provenance: Provenance) -> int:
+    return max(1 << len(provenance.model_dump_json().encode()).bit_length(), 4096)

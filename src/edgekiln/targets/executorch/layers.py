@@ -14,14 +14,14 @@ _OPS = torch.ops.quantized_decomposed
 class IntegerLinear(nn.Module):
     def __init__(self, matmul: IntegerMatmul) -> None:
         super().__init__()
-        self.codes, self.scales = _held(matmul.weights.codes), _held(matmul.weights.scales[:, 0])
-        self.zeros = _held(np.zeros(len(self.codes), np.int64))
-        self.rotation = None if matmul.rotation is None else _held(matmul.rotation)
+        self.codes, self.scales = held(matmul.weights.codes), held(matmul.weights.scales[:, 0])
+        self.zeros = held(np.zeros(len(self.codes), np.int64))
+        self.rotation = None if matmul.rotation is None else held(matmul.rotation)
         self.is_split = bool(len(matmul.channels))
         if self.is_split:
             # A product with one-hot rows, as XNNPACK has no gather and the delegate would be cut in two here.
             picks = (np.arange(len(matmul.keep)) == matmul.channels[:, None]).astype(np.float32)
-            self.keep, self.picks, self.columns = _held(matmul.keep), _held(picks), _held(matmul.columns)
+            self.keep, self.picks, self.columns = held(matmul.keep), held(picks), held(matmul.columns)
 
     def forward(self, x: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
         rest = x * self.keep if self.is_split else x
@@ -40,7 +40,7 @@ class IntegerLinear(nn.Module):
 class ByteTable(nn.Module):
     def __init__(self, table: Scaled) -> None:
         super().__init__()
-        self.codes, self.scales = _held(table.codes), _held(table.scales)
+        self.codes, self.scales = held(table.codes), held(table.scales)
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         """With portable kernels alone: an app need not link the quantized ones."""
@@ -49,5 +49,5 @@ class ByteTable(nn.Module):
         return blocks.reshape(codes.shape)
 
 
-def _held(array: np.ndarray) -> nn.Parameter:
+def held(array: np.ndarray) -> nn.Parameter:
     return nn.Parameter(torch.from_numpy(np.ascontiguousarray(array)), requires_grad=False)

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 from executorch.exir import EdgeCompileConfig, EdgeProgramManager, to_edge_transform_and_lower
 from executorch.exir.lowered_backend_module import get_lowered_submodules
@@ -11,7 +12,7 @@ from torch import fx
 
 from edgekiln.errors import KilnError, first_line
 from edgekiln.host.provenance import Provenance
-from edgekiln.targets.executorch.description import METHOD, Description
+from edgekiln.targets.executorch.description import METHOD, Description, room_for
 from edgekiln.targets.executorch.methods import Method
 from edgekiln.targets.executorch.workarounds import fewer_passes
 
@@ -24,6 +25,15 @@ _PARTITIONERS = {
 
 
 def lower(methods: Mapping[str, Method], backend: str, recipe: str, provenance: Provenance, path: Path) -> None:
+    program, _ = lowered(methods, backend, recipe, provenance, room_for(provenance), path.name)
+    with path.open("wb") as file:
+        program.write_to_file(file)
+
+
+def lowered(
+    methods: Mapping[str, Method], backend: str, recipe: str, provenance: Provenance, room: int, name: str
+) -> tuple[Any, Description]:
+    """The program, and its description. `name` is the file's, for an error."""
     unchecked = EdgeCompileConfig(_check_ir_validity=False)  # The check refuses the quantized operators.
     try:
         with fewer_passes():
@@ -43,14 +53,13 @@ def lower(methods: Mapping[str, Method], backend: str, recipe: str, provenance: 
             delegated_share=round(inside / max(inside + sum(map(_operators, graphs)) - len(delegates), 1), 4),
             weights=provenance,
         )
-        program = EdgeProgramManager(programs, {METHOD: description.model_dump_json()}, unchecked).to_executorch()
+        program = EdgeProgramManager(programs, {METHOD: description.padded(room)}, unchecked).to_executorch()
     except Exception as error:  # Each backend has errors of its own.
         raise KilnError(
-            f"{path.name}: ExecuTorch cannot lower the graph for {backend} ({first_line(error)}). "
+            f"{name}: ExecuTorch cannot lower the graph for {backend} ({first_line(error)}). "
             "Rewrite that step, or try another `executorch.backend`."
         ) from error
-    with path.open("wb") as file:
-        program.write_to_file(file)
+    return program, description
 
 
 def _operators(module: fx.GraphModule) -> int:

@@ -1,9 +1,9 @@
 """Binds graphs to weights and decisions, and exports them as the programs that ExecuTorch lowers."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -14,15 +14,17 @@ from torch import fx, nn
 from torch.export import Dim, ExportedProgram
 
 from edgekiln.graphs import dynamic
+from edgekiln.graphs.batch_norms import folded_weights
 from edgekiln.graphs.binding import Constants
 from edgekiln.graphs.graph import DType, Graph, Ref, map_leaves
 from edgekiln.graphs.replay import signature
-from edgekiln.host.runner import Signature, TensorType
+from edgekiln.host.runner import DYNAMIC, Signature, TensorType
+from edgekiln.targets.executorch.convolutions import rewrite_convolutions
 from edgekiln.targets.executorch.layers import ByteTable, IntegerLinear
 from edgekiln.targets.executorch.rewrites import rewrite
 from edgekiln.weights.rounding import IntegerMatmul, compress
 from edgekiln.weights.tensor_file import TRANSPOSED, Weights
-from edgekiln.weights.treatments import Kind, Layer, layer_name
+from edgekiln.weights.treatments import Kind, Layer, Static, layer_name
 
 _ATEN = torch.ops.aten
 
@@ -33,48 +35,57 @@ class Method:
     signature: Signature
 
 
+@dataclass(frozen=True)
+class Bound:
+    """A graph with its weights. Exporting it takes far longer than binding it did."""
+
+    module: fx.GraphModule
+    export: Callable[[], Method]
+
+
 class Methods:
     def __init__(self, weights: Weights, layers: Mapping[str, Layer]) -> None:
         self._weights, self._layers = weights, layers
         self._quantized: dict[str, nn.Module] = {}  # Once for all methods.
 
+    def of_artifact(self, traces: Mapping[str, Path], dynamic_graph: Path | None, longest: int) -> dict[str, Bound]:
+        if dynamic_graph:
+            return {DYNAMIC: self.bind_any_length(dynamic_graph, longest)}
+        return {name: self.bind_bucket(Graph.load(path)) for name, path in traces.items()}
+
     def of_bucket(self, graph: Graph) -> Method:
-        module = _as_fx(graph, Constants(graph, self._weights, {}))
-        rewrite(module, fixed_shapes=True)
-        self._quantize(module, graph.weights)
-        types = [graph.types[name] for name in graph.inputs]
-        examples = tuple(torch.zeros(kind.shape, dtype=getattr(torch, kind.dtype)) for kind in types)
-        return Method(torch.export.export(module, examples), signature(graph))
+        return self.bind_bucket(graph).export()
 
     def of_any_length(self, path: Path, longest: int) -> Method:
+        return self.bind_any_length(path, longest).export()
+
+    def bind_bucket(self, graph: Graph) -> Bound:
+        module = _as_fx(graph, Constants(graph, self._weights, {}))
+        rewrite(module, fixed_shapes=True)
+        self._quantize(module, graph.weights | folded_weights(graph))
+        types = [graph.types[name] for name in graph.inputs]
+        examples = tuple(torch.zeros(kind.shape, dtype=getattr(torch, kind.dtype)) for kind in types)
+        return Bound(module, lambda: Method(torch.export.export(module, examples), signature(graph)))
+
+    def bind_any_length(self, path: Path, longest: int) -> Bound:
         """With a batch of one. The runtime plans its memory for `longest`."""
         program, interface = dynamic.load(path)
-        longest = min(longest, interface.max_length or longest)
         for name, tensor in program.state_dict.items():
             tensor.data = torch.from_numpy(self._weights.checked(interface.weights[name], tensor.shape))
         module = program.module(check_guards=False)
         rewrite(module, fixed_shapes=False)
         self._quantize(module, interface.weights)
-        examples, shapes, inputs = [], [], {}
-        for name, given in interface.inputs.items():
-            sizes = [
-                1 if axis == "batch" else longest if axis else n for n, axis in zip_longest(given.example, given.axes)
-            ]
-            examples.append(torch.ones(sizes, dtype=getattr(torch, given.dtype)))
-            shapes.append(
-                {i: Dim.DYNAMIC(max=longest) for i, axis in enumerate(given.axes) if axis not in ("", "batch")}
-            )
-            inputs[name] = TensorType(
-                dtype=given.dtype, shape=[-1 if i in shapes[-1] else n for i, n in enumerate(sizes)]
-            )
-        program = torch.export.export(module, tuple(examples), dynamic_shapes=tuple(shapes))
-        results = (node.meta["val"] for node in program.graph.output_node().args[0])
-        outputs = {name: _type_of(value) for name, value in zip(interface.outputs, results, strict=True)}
-        return Method(program, Signature(inputs=inputs, outputs=outputs, max_length=longest))
+        return Bound(module, partial(_of_any_length, module, interface, min(longest, interface.max_length or longest)))
 
     def _quantize(self, module: fx.GraphModule, names: Mapping[str, str]) -> None:
         """`names` gives the model's name for each of the module's attributes that is a weight."""
         kind: Kind
+
+        def static_of(weight: fx.Node) -> Static | None:
+            layer = self._layers.get(self._weights.first_name(names.get(str(weight.target), "")))
+            return layer.static if layer else None
+
+        rewrite_convolutions(module, static_of)
         for index, node in enumerate(list(module.graph.nodes)):
             if node.target is _ATEN.linear.default:
                 x, weight, *rest = node.args
@@ -109,6 +120,19 @@ class Methods:
         return self._quantized.get(name)
 
 
+def _of_any_length(module: fx.GraphModule, interface: dynamic.Interface, longest: int) -> Method:
+    examples, shapes, inputs = [], [], {}
+    for name, given in interface.inputs.items():
+        sizes = [1 if axis == "batch" else longest if axis else n for n, axis in zip_longest(given.example, given.axes)]
+        examples.append(torch.ones(sizes, dtype=getattr(torch, given.dtype)))
+        shapes.append({i: Dim.DYNAMIC(max=longest) for i, axis in enumerate(given.axes) if axis not in ("", "batch")})
+        inputs[name] = TensorType(dtype=given.dtype, shape=[-1 if i in shapes[-1] else n for i, n in enumerate(sizes)])
+    program = torch.export.export(module, tuple(examples), dynamic_shapes=tuple(shapes))
+    results = (node.meta["val"] for node in program.graph.output_node().args[0])
+    outputs = {name: _type_of(value) for name, value in zip(interface.outputs, results, strict=True)}
+    return Method(program, Signature(inputs=inputs, outputs=outputs, max_length=longest))
+
+
 def _as_fx(graph: Graph, constants: Mapping[str, np.ndarray]) -> fx.GraphModule:
     built = fx.Graph()
     values = {name: built.placeholder(name) for name in graph.inputs} | {
@@ -133,7 +157,7 @@ def _as_fx(graph: Graph, constants: Mapping[str, np.ndarray]) -> fx.GraphModule:
 def _drop_unread(module: fx.GraphModule) -> None:
     """Float weights that nothing reads any more would still be written into the program."""
     read = {node.target for node in module.graph.find_nodes(op="get_attr")}
-    for name, _ in list(module.named_parameters(remove_duplicate=False)):
+    for name, _ in [*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)]:
         owner, _, attribute = name.rpartition(".")
         if name not in read and not name.startswith("quantized"):
             delattr(module.get_submodule(owner), attribute)

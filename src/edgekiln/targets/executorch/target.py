@@ -1,4 +1,6 @@
-"""Registers ExecuTorch, and gives rules/executorch.smk its inputs: the graphs are lowered with their weights."""
+"""Registers ExecuTorch, and gives rules/executorch.smk its inputs: one lowering without weights, then a link."""
+
+from pathlib import Path
 
 from edgekiln.config.targets import USUAL_LENGTH
 from edgekiln.errors import KilnError
@@ -12,10 +14,11 @@ class ExecuTorchTarget(Target):
     runner = "edgekiln.targets.executorch.run:ProgramRunner"
     snippet = "edgekiln.targets.executorch.snippet:snippet"
     other_route = "`executorch.backend: portable`"
-    # XNNPACK has no kernel for 8-bit blocks, and keeps convolutions in float here.
+    # XNNPACK has no kernel for 8-bit blocks.
     prices = {
         "int8": {
             "linear": {"integer": (0.25, 0.55), "rotated": (0.25, 0.7), "float": (1, 1)},
+            "conv": {"static": (0.25, 0.5), "float": (1, 1)},
             "lookup": {"channelwise": (0.25, 0), "blockwise": (0.282, 0), "float": (1, 0)},
         }
     }
@@ -24,6 +27,12 @@ class ExecuTorchTarget(Target):
     @property
     def limit(self) -> int:
         return super().limit or USUAL_LENGTH  # The runtime sets memory aside for the longest input.
+
+    @property
+    def converted(self) -> Path | None:
+        """What linking starts from. None where each checkpoint is lowered."""
+        is_linked = self.settings.route == "link" and self.backend in ("xnnpack", "portable")
+        return self.path("results/programs/executorch/{graph}_{recipe}_lowered") if is_linked else None
 
     @property
     def backend(self) -> str:

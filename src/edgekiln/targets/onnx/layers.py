@@ -52,8 +52,8 @@ def _integer_matmul(new: Writer, x: ir.Value, name: str, matmul: IntegerMatmul, 
         rest = new.op("Reshape", rotated, new.op("Shape", x))
     # The operator has one scale for all tokens, so each token is first brought to a peak of 1.
     peak = new.op("Max", new.last_axis("ReduceMax", new.op("Abs", rest)), new.number(1e-30))
-    # x86 without VNNI adds pairs of unsigned-by-signed products in 16 bits, and that is its fastest kernel. Weights of
-    # 7 bits cannot saturate it. Those of 8 bits could, so they are stored unsigned.
+    # x86 without VNNI adds pairs of unsigned-by-signed products in 16 bits, and that is its fastest kernel. Weights
+    # with paired scales cannot saturate it. Others could, so they are stored unsigned.
     codes = matmul.weights.codes.T if signed else (matmul.weights.codes.T.astype(np.int16) + _MIDDLE).astype(np.uint8)
     output = new.op("Mul", _product(new, new.op("Div", rest, peak), name, codes, matmul.weights.scales[:, 0]), peak)
     if not is_split:

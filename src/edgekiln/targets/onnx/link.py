@@ -12,6 +12,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from edgekiln.errors import KilnError
 from edgekiln.host.provenance import Provenance
 from edgekiln.targets.onnx import layers
+from edgekiln.targets.onnx.convolutions import quantize_convolutions
 from edgekiln.targets.onnx.template import MAX_LENGTH, WEIGHT
 from edgekiln.targets.onnx.writer import Writer, replace
 from edgekiln.weights.tensor_file import TRANSPOSED, Weights
@@ -41,6 +42,7 @@ def link(template: Path, weights: Weights, decided: Mapping[str, Layer]) -> ir.M
     for name, value in tied.items():
         if value.uses():
             _bind(graph, name, value, weights, decided)
+    quantize_convolutions(graph, decided)
     RemoveUnusedNodesPass()(model)
     return model
 
@@ -90,7 +92,7 @@ def _bind(graph: ir.Graph, name: str, value: ir.Value, weights: Weights, decided
                     replace(product, [layers.matmul(Writer(product), product.inputs[0], name, tensor, layer)])
         elif layer.kind == "linear" and position == 1 and _is_linear(user, transposed=True):
             _treat_gemm(user, name, tensor, layer)
-        elif layer.kind == "conv":
+        elif layer.kind == "conv" and not layer.static:
             user.replace_input_with(position, layers.unpacked(Writer(user), name, tensor, layer))
     # What no treated layer reads in float is dropped afterwards.
     value.name, value.const_value = name, ir.Tensor(tensor, name=name)

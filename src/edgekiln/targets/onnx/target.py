@@ -24,7 +24,7 @@ class OnnxTarget(Target):
                 "half": (0.5, 1),
                 "float": (1, 1),
             },
-            "conv": {"channelwise": (0.25, 1), "half": (0.5, 1), "float": (1, 1)},
+            "conv": {"static": (0.25, 0.35), "channelwise": (0.25, 1), "half": (0.5, 1), "float": (1, 1)},
             "lookup": {"channelwise": (0.25, 0), "blockwise": (0.282, 0), "half": (0.5, 0), "float": (1, 0)},
         }
     }

@@ -106,7 +106,10 @@ class ImageEncoder(Task):
             outputs = self._outputs(self.library.call(model, torch.from_numpy(self.library.process(opened))))
             return self._answer({key: values[0].numpy() for key, values in outputs.items()}, truth, is_made)
 
-        return Trial(name, "L1", reference, lambda host: self._answer(host.run(image), truth, is_made), is_made, golden)
+        def run(host: Any) -> Answer:
+            return self._answer(host.run(image), truth, is_made)
+
+        return Trial(name, "L1", reference, run, is_made, golden, identity=f"{name}, {is_made}")
 
     def _answer(self, outputs: Any, truth: str | None, is_made: bool) -> Answer:
         return Answer(outputs[self.output], is_embedding=self.output == "embedding" and not is_made)

@@ -1,0 +1,13 @@
+"""Lowers the graphs to an ExecuTorch program without weights."""
+
+from edgekiln.store.job import Job
+from edgekiln.targets.executorch.compile import compile_program
+from edgekiln.targets.executorch.methods import Methods
+from edgekiln.targets.executorch.outline import Outline, Placeholders
+
+
+def build(job: Job) -> None:
+    inputs, params, outline = job.inputs, job.params, Outline.load(job.inputs["outline"])
+    bound = Methods(Placeholders(outline, inputs["outline"]), outline.layers)
+    methods = bound.of_artifact(job.group("traces"), inputs.get("dynamic"), params["limit"])
+    compile_program(methods, params["backend"], params["recipe"], outline.room, job.outputs["program"])

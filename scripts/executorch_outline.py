@@ -1,0 +1,19 @@
+"""Writes what lowering needs of the weights and the decisions. A new checkpoint leaves it as it was."""
+
+from edgekiln.graphs.dynamic import interface_of
+from edgekiln.graphs.graph import Graph
+from edgekiln.host.provenance import Provenance
+from edgekiln.store.job import Job
+from edgekiln.targets.executorch.description import room_for
+from edgekiln.targets.executorch.outline import Outline
+from edgekiln.weights.tensor_file import Weights
+from edgekiln.weights.treatments import Decisions
+
+
+def build(job: Job) -> None:
+    inputs = job.inputs
+    used = [name for path in job.group("traces").values() for name in Graph.load(path).weights.values()]
+    used += [name for _, name in interface_of(inputs["dynamic"]).uses] if "dynamic" in inputs else []
+    layers = Decisions.load(inputs["decisions"]).layers if "decisions" in inputs else {}
+    room = room_for(Provenance.load(inputs["provenance"]))
+    Outline.of(Weights(inputs["weights"]), used, layers, room).save(job.outputs["outline"])
