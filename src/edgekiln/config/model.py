@@ -1,25 +1,25 @@
-"""Defines the sections of config.yaml, and checks that they fit together."""
+"""Defines config.yaml and the keys of its `models`, and checks that its sections fit together."""
 
 import re
 from difflib import get_close_matches
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, create_model, field_validator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from edgekiln.buckets import ascending, sizes_of
+from edgekiln.buckets import sizes_of
 from edgekiln.config.checkpoints import Adapter, Checkpoints
 from edgekiln.config.choice import Choice
-from edgekiln.config.gates import Gates
 from edgekiln.config.generation import Generation
+from edgekiln.config.graph import MAX_LENGTH, Graph, Size
 from edgekiln.config.paths import NAME
+from edgekiln.config.release import Names, Release
 from edgekiln.config.section import Section
 from edgekiln.config.subclasses import extended_task
-from edgekiln.config.targets import Quantization
 from edgekiln.errors import nearest, some
 from edgekiln.registry import TASKS, PartKind, TaskEntry, targets, tasks
 
-MAX_LENGTH = 16_384  # The Neural Engine's reported limit for one axis.
+__all__ = ["MAX_LENGTH", "Config", "Graph", "Model", "Names", "Release"]
 
 
 def _path_safe(name: str) -> str:
@@ -28,17 +28,7 @@ def _path_safe(name: str) -> str:
     return name
 
 
-def _bucket(value: Any) -> Any:
-    """Checked here, as the union's own error would give a message for each of its members."""
-    is_several = isinstance(value, list | tuple) or (isinstance(value, str) and "x" in value)
-    given = (value.split("x") if isinstance(value, str) else value) if is_several else [value]
-    sizes = tuple(map(_SIZE.validate_python, given or [0]))
-    return sizes if sizes[1:] else sizes[0]
-
-
 Name = Annotated[str, AfterValidator(_path_safe)]
-Size = Annotated[int, Field(gt=0, le=MAX_LENGTH)]
-_SIZE: TypeAdapter[int] = TypeAdapter(Size)
 Head = Literal[
     "token-classification", "sequence-classification", "masked-lm", "pooled", "sentence-embedding", "question-answering"
 ]
@@ -128,151 +118,6 @@ class Model(Section):
             raise ValueError("`labels` needs a classification `head`. Set one, or remove the labels.")
         if self.model_fields_set & {"pooling", "normalize"} and (self.head != "pooled" or self.task == "image-encoder"):
             raise ValueError("`pooling` and `normalize` need `head: pooled` on a text encoder. Remove them.")
-        return self
-
-
-class _Graph(Section):
-    model: str
-    """The model this graph is cut from."""
-    part: str = "encoder"
-    """The part of the model, as its task names it."""
-    buckets: list[Annotated[Size | tuple[Size, ...], BeforeValidator(_bucket)]] = []
-    """Fixed input lengths; each becomes a function named L{length}. Without any, the length is dynamic.
-
-    Where several axes vary, a bucket has a size for each: [32, 48] becomes L32x48.
-    """
-    max_length: Annotated[int, Field(gt=1, le=MAX_LENGTH)] | None = None
-    """The longest input of a graph without buckets. Default: the model's own limit; for ExecuTorch at most 512."""
-    cache_length: Annotated[int, Field(gt=1, le=MAX_LENGTH)] = 128
-    """The positions in a decoder's cache. A causal model's prompt counts towards them."""
-    encoder: str | None = None
-    """The graph that feeds this decoder or text part. Default: its model's only encoder or vision graph."""
-    embedding: Literal["host", "graph"] = "host"
-    """Where tokens are looked up."""
-    norm_scaling: bool = True
-    """Keep the squares inside norms within fp16's range."""
-    truncate: bool = False
-    """Cut input that exceeds the largest bucket, and report it, instead of refusing it."""
-    quantization: Quantization = Quantization()
-    _kind: PartKind = PartKind()  # The config sets it, as it knows the model's task.
-
-    @property
-    def kind(self) -> PartKind:
-        return self._kind
-
-    @property
-    def lengths(self) -> list[Any]:
-        """Of its functions. A decoder always has the single step, and its buckets are for reading a prompt."""
-        return ascending({1, *self.buckets}) if self.kind.has_cache or self.kind.is_fixed else self.buckets
-
-    @property
-    def longest(self) -> int | None:
-        return max((max(sizes_of(bucket)) for bucket in self.buckets), default=self.max_length)
-
-    @property
-    def has_host_table(self) -> bool:
-        return bool(self.lengths) and self.embedding == "host" and not self.kind.is_fixed
-
-    @classmethod
-    def expand(cls, value: Any) -> Any:
-        # YAML reads {buckets: 32,64,128} as buckets: 32 and two keys without values.
-        if isinstance(value, dict) and isinstance(value.get("buckets"), int):
-            strays = [key for key in value if isinstance(key, int) and value[key] is None]
-            kept = {key: value[key] for key in value if key not in strays}
-            return kept | {"buckets": [value["buckets"], *strays]}
-        return value
-
-    @field_validator("buckets", mode="before")
-    @classmethod
-    def _split(cls, value: Any) -> Any:
-        return re.findall(r"[^,;\s]+", value) if isinstance(value, str) else value
-
-    @field_validator("buckets")
-    @classmethod
-    def _ascending(cls, value: list[Any]) -> list[Any]:
-        if len({len(sizes_of(bucket)) for bucket in value}) > 1:
-            raise ValueError("they differ in their number of axes. Give each a size for every axis that varies.")
-        return ascending(set(value))
-
-    def check(self) -> None:
-        """Raises ValueError for settings that its kind of part, or a target, cannot take."""
-        if self.buckets and self.max_length:
-            raise ValueError("the largest of `buckets` is the longest input. Remove `max_length`.")
-        foreign: tuple[str, ...] = ("max_length", "embedding") if self.kind.has_cache else ("cache_length",)
-        foreign += () if self.kind.fed_by else ("encoder",)
-        foreign += ("truncate", "embedding") if self.kind.needs_buckets else ()
-        foreign += ("buckets", "max_length", "truncate", "embedding") if self.kind.is_fixed else ()
-        if given := [key for key in foreign if getattr(self, key) != type(self).model_fields[key].default]:
-            raise ValueError(f"part {self.part} has no `{given[0]}`. Remove it.")
-        if self.kind.needs_buckets and not self.buckets:
-            raise ValueError(f"part {self.part} needs its lengths on every target. Add `buckets`.")
-        if self.kind.has_cache and self.lengths[-1] > self.cache_length:
-            raise ValueError(f"a bucket is longer than the cache. Raise `cache_length` to {self.lengths[-1]} or more.")
-        for target in targets().values():
-            target.check(self)
-
-
-if TYPE_CHECKING:
-    Graph = _Graph
-else:  # Each target brings the keys under its own name.
-    Graph = create_model(
-        "Graph", __base__=_Graph, **{name: (each.Settings, each.Settings()) for name, each in targets().items()}
-    )
-
-
-class Names(Section):
-    model: str
-    """The artifact's name in the app."""
-    tokens: str | None = None
-    """The name of tokens.txt, or of tokenizer.json, in the app."""
-
-    @field_validator("model", "tokens")
-    @classmethod
-    def _one_name(cls, value: str | None) -> str | None:
-        if value is not None and not re.fullmatch(r"[^./\\][^/\\]*", value):
-            raise ValueError(f"'{value}' is not a plain file name. The folder belongs in `copy_to`.")
-        return value
-
-    @model_validator(mode="after")
-    def _distinct(self) -> Self:
-        if self.model.casefold() == (self.tokens or "").casefold():
-            raise ValueError("`model` and `tokens` are the same. Give each its own name.")
-        return self
-
-
-class Release(Section):
-    target: str
-    """The runtime to build for."""
-    graphs: Annotated[dict[str, str], Field(min_length=1)]
-    """The recipe of each graph to ship. In a plain list each is fp32, or on Core ML fp16 but for a vision part."""
-    gates: Gates = Gates()
-    """Limits that replace the recipe's defaults, one by one."""
-    require_verification: bool = False
-    """Release only the bytes that `edgekiln verify` has passed on a Mac."""
-    copy_to: str | None = None
-    """Folder that receives the release after it has passed."""
-    copy_as: Names | None = None
-    """Deliver only the model and its tokens, under these names."""
-
-    @field_validator("graphs", mode="before")
-    @classmethod
-    def _as_mapping(cls, value: Any) -> Any:
-        """The config fills in a recipe that is left empty, as the default depends on the graph."""
-        given = dict.fromkeys(map(str, value)) if isinstance(value, list) else value
-        return {name: recipe or "" for name, recipe in given.items()} if isinstance(given, dict) else given
-
-    @model_validator(mode="after")
-    def _buildable(self) -> Self:
-        if self.target not in targets():
-            raise ValueError(f"unknown target '{self.target}'. {nearest(self.target, targets())}")
-        recipes = targets()[self.target].recipes
-        for recipe in filter(None, self.graphs.values()):
-            if recipe not in recipes:
-                raise ValueError(f"{self.target} has no recipe '{recipe}'. {nearest(recipe, recipes)}")
-        if self.require_verification and not targets()[self.target].verified_on:
-            raise ValueError("`require_verification` is for Core ML, whose parity may be emulated. Remove it.")
-        if self.copy_as and (not self.copy_to or len(self.graphs) > 1):
-            raise ValueError("`copy_as` names the files of one graph in `copy_to`. Set that, and ship one graph.")
         return self
 
 

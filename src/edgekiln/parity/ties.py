@@ -12,7 +12,7 @@ _CLOSEST = 0.25  # The share of the samples from which the density of near ties 
 
 
 def likely_agreement(actual: Sequence[Output], expected: Sequence[Output]) -> float:
-    """A label changes if the gap between the two best scores shrinks by more than it is. Half of all moves shrink it."""
+    """A label changes where a move closes the gap between the two best scores. Half of all moves widen it."""
     pairs = [(_scores(ours), _scores(theirs)) for ours, theirs in zip(actual, expected, strict=True)]
     if len(pairs) >= _ENOUGH or not all(a.shape == b.shape and b.ndim == 1 and b.size > 1 for a, b in pairs):
         return 1.0

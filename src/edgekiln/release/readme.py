@@ -23,6 +23,9 @@ _STEPS = {
     "mask": "0 on the cache's filled slots and -10000 on the others",
     "keys": "the cache, into whose next slots each call's `new_keys` go",
     "values": "likewise, with `new_values`",
+    "keys_0": "one layer's cache, which ends at the last slot: shift it left and append the call's `new_keys_0`",
+    "filled": "1 on the cache's filled slots. Each input with an output `new_{name}` starts as zeros",
+    "state_0_0": "a recurrent state, which each call's `new_state_0_0` replaces",
     "mel": "Whisper's log-mel features, with the filters of `mel_filters.npy`",
 }
 

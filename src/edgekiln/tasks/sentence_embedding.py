@@ -17,7 +17,8 @@ from edgekiln.tasks.answers import Answer
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.sentence_modules import read_head
 from edgekiln.tasks.sentence_transformers import read_settings
-from edgekiln.tasks.text_encoder import Row, TextEncoder
+from edgekiln.tasks.text_edges import Row
+from edgekiln.tasks.text_encoder import TextEncoder
 
 _NOT_APPLIED = ("processing_kwargs", "query_length", "document_length", "query_expansion")
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,7 @@ from edgekiln.tasks.pooling import pool, unit_length
 from edgekiln.tasks.samples import Sample, read_pairs
 from edgekiln.tasks.sentence_transformers import Embedding, is_cross_encoder, read_activation, read_embedding
 from edgekiln.tasks.task import Batch, Task, Trial
+from edgekiln.tasks.text_edges import Edges, Row
 from edgekiln.tasks.tokenizer_files import portable
 from edgekiln.weights.layout import Layout
 from edgekiln.weights.modules import untied
@@ -40,10 +40,7 @@ _MAPPINGS = {
 }
 _BATCH_TOKENS = 512
 _EXAMPLE_LENGTH = 23
-_TYPICAL_LENGTH = 128  # Of the golden call of a dynamic artifact, which is also the one that is timed.
 _NO_LIMIT = 10**9
-
-Row = dict[str, list[int]]  # One text's `input_ids`, and its further inputs with a number for each token.
 
 
 class TextEncoder(Task):
@@ -154,7 +151,7 @@ class TextEncoder(Task):
             identity = f"{sample.name}, {count} tokens"
             yield Trial(sample.name, function, reference, run, truncated=whole > count, identity=identity)
         if samples:
-            yield from self._edges(samples, lengths)
+            yield from Edges(samples, self.tokenizer, self.marks, self._reference).padded(lengths)
 
     def dynamic_trials(
         self, samples: Sequence[Sample], lengths: Sequence[int], limit: int | None, *, truncate: bool
@@ -308,52 +305,8 @@ class TextEncoder(Task):
             raise KilnError(f"{sample.place}: gives no tokens. Remove it.")
         return {"input_ids": ids} | {name: given.get(name, [int(name != TYPES)] * len(ids)) for name in self.marks}
 
-    def _filler(self, samples: Sequence[Sample]) -> tuple[list[int], Callable[[int], Row]]:
-        """Ids from the samples, and a function that makes an input of any length out of them."""
-        text = " ".join(sample.text for sample in samples[:200])
-        tokens = self.tokenizer(text, return_special_tokens_mask=True, verbose=False)
-        ids, special = tokens["input_ids"], tokens["special_tokens_mask"]
-        start, end = special.index(0), len(ids) - special[::-1].index(0)
-
-        def row(count: int) -> Row:
-            body = list(islice(cycle(ids[start:end]), max(count - start - len(ids) + end, 0)))
-            second_half = [int(index >= count // 2) for index in range(count)]
-            return {"input_ids": (ids[:start] + body + ids[end:])[:count]} | dict.fromkeys(self.marks, second_half)
-
-        return ids, row
-
-    def _edges(self, samples: Sequence[Sample], lengths: Sequence[int]) -> Iterator[Trial]:
-        """Each function with one token, just above the bucket below, one short of full, and full."""
-        ids, row_of = self._filler(samples)
-        for below, length in zip([0, *lengths], lengths, strict=False):
-            for count in sorted({1, below + 1, max(length - 1, 1), length}):
-                row = row_of(count)
-                # Real tokens as padding: a mask that leaks then shows.
-                junk = list(islice(cycle(reversed(ids)), length - count))
-                run = partial(_encode_ids, row=row, length=length if count <= below else None, padding=junk)
-                golden = count == max(length - 1, 1)
-                reference = partial(self._reference, row)
-                yield Trial(f"{count} tokens", f"L{length}", reference, run, True, golden, identity=str(row))
-
     def _unpadded(self, samples: Sequence[Sample], lengths: Sequence[int]) -> Iterator[Trial]:
-        """Lengths that an export may have taken for special, and a batch of unequal rows."""
-        _, row_of = self._filler(samples)
-        typical = min(_TYPICAL_LENGTH, lengths[-1])
-        for count in sorted({1, min(2, typical), typical}):
-            function, row = f"L{next(length for length in lengths if length >= count)}", row_of(count)
-            reference, run = partial(self._reference, row), partial(_encode_ids, row=row)
-            yield Trial(
-                f"{count} tokens, unpadded", function, reference, run, True, count == typical, identity=str(row)
-            )
-        joined: Any = np.concatenate if self.per_token else np.stack
-        rows = [row_of(max(min(lengths[0], 40) // share, 1)) for share in (2, 1, 3)]
-        yield Trial(
-            "a batch of 3",
-            f"L{lengths[0]}",
-            lambda model: joined([self._reference(row, model) for row in rows]),
-            lambda host: joined(host.encode_rows([row["input_ids"] for row in rows], rows)),
-            edge=True,
-        )
+        return Edges(samples, self.tokenizer, self.marks, self._reference).unpadded(lengths, per_token=self.per_token)
 
 
 def _count(row: Row) -> int:
@@ -363,7 +316,3 @@ def _count(row: Row) -> int:
 def _quietly(run: Callable[[Sample, Any], Any], sample: Sample, host: Any) -> Any:
     with warnings.catch_warnings(action="ignore"):  # The report counts truncated samples.
         return run(sample, host)
-
-
-def _encode_ids(host: Any, row: Row, **arguments: Any) -> np.ndarray:
-    return host.encode_ids(row["input_ids"], marks=row, **arguments)
