@@ -34,11 +34,15 @@ test-real: .zoo/site-packages
 
 bench: release
 	.venv/bin/python benchmarks/rebuild.py
+	.venv/bin/python benchmarks/relink.py
+	.venv/bin/python benchmarks/gate.py
 	.venv/bin/python benchmarks/executor.py
 	.venv/bin/python benchmarks/averaging.py
 	.venv/bin/python benchmarks/norm_cap.py
 	.venv/bin/python benchmarks/accuracy.py
 	.venv/bin/python benchmarks/int8.py
+	.venv/bin/python benchmarks/int8_speed.py
+	.venv/bin/python benchmarks/convolutions.py
 	.venv/bin/python benchmarks/runner.py
 
 # About two hours on two cores. It goes on where it was stopped; delete .zoo/results to begin again.

@@ -57,10 +57,11 @@ class SimulatedGate:
             )
             for trial, actual, expected in zip(self._trials, outputs, self._expected, strict=True)
         ]
-        errors, limit = [score.rel_l2 for _, score in scores], self.aims.get("rel_l2_max", math.inf)
+        errors = [score.rel_l2 for _, score in scores]
+        limits = [self.aims.get(name, math.inf) for name in ("rel_l2_max", "rel_l2_mean")]
         # Probing takes time, which is not spent on an attempt that fails anyway.
         is_near = statistics.fmean(errors) <= self._gates.get("rel_l2_mean", math.inf)
-        unstable = self._instability.explain(errors, limit) if self._instability and is_near else {}
+        unstable = self._instability.explain(errors, *limits) if self._instability and is_near else {}
         functions, task = {trial.function for trial in self._trials}, self._task
         result = result_of(scores, functions, task.text_metrics, task.pooled_metrics, unstable)
         metrics = worst({name: value} for _, name, value in judged(result, spares_unstable=bool(self._instability)))

@@ -11,7 +11,7 @@ from edgekiln.config.gates import LOWER_BOUNDS
 from edgekiln.quantization.upgrades import Step, cheapest
 from edgekiln.weights.treatments import Attempt, Decisions, Layer, Prices
 
-_RUNS = 4  # After so many, the search ends as soon as a run has met the aims.
+_RUNS = 6  # After so many, the search ends as soon as a run has met the aims.
 _CLOSE = 0.93  # Or earlier, once the next candidate's predicted error is within this of an accepted one's.
 _DRIFT = 1.1  # By which the error of kept decisions may grow, as any change of the weights moves it that much.
 

@@ -7,7 +7,9 @@ one backward pass gives v . J for all layers at once. So no layer needs a run of
 import random
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import cycle, islice
 
 import torch
 from torch import nn
@@ -25,9 +27,10 @@ from edgekiln.weights.treatments import Kind, Layer, LayerSensitivity, Sensitivi
 _TREATMENTS: dict[Kind, tuple[Treatment, ...]] = {
     "linear": ("channelwise", "blockwise", "integer7", "integer", "rotated7", "rotated", "lut6", "lut4"),
     "conv": ("static", "channelwise", "lut6", "lut4"),
-    "lookup": ("channelwise", "blockwise", "lut6", "lut4"),
+    "lookup": ("channelwise", "blockwise", "int12", "lut6", "lut4"),
 }
 _OUTLIERS = 16
+_SAMPLES_AN_EDGE = 3  # Edge trials are judged apart, so the few shortest count for much.
 _KEPT_BYTES = 1.2e9  # Samples are read, in a fixed shuffle, until their activations take this much.
 
 
@@ -48,6 +51,10 @@ def analyse(task: Task, model: nn.Module, samples: Sequence[Sample]) -> Sensitiv
         count += 1
         if kept > _KEPT_BYTES:
             break
+    for batch in islice(cycle(task.shortest(samples)), count // _SAMPLES_AN_EDGE):
+        with suppress(KilnError, RuntimeError):  # A model may give nothing for so little. The gate reports that.
+            for use in _probe(model, batch, generator, samples[0]):
+                uses[use.call.layer].append(use)
     has_convolutions = any(each[0].call.kind == "conv" for each in uses.values())
     batches = (batch for sample in progress(samples, "Calibrating activations") for batch in task.batches([sample]))
     calibrated = calibrate(model, batches) if has_convolutions else {}

@@ -122,6 +122,10 @@ class Task(ABC):
     def batches(self, samples: Sequence[Sample]) -> Iterator[Batch]:
         """The runs of the model that calibration watches."""
 
+    def shortest(self, samples: Sequence[Sample]) -> list[Batch]:
+        """Edge trials so unlike any sample that other layers matter for them. Quantization ranks by these too."""
+        return []
+
     @abstractmethod
     def trials(self, samples: Sequence[Sample], lengths: Sequence[int], *, truncate: bool) -> Iterator[Trial]:
         """What parity compares: the samples, and enough besides to exercise every function."""

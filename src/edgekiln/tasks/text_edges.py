@@ -48,7 +48,7 @@ class Edges:
             function = f"L{next(length for length in lengths if length >= count)}"
             yield self._trial(f"{count} tokens, unpadded", function, count, count == typical, {})
         joined: Any = np.concatenate if per_token else np.stack
-        rows = [self._row(max(min(lengths[0], 40) // share, 1)) for share in (2, 1, 3)]
+        rows = [self.row(max(min(lengths[0], 40) // share, 1)) for share in (2, 1, 3)]
         yield Trial(
             "a batch of 3",
             f"L{lengths[0]}",
@@ -58,14 +58,14 @@ class Edges:
         )
 
     def _trial(self, name: str, function: str, count: int, golden: bool, arguments: dict[str, Any]) -> Trial:
-        row = self._row(count)
+        row = self.row(count)
 
         def run(host: Any) -> np.ndarray:
             return host.encode_ids(row["input_ids"], marks=row, **arguments)
 
         return Trial(name, function, partial(self._reference, row), run, True, golden, identity=str(row))
 
-    def _row(self, count: int) -> Row:
+    def row(self, count: int) -> Row:
         before, after = self._ids[: self._start], self._ids[self._end :]
         body = list(islice(cycle(self._ids[self._start : self._end]), max(count - len(before) - len(after), 0)))
         second_half = [int(index >= count // 2) for index in range(count)]

@@ -135,6 +135,11 @@ class TextEncoder(Task):
             real = torch.arange(longest) < torch.tensor([_count(row) for row in alike])[:, None]
             yield Batch(partial(self._run, attention_mask=real.long(), **inputs), real)
 
+    def shortest(self, samples: Sequence[Sample]) -> list[Batch]:
+        edges = Edges(samples, self.tokenizer, self.marks, self._reference)
+        rows = [{name: torch.tensor([values]) for name, values in edges.row(count).items()} for count in (1, 2, 1)]
+        return [Batch(partial(self._run, attention_mask=torch.ones_like(row["input_ids"]), **row)) for row in rows]
+
     def trials(self, samples: Sequence[Sample], lengths: Sequence[int], *, truncate: bool) -> Iterator[Trial]:
         longest = min(lengths[-1], self._max_tokens or _NO_LIMIT)
         for sample in samples:

@@ -16,7 +16,7 @@ _GRID = 1023  # A palette is fitted to the histogram of weights on twice this ma
 class Scaled:
     """Rows of weights, as whole numbers times a scale for each block of a row."""
 
-    codes: np.ndarray  # int8 [rows, columns]; with a palette, uint8 indices into it.
+    codes: np.ndarray  # int8 or int16 [rows, columns]; with a palette, uint8 indices into it.
     scales: np.ndarray  # float32 [rows, blocks]
     palette: np.ndarray | None = None
 
@@ -30,8 +30,17 @@ def compress(weight: np.ndarray, treatment: str, scale_type: type = np.float32) 
     rows = weight.reshape(len(weight), -1)
     if treatment.startswith("lut"):
         return _palettised(rows, int(treatment.removeprefix("lut")), scale_type)
+    if treatment == "int12":
+        scales = _scales(rows[:, None], 2047, scale_type)
+        return Scaled(np.rint(rows / scales).clip(-2047, 2047).astype(np.int16), scales)
     width = block_size(weight.shape) if treatment == "blockwise" else rows.shape[1]
     return _rounded(rows.reshape(len(rows), -1, width), 127, scale_type)
+
+
+def bytes_and_nibbles(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of 12-bit codes, the upper 8 bits; and the lower 4, two to a byte: a row's first half above its second."""
+    first, second = np.split(np.pad(codes & 15, [(0, 0), (0, codes.shape[1] % 2)]), 2, axis=1)
+    return (codes >> 4).astype(np.int8), (first << 4 | second).astype(np.uint8)
 
 
 def halved(weight: np.ndarray) -> np.ndarray:

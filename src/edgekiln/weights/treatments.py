@@ -12,7 +12,7 @@ from edgekiln.documents import Document
 Kind = Literal["linear", "conv", "lookup"]
 Treatment = Literal[
     "plain", "integer7", "integer", "rotated7", "rotated", "static",
-    "channelwise", "blockwise", "lut6", "lut4", "half", "float",
+    "channelwise", "blockwise", "int12", "lut6", "lut4", "half", "float",
 ]  # fmt: skip
 # These round the activations too, token by token. With a 7, each two neighbouring weights add up to 7 bits at most.
 INTEGER_MATMULS = ("integer7", "integer", "rotated7", "rotated")

@@ -16,6 +16,8 @@ from edgekiln.errors import KilnError
 from edgekiln.release.verify import verify
 from edgekiln.store.code import installed_version
 from edgekiln.targets.executorch import lower, rewrites
+from edgekiln.targets.executorch.layers import TwelveBitTable
+from edgekiln.weights.rounding import compress
 
 INT8 = "results/executorch/encoder_static_int8.pte"
 SMALL = "return self.fc(self.norm(x)) * mask[..., None]"
@@ -62,6 +64,13 @@ def test_another_process_without_our_shortcut_writes_the_same_bytes(project, tmp
     monkeypatch.setattr(lower, "fewer_passes", nullcontext)
     project.build(INT8)
     assert contents(INT8) == contents(other / INT8)
+
+
+@pytest.mark.parametrize("width", [24, 17])
+def test_a_table_of_twelve_bits_is_within_half_a_step(width):
+    table, ids = torch.randn(9, width, generator=torch.Generator().manual_seed(0)), torch.tensor([[8, 0, 3]])
+    rows = TwelveBitTable(compress(table.numpy(), "int12"))(ids)
+    assert ((rows - table[ids]).abs() <= table[ids].abs().amax(-1, keepdim=True) / 4090).all()
 
 
 @pytest.mark.parametrize(("sizes", "recipe"), [({"buckets": [8, 16]}, "fp32"), ({"max_length": 16}, "int8")])

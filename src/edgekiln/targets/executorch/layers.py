@@ -6,7 +6,7 @@ import torch.ao.quantization.fx._decomposed
 from torch import nn
 from torch.nn import functional
 
-from edgekiln.weights.rounding import IntegerMatmul, Scaled
+from edgekiln.weights.rounding import IntegerMatmul, Scaled, bytes_and_nibbles
 
 _OPS = torch.ops.quantized_decomposed
 
@@ -47,6 +47,17 @@ class ByteTable(nn.Module):
         codes, scales = (functional.embedding(ids, table) for table in (self.codes, self.scales))
         blocks = codes.float().reshape(*scales.shape, -1) * scales[..., None]
         return blocks.reshape(codes.shape)
+
+
+class TwelveBitTable(nn.Module):
+    def __init__(self, table: Scaled) -> None:
+        super().__init__()
+        self.upper, self.lower, self.scales = map(held, (*bytes_and_nibbles(table.codes), table.scales))
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        upper, pairs, scales = (functional.embedding(ids, t).float() for t in (self.upper, self.lower, self.scales))
+        first = (pairs / 16).floor()
+        return (upper * 16 + torch.cat([first, pairs - first * 16], -1)[..., : upper.shape[-1]]) * scales
 
 
 def held(array: np.ndarray) -> nn.Parameter:

@@ -20,7 +20,7 @@ from edgekiln.graphs.graph import DType, Graph, Ref, map_leaves
 from edgekiln.graphs.replay import signature
 from edgekiln.host.runner import DYNAMIC, Signature, TensorType
 from edgekiln.targets.executorch.convolutions import rewrite_convolutions
-from edgekiln.targets.executorch.layers import ByteTable, IntegerLinear
+from edgekiln.targets.executorch.layers import ByteTable, IntegerLinear, TwelveBitTable
 from edgekiln.targets.executorch.rewrites import rewrite
 from edgekiln.weights.rounding import IntegerMatmul, compress
 from edgekiln.weights.tensor_file import TRANSPOSED, Weights
@@ -111,10 +111,10 @@ class Methods:
         layer = self._layers.get(name)
         if layer and layer.treatment != "float" and name not in self._quantized:
             values = self._weights.checked(weight, layer.shape)
-            is_table = layer.kind == "lookup"
+            table = TwelveBitTable if layer.treatment == "int12" else ByteTable
             self._quantized[name] = (
-                ByteTable(compress(values, layer.treatment))
-                if is_table
+                table(compress(values, layer.treatment))
+                if layer.kind == "lookup"
                 else IntegerLinear(IntegerMatmul.of(values, layer))
             )
         return self._quantized.get(name)

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgekiln.targets.onnx.writer import Writer
-from edgekiln.weights.rounding import IntegerMatmul, Scaled, compress, halved
+from edgekiln.weights.rounding import IntegerMatmul, Scaled, bytes_and_nibbles, compress, halved
 from edgekiln.weights.treatments import INTEGER_MATMULS, Layer
 
 _FLOAT = ir.DataType.FLOAT
@@ -32,9 +32,23 @@ def lookup(new: Writer, ids: ir.Value, name: str, weight: np.ndarray, layer: Lay
     """Only the rows that are looked up are unpacked."""
     if layer.treatment == "half":
         return new.op("Gather", unpacked(new, name, weight, layer), ids)
+    if layer.treatment == "int12":
+        return _twelve_bits(new, ids, f"{name}:int12", compress(weight, "int12"))
     codes, scales = (new.op("Gather", t, ids) for t in _stored(new, name, compress(weight, layer.treatment), layer))
     shape = new.op("Concat", new.op("Shape", ids), new.ints(weight.shape[1]), axis=0)
     return new.op("Reshape", new.op("Mul", new.op("Cast", codes, to=_FLOAT), scales), shape)
+
+
+def _twelve_bits(new: Writer, ids: ir.Value, name: str, table: Scaled) -> ir.Value:
+    parts = dict(zip(("upper", "lower", "scales"), (*bytes_and_nibbles(table.codes), table.scales), strict=True))
+    upper, pairs, scales = (
+        new.op("Cast", new.op("Gather", new.constant(values, f"{name}:{part}"), ids), to=_FLOAT)
+        for part, values in parts.items()
+    )
+    first = new.op("Floor", new.op("Mul", pairs, new.number(1 / 16)))
+    both = new.op("Concat", first, new.op("Sub", pairs, new.op("Mul", first, new.number(16))), axis=-1)
+    lower = new.op("Slice", both, new.ints(0), new.ints(table.codes.shape[1]), new.ints(-1))
+    return new.op("Mul", new.op("Add", new.op("Mul", upper, new.number(16)), lower), scales)
 
 
 def _stored(new: Writer, name: str, scaled: Scaled, layer: Layer) -> tuple[ir.Value, ir.Value]:

@@ -25,7 +25,13 @@ class OnnxTarget(Target):
                 "float": (1, 1),
             },
             "conv": {"static": (0.25, 0.35), "channelwise": (0.25, 1), "half": (0.5, 1), "float": (1, 1)},
-            "lookup": {"channelwise": (0.25, 0), "blockwise": (0.282, 0), "half": (0.5, 0), "float": (1, 0)},
+            "lookup": {
+                "channelwise": (0.25, 0),
+                "blockwise": (0.282, 0),
+                "int12": (0.375, 0),
+                "half": (0.5, 0),
+                "float": (1, 0),
+            },
         }
     }
     plain = {"int8": {"linear": "plain"}}

@@ -1,0 +1,74 @@
+"""The searched int8 against fp32 and the plain recipe, in turns, at 128 tokens. Arguments name other encoders."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from harness import DEFAULT, ROOT
+
+from edgekiln.host.golden import load_golden
+from edgekiln.host.runner import DYNAMIC, open_runner
+from edgekiln.parity.costs import latency_of, rounds_ms
+from edgekiln.registry import target_named
+
+# Each one's target and graph.
+RELEASES = {"android": ("onnx", "encoder"), "bold": ("onnx", "encoder_bold"), "edge": ("executorch", "encoder")}
+QUANTIZATION = {"encoder": {}, "encoder_bold": {"margin": 0.95}, "encoder_plain": "plain"}
+
+
+def artifact(target: str, graph: str, recipe: str) -> str:
+    return target_named(target).artifact.format(graph=graph, recipe=recipe)
+
+
+def build(source: str, project: Path) -> None:
+    shutil.copy(ROOT / "Snakefile", project)
+    samples = {split: str(ROOT / f"data/{split}.txt") for split in ("calibration", "evaluation")}
+    config = {
+        "models": {"model": {"source": source} | samples},
+        "graphs": {name: {"model": "model", "quantization": given} for name, given in QUANTIZATION.items()},
+        "releases": {
+            name: {"target": target, "graphs": {graph: "int8"}, "gates": {"size_ratio": 0.35}}
+            for name, (target, graph) in RELEASES.items()
+        },
+    }
+    (project / "config.yaml").write_text(json.dumps(config))
+    plain = {artifact(target, "encoder_plain", "int8") for target, _ in RELEASES.values()}
+    subprocess.run([sys.executable, "-m", "snakemake", "-j2", "-k", "all", *plain], cwd=project, check=False)
+
+
+def report(name: str, project: Path) -> None:
+    os.environ["OMP_NUM_THREADS"] = "1"
+    for release, (target, graph) in RELEASES.items():
+        forms = (graph, "fp32"), (graph, "int8"), ("encoder_plain", "int8")
+        parity = json.loads((project / f"results/parity/{release}.json").read_bytes())
+        inputs = load_golden(project / f"results/golden/{target}/{graph}_int8", DYNAMIC, "inputs")
+        runners = [open_runner(target_named(target).runner, project / artifact(target, *form), {}) for form in forms]
+        fp32, ours, plain = rounds_ms(*(partial(runner.run, DYNAMIC, inputs) for runner in runners))
+        speeds = latency_of(ours, fp32), latency_of(plain, fp32), latency_of(ours, plain)
+        ratios = ["{:.2f} ({:.2f} to {:.2f})".format(each.speedup, *each.speedup_spread or ()) for each in speeds]
+        cells = [
+            name,
+            f"{target} ({release})",
+            parity["verdict"],
+            f"{parity['metrics']['rel_l2_mean']:.3f}",
+            f"{speeds[0].fp32_ms:.0f}",
+        ]
+        print(f"| {' | '.join([*cells, *ratios])} |", flush=True)
+
+
+def main() -> None:
+    print("| Model | Target | Gate | rel_l2_mean | fp32, ms | Searched / fp32 | Plain / fp32 | Searched / plain |")
+    print("|---|---|---|---|---|---|---|---|")
+    for source in sys.argv[1:] or [str(DEFAULT.source), "google-bert/bert-base-uncased"]:
+        with tempfile.TemporaryDirectory() as folder:
+            build(source, Path(folder))
+            report(source.partition("/")[2], Path(folder))
+
+
+if __name__ == "__main__":
+    main()
