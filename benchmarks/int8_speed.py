@@ -16,9 +16,8 @@ from edgekiln.host.runner import DYNAMIC, open_runner
 from edgekiln.parity.costs import latency_of, rounds_ms
 from edgekiln.registry import target_named
 
-# Each one's target and graph.
-RELEASES = {"android": ("onnx", "encoder"), "bold": ("onnx", "encoder_bold"), "edge": ("executorch", "encoder")}
-QUANTIZATION = {"encoder": {}, "encoder_bold": {"margin": 0.95}, "encoder_plain": "plain"}
+RELEASES = {"android": "onnx", "edge": "executorch"}
+FORMS = (("encoder", "fp32"), ("encoder", "int8"), ("encoder_plain", "int8"))
 
 
 def artifact(target: str, graph: str, recipe: str) -> str:
@@ -30,30 +29,29 @@ def build(source: str, project: Path) -> None:
     samples = {split: str(ROOT / f"data/{split}.txt") for split in ("calibration", "evaluation")}
     config = {
         "models": {"model": {"source": source} | samples},
-        "graphs": {name: {"model": "model", "quantization": given} for name, given in QUANTIZATION.items()},
+        "graphs": {"encoder": {"model": "model"}, "encoder_plain": {"model": "model", "quantization": "plain"}},
         "releases": {
-            name: {"target": target, "graphs": {graph: "int8"}, "gates": {"size_ratio": 0.35}}
-            for name, (target, graph) in RELEASES.items()
+            name: {"target": target, "graphs": {"encoder": "int8"}, "gates": {"size_ratio": 0.35}}
+            for name, target in RELEASES.items()
         },
     }
     (project / "config.yaml").write_text(json.dumps(config))
-    plain = {artifact(target, "encoder_plain", "int8") for target, _ in RELEASES.values()}
+    plain = [artifact(target, *FORMS[-1]) for target in RELEASES.values()]
     subprocess.run([sys.executable, "-m", "snakemake", "-j2", "-k", "all", *plain], cwd=project, check=False)
 
 
 def report(name: str, project: Path) -> None:
     os.environ["OMP_NUM_THREADS"] = "1"
-    for release, (target, graph) in RELEASES.items():
-        forms = (graph, "fp32"), (graph, "int8"), ("encoder_plain", "int8")
+    for release, target in RELEASES.items():
         parity = json.loads((project / f"results/parity/{release}.json").read_bytes())
-        inputs = load_golden(project / f"results/golden/{target}/{graph}_int8", DYNAMIC, "inputs")
-        runners = [open_runner(target_named(target).runner, project / artifact(target, *form), {}) for form in forms]
+        inputs = load_golden(project / f"results/golden/{target}/encoder_int8", DYNAMIC, "inputs")
+        runners = [open_runner(target_named(target).runner, project / artifact(target, *form), {}) for form in FORMS]
         fp32, ours, plain = rounds_ms(*(partial(runner.run, DYNAMIC, inputs) for runner in runners))
         speeds = latency_of(ours, fp32), latency_of(plain, fp32), latency_of(ours, plain)
         ratios = ["{:.2f} ({:.2f} to {:.2f})".format(each.speedup, *each.speedup_spread or ()) for each in speeds]
         cells = [
             name,
-            f"{target} ({release})",
+            target,
             parity["verdict"],
             f"{parity['metrics']['rel_l2_mean']:.3f}",
             f"{speeds[0].fp32_ms:.0f}",

@@ -6,13 +6,14 @@ one backward pass gives v . J for all layers at once. So no layer needs a run of
 
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import cycle, islice
 
 import torch
 from torch import nn
+from torch.utils.weak import WeakIdKeyDictionary
 
 from edgekiln.errors import KilnError
 from edgekiln.progress import progress
@@ -39,6 +40,7 @@ class _Use:
     call: Call
     x: torch.Tensor
     gradient: torch.Tensor  # Of the probed output, by this layer's output.
+    first_reader: str  # The first layer that read the same tensor, as a query's is for the key and the value.
 
 
 def analyse(task: Task, model: nn.Module, samples: Sequence[Sample]) -> Sensitivity:
@@ -59,21 +61,22 @@ def analyse(task: Task, model: nn.Module, samples: Sequence[Sample]) -> Sensitiv
     batches = (batch for sample in progress(samples, "Calibrating activations") for batch in task.batches([sample]))
     calibrated = calibrate(model, batches) if has_convolutions else {}
     with torch.no_grad():
-        layers = {
-            name: _assess(uses.pop(name), calibrated.get(name)) for name in progress(list(uses), "Ranking layers")
-        }
+        outliers, names = _outliers(uses), progress(list(uses), "Ranking layers")
+        layers = {name: _assess(uses.pop(name), outliers.get(name, []), calibrated.get(name)) for name in names}
     ranked = sorted(layers, key=lambda name: -layers[name].errors.get("integer", layers[name].errors["channelwise"]))
     return Sensitivity(samples=count, layers={name: layers[name] for name in ranked})
 
 
 def _probe(model: nn.Module, batch: Batch, generator: torch.Generator, sample: Sample) -> list[_Use]:
     seen: list[tuple[Call, torch.Tensor, torch.Tensor]] = []
+    readers, firsts = WeakIdKeyDictionary(), list[str]()
 
     def watch(call: Call, x: torch.Tensor) -> torch.Tensor:
         output = call.apply(x, call.weight)
         # The model may go on to change the output in place, but it cannot reach this.
         nudge = torch.zeros_like(output, requires_grad=True)
         seen.append((call, _narrow(x.detach()), nudge))
+        firsts.append(readers.setdefault(x, call.layer) if call.kind == "linear" else call.layer)
         return output + nudge
 
     batch.prepare(model)
@@ -91,7 +94,8 @@ def _probe(model: nn.Module, batch: Batch, generator: torch.Generator, sample: S
     # Gates take the mean of errors, not of their squares. This keeps one unstable sample from deciding everything.
     total = sum(_rough_error(call, x, gradient) for (call, x, _), gradient in zip(seen, gradients, strict=True))
     weight = total**-0.25 if total else 1.0
-    return [_Use(call, x, _narrow(g * weight)) for (call, x, _), g in zip(seen, gradients, strict=True)]
+    found = zip(seen, gradients, firsts, strict=True)
+    return [_Use(call, x, _narrow(gradient * weight), first) for (call, x, _), gradient, first in found]
 
 
 def _rough_error(call: Call, x: torch.Tensor, gradient: torch.Tensor) -> float:
@@ -100,14 +104,24 @@ def _rough_error(call: Call, x: torch.Tensor, gradient: torch.Tensor) -> float:
     return float((gradient.square().sum(-1) * x.float().square().sum(-1)).sum() * call.weight[:64].square().mean())
 
 
-def _assess(uses: list[_Use], calibrated: Calibrated | None) -> LayerSensitivity:
-    call, outliers, static = uses[0].call, list[int](), calibrated.static if calibrated else None
+def _outliers(uses: Mapping[str, list[_Use]]) -> dict[str, list[int]]:
+    """Layers that read one tensor get the same, so that a runtime can split, rotate and round it once for all."""
+    linear = {name: own for name, own in uses.items() if own[0].call.kind == "linear"}
+    carried: dict[str, torch.Tensor] = {}
+    for own in linear.values():
+        x, gradient = _rows([use.x for use in own]), _rows([use.gradient for use in own])
+        error = gradient.square().sum(-1) @ x.square() * own[0].call.weight.square().mean()
+        carried[own[0].first_reader] = error + carried.get(own[0].first_reader, 0)
+    best = {name: each.topk(min(_OUTLIERS, len(each) // 16)).indices.tolist() for name, each in carried.items()}
+    return {name: sorted(best[own[0].first_reader]) for name, own in linear.items()}
+
+
+def _assess(uses: list[_Use], outliers: list[int], calibrated: Calibrated | None) -> LayerSensitivity:
+    call, static = uses[0].call, calibrated.static if calibrated else None
     # A weight's error is the same at all places of a convolution's output, so there it adds up.
     summed = tuple(range(2 - call.weight.ndim, 0)) or (-1,)
     if call.kind == "linear":  # All rows in one matrix product.
-        uses = [_Use(call, _rows([use.x for use in uses]), _rows([use.gradient for use in uses]))]
-        carried = uses[0].gradient.square().sum(-1) @ uses[0].x.square()
-        outliers = sorted(carried.topk(min(_OUTLIERS, len(carried) // 16)).indices.tolist())
+        uses = [_Use(call, _rows([use.x for use in uses]), _rows([use.gradient for use in uses]), call.layer)]
     exact = [use.call.apply(_wide(use.x), call.weight) for use in uses]
     errors: dict[Treatment, float] = {}
     for treatment in _TREATMENTS[call.kind]:

@@ -58,7 +58,9 @@ def _stored(new: Writer, name: str, scaled: Scaled, layer: Layer) -> tuple[ir.Va
 
 def _integer_matmul(new: Writer, x: ir.Value, name: str, matmul: IntegerMatmul, *, signed: bool) -> ir.Value:
     is_split = len(matmul.channels) > 0
-    rest = new.op("Mul", x, new.constant(matmul.keep, f"{name}:keep")) if is_split else x
+    # By content, so that onnxruntime prepares an input once for all the layers that split it alike.
+    split = f"split:{len(matmul.keep)}:{','.join(map(str, matmul.channels))}"
+    rest = new.op("Mul", x, new.constant(matmul.keep, f"{split}:keep")) if is_split else x
     if matmul.rotation is not None:
         size = len(matmul.rotation)
         blocks = new.op("Reshape", rest, new.ints(-1, size))
@@ -72,7 +74,7 @@ def _integer_matmul(new: Writer, x: ir.Value, name: str, matmul: IntegerMatmul, 
     output = new.op("Mul", _product(new, new.op("Div", rest, peak), name, codes, matmul.weights.scales[:, 0]), peak)
     if not is_split:
         return output
-    outliers = new.op("Gather", x, new.constant(matmul.channels, f"{name}:channels"), axis=-1)
+    outliers = new.op("Gather", x, new.constant(matmul.channels, f"{split}:channels"), axis=-1)
     return new.op("Add", new.op("MatMul", outliers, new.constant(matmul.columns.T, f"{name}:columns")), output)
 
 
