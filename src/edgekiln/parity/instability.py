@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 _DRAWS = 8  # An unstable token flips under some roundings and not under others.
 _TYPICAL_TRIALS = 32
-_PERIOD = 65_537  # Noise repeats after so many weights, as drawing all takes seconds. Prime, so that no two rows match.
 _STANDS_OUT = 3  # Times the typical trial's movement.
 _SLACK = 3  # How much further from the typical trial the artifact may be than the model with rounded weights is.
 _RELATIVE_STEPS = {"fp32": 2.0**-22, "fp16": 2.0**-10}  # Any other recipe is probed with steps of int8's size.
@@ -102,15 +101,13 @@ def _rounded_weights(model: nn.Module, recipe: str, seed: int) -> Iterator[None]
     exact = [(each, each.data) for each in model.parameters() if each.is_floating_point() and each.numel()]
     try:
         for parameter, values in exact:
-            if recipe not in _RELATIVE_STEPS and values.ndim < 2:
-                continue
-            drawn = torch.rand(min(values.numel(), _PERIOD), generator=generator).sub_(0.5)
-            noise = drawn.repeat(-(-values.numel() // _PERIOD))[: values.numel()].view(values.shape)
             if recipe in _RELATIVE_STEPS:
-                parameter.data = noise.mul_(_RELATIVE_STEPS[recipe]).mul_(values).add_(values)
-            else:
+                step = values * _RELATIVE_STEPS[recipe]
+            elif values.ndim > 1:
                 step = values.abs().amax(list(range(1, values.ndim)), keepdim=True) / 127
-                parameter.data = noise.mul_(step).add_(values)
+            else:
+                continue
+            parameter.data = torch.rand(values.shape, generator=generator).sub_(0.5).mul_(step).add_(values)
         yield
     finally:
         for parameter, values in exact:
