@@ -81,7 +81,8 @@ def report(project: Path, scratch: Path) -> None:
         against = latency_of(times[1], times[2])
         cells = [target, parity["verdict"], f"{parity['metrics']['rel_l2_mean']:.3f}"]
         cells += [f"{judged['treatments'].get('static', 0):.0%}", ", ".join(f"{np.median(each):.0f}" for each in times)]
-        print(f"| {' | '.join(cells)} | {against.speedup:.2f} ({against.speedup_spread}) |", flush=True)
+        cells.append("{:.2f} ({:.2f} to {:.2f})".format(against.speedup, *against.speedup_spread or ()))
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:

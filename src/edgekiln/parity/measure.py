@@ -189,7 +189,7 @@ class Comparator:
 
     def _variants(self, artifact: HostedRunner) -> Mapping[str, HostedRunner]:
         def hosted(name: str, runner: Runner) -> HostedRunner:
-            spec = replace(artifact.spec, open=lambda: runner)
+            spec = replace(artifact.spec, open=[runner].pop)  # So that closing it frees the weights.
             return HostedRunner(f"the artifact with {name}", spec, truncate=self.truncate)
 
         runners = artifact.runner.variants() if artifact.runner and not artifact.problem else {}

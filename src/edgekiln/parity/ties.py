@@ -14,7 +14,8 @@ _CLOSEST = 0.25  # The share of the samples from which the density of near ties 
 def likely_agreement(actual: Sequence[Output], expected: Sequence[Output]) -> float:
     """A label changes where a move closes the gap between the two best scores. Half of all moves widen it."""
     pairs = [(_scores(ours), _scores(theirs)) for ours, theirs in zip(actual, expected, strict=True)]
-    if len(pairs) >= _ENOUGH or not all(a.shape == b.shape and b.ndim == 1 and b.size > 1 for a, b in pairs):
+    pairs = [(a, b) for a, b in pairs if a.shape == b.shape and b.ndim == 1 and b.size > 1]
+    if not len(expected) / 2 < len(pairs) < _ENOUGH:  # A label for each token makes many.
         return 1.0
     gaps, moves = np.transpose([[np.diff(each[b.argsort()[-2:]])[0] for each in (b, a - b)] for a, b in pairs])
     near = np.quantile(gaps, _CLOSEST)

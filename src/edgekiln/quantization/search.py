@@ -32,13 +32,15 @@ def search(candidates: Sequence[Step], gate: Gate, to_save: float) -> Step:
     largest = next((index for index, step in enumerate(candidates) if step.saved_bytes < to_save), len(candidates)) - 1
     all_float = len(candidates) - 1  # It needs no trial.
     failed, passed, index, runs = -1, all_float, 0, 0
+    allowed: dict[bool, float] = {}  # The predicted error at the aims, by the last run that met them and that did not.
     while failed + 1 < passed:
         attempt, runs = gate.attempt(candidates[index].layers, index), runs + 1
         if index == largest and not attempt.met and gate.passes_without_margin(attempt):
             return candidates[index]
         failed, passed = (failed, index) if attempt.met else (index, passed)
         # Errors grow about as predicted. Late runs aim lower, so that there are few.
-        wanted = candidates[index].error / excess(attempt, gate.aims) * (0.97 if runs < _RUNS else 0.8)
+        allowed[attempt.met] = candidates[index].error / excess(attempt, gate.aims)
+        wanted = sum(allowed.values()) / len(allowed) * (0.97 if runs < _RUNS else 0.8)
         index = next((i for i in range(failed + 1, passed) if candidates[i].error <= wanted), passed - 1)
         index = min(index, largest) if failed < largest else index
         if passed < all_float and (runs >= _RUNS or candidates[passed].error > _CLOSE * candidates[index].error):
