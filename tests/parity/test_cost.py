@@ -40,8 +40,8 @@ def test_a_speed_up_within_the_noise_is_none():
         assert not timed.caveat([])
         return timed.caveat(["net"])
 
-    assert caveat(12, 13, 14, 15, 16) == ""
-    assert caveat(10.1, 10.2, 10.3) == caveat(8, 9, 12.2, 14, 15) == "net is no faster than fp32 on this CPU"
+    assert caveat(8, 13, 14, 15, 16) == ""
+    assert caveat(10.1, 10.2, 10.3) == caveat(8, 9, 10, 14, 40) == "net is no faster than fp32 on this CPU"
 
 
 def test_the_verdict_and_the_page_say_that_int8_is_no_faster(project, monkeypatch):

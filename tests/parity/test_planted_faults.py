@@ -126,7 +126,8 @@ def test_every_planted_fault_fails(tmp_path, monkeypatch, task, target):
     project, build = TASKS[task](tmp_path), Job.build
     graphs = list(yaml.safe_load((project / "config.yaml").read_text())["graphs"])
     for graph in graphs:
-        project.set(f"graphs.{graph}.coreml.route", "plain")  # Linking would notice a graph that differs.
+        for linked in ("coreml", "executorch"):  # Linking would notice a graph that differs, or not read it.
+            project.set(f"graphs.{graph}.{linked}.route", "plain")
     project.set("releases", {"app": {"target": target, "graphs": dict.fromkeys(graphs, "fp32")}})
     project.build(APP)
     for seed, fault in enumerate(FAULTS[: 4 if target == "onnx" else 5], int(os.getenv("FAULT_SEED", "0"))):

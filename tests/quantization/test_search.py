@@ -137,8 +137,7 @@ def test_a_new_checkpoint_keeps_the_last_decisions_while_they_hold(spiky, tmp_pa
     clone = spiky.clone(tmp_path_factory.mktemp("clone"))
     shutil.rmtree(clone / "results")
     (clone / "dvc.yaml").unlink()
-    again = decide(clone)
-    assert (again["method"], again["layers"]) == ("reused", first["layers"])
+    assert decide(clone) == kept
 
     spiky.set("graphs.encoder_static.quantization.reuse", False)
     decide(spiky)

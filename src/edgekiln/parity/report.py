@@ -148,7 +148,7 @@ class Latency(BaseModel):
 
     @property
     def is_faster(self) -> bool:
-        return self.speedup >= _NOTICEABLE and (self.speedup_spread is None or self.speedup_spread[0] > 1)
+        return self.speedup >= _NOTICEABLE
 
     def shown(self) -> str:
         times = " ({:.3g} to {:.3g})".format(*self.latency_spread) if self.latency_spread else ""

@@ -101,6 +101,8 @@ class Decider:
         if is_small and earlier and gate.attempt(earlier, None).met:
             fields |= {"method": "reused", "layers": earlier}
         elif last and not earlier and still_holds(last, gate, settings.prices):
+            if any(each.metrics == gate.attempts[-1].metrics for each in last.attempts):
+                return last  # They are for these very weights, so building again changes no byte.
             fields |= {"method": "reused", "layers": last.layers, "allowance_used": last.allowance_used}
         else:
             ranked = {name: layer for name, layer in self._sensitivity().layers.items() if name in self._present}

@@ -41,6 +41,7 @@ def search(candidates: Sequence[Step], gate: Gate, to_save: float) -> Step:
         # Errors grow about as predicted. Late runs aim lower, so that there are few.
         allowed[attempt.met] = candidates[index].error / excess(attempt, gate.aims)
         wanted = sum(allowed.values()) / len(allowed) * (0.97 if runs < _RUNS else 0.8)
+        allowed = allowed if index else {}  # The cheapest candidate is too far off to go on counting.
         index = next((i for i in range(failed + 1, passed) if candidates[i].error <= wanted), passed - 1)
         index = min(index, largest) if failed < largest else index
         if passed < all_float and (runs >= _RUNS or candidates[passed].error > _CLOSE * candidates[index].error):

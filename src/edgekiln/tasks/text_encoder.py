@@ -137,7 +137,7 @@ class TextEncoder(Task):
 
     def shortest(self, samples: Sequence[Sample]) -> list[Batch]:
         edges = Edges(samples, self.tokenizer, self.marks, self._reference)
-        rows = [{name: torch.tensor([values]) for name, values in edges.row(count).items()} for count in (1, 2, 1)]
+        rows: Any = [{name: torch.tensor([ids]) for name, ids in edges.row(count).items()} for count in (1, 2, 1)]
         return [Batch(partial(self._run, attention_mask=torch.ones_like(row["input_ids"]), **row)) for row in rows]
 
     def trials(self, samples: Sequence[Sample], lengths: Sequence[int], *, truncate: bool) -> Iterator[Trial]:

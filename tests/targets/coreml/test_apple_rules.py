@@ -38,7 +38,7 @@ def test_padding_on_an_early_axis_is_rewritten(tmp_path, mode):
 
 
 def test_a_program_that_core_ml_would_refuse_fails(tmp_path, monkeypatch):
-    monkeypatch.setattr("edgekiln.targets.coreml.lowering.safe_forms", lambda graph, precision: graph)
+    monkeypatch.setattr("edgekiln.targets.coreml.lowering.safe_forms", lambda graph, *settings: graph)
     report = owned.project(tmp_path, PADDED.replace("MODE", "replicate")).ship("coreml", "net", "fp32")
     assert "on an axis before the last two" in report["reasons"][0]
 
@@ -69,7 +69,7 @@ def test_exponentials_of_large_values_are_stable_in_fp16(tmp_path):
 
 
 def test_a_softplus_that_is_left_fails_as_on_an_m1(tmp_path, monkeypatch):
-    monkeypatch.setattr("edgekiln.targets.coreml.lowering.safe_forms", lambda graph, precision: graph)
+    monkeypatch.setattr("edgekiln.targets.coreml.lowering.safe_forms", lambda graph, *settings: graph)
     report = owned.project(tmp_path, "return functional.softplus(self.first(frames) * 30)").ship(
         "coreml", "net", "fp16"
     )

@@ -1,5 +1,6 @@
 """ONNX files, against stock transformers, onnx's checker and onnxruntime's own quantizer."""
 
+import json
 import platform
 import shutil
 import subprocess
@@ -95,10 +96,24 @@ def test_no_integer_product_can_saturate_and_the_simulation_holds(project, limit
     stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     weights = [stored[node.input[1]] for node in graph.node if node.op_type == "MatMulInteger"]
     assert weights
-    assert all(w.dtype == np.uint8 or 2 * 255 * int(np.abs(w).max()) < 2**15 for w in weights)
+    assert all(w.dtype == np.uint8 or 255 * np.abs(w[::2].astype(int) + w[1::2]).max() < 2**15 for w in weights)
     attempts = project.json("results/quantization/onnx/encoder_int8.json")["attempts"]
     simulated = [attempt["metrics"]["rel_l2_mean"] for attempt in attempts if attempt["met"]][-1]
     assert 0.6 < report["metrics"]["rel_l2_mean"] / simulated < 1.3
+
+
+def test_a_table_of_twelve_bits_is_many_times_finer_than_one_of_eight(project):
+    project.set("graphs.encoder", {"model": "tiny"})
+    project.build(INT8)
+    decided, outputs = project.json("results/quantization/onnx/encoder_int8.json"), []
+    project.set("graphs.encoder.quantization.pin", "pinned.json")
+    for treatment in ("float", "int12", "channelwise"):
+        for layer in decided["layers"].values():
+            layer |= {"treatment": treatment if layer["kind"] == "lookup" else "float", "float_channels": []}
+        project.write("pinned.json", json.dumps(decided))
+        project.build(INT8)
+        outputs.append(run(INT8, TEXTS[1]))
+    assert 0 < 8 * tiny.rel_l2(outputs[1], outputs[0]) < tiny.rel_l2(outputs[2], outputs[0])
 
 
 def test_a_new_checkpoint_is_only_linked_and_another_folder_gives_the_same_bytes(project, tmp_path_factory):
