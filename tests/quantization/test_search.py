@@ -12,9 +12,10 @@ from projects import Project
 
 from edgekiln.errors import KilnError
 from edgekiln.parity.ties import likely_agreement
-from edgekiln.quantization.search import still_holds
+from edgekiln.quantization.search import search, still_holds
 from edgekiln.quantization.sensitivity import analyse
 from edgekiln.quantization.simulate import Simulation
+from edgekiln.quantization.upgrades import Step
 from edgekiln.targets.onnx.target import OnnxTarget
 from edgekiln.tasks.text_encoder import TextEncoder
 from edgekiln.weights.treatments import Attempt, Decisions, Layer
@@ -154,6 +155,17 @@ def test_decisions_are_not_kept_once_they_fail_or_are_far_too_careful(treatment,
     layers = {"a": Layer.of("linear", (16, 16), treatment)}
     last = Decisions(target="onnx", recipe="int8", method="search", layers=layers, allowance_used=0.95)
     assert still_holds(last, gate, OnnxTarget.prices["int8"]) == holds
+
+
+def test_one_spoilt_run_does_not_make_the_search_break_a_size_gate():
+    def attempt(layers, index):
+        error = {0: 4, 1: 1.2, 2: 1.5}.get(index, 0.5)
+        return Attempt(upgrades=index, metrics={"rel_l2_mean": error}, met=error <= 1)
+
+    gate = SimpleNamespace(aims={"rel_l2_mean": 1}, attempt=attempt)
+    gate.passes_without_margin = lambda attempt: attempt.metrics["rel_l2_mean"] < 1.33
+    candidates = [Step({}, error, saved) for error, saved in ((4, 9), (0.9, 8), (0.7, 7), (0.3, 2), (0, 0))]
+    assert search(candidates, gate, to_save=7) is candidates[2]
 
 
 @pytest.mark.parametrize("noise", [0.01, 0.1])

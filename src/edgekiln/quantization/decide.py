@@ -96,11 +96,10 @@ class Decider:
         gate = self._gate_for(
             self._task, self._model, trials, settings.gates, settings.margin, settings.spares_unstable
         )
-        is_small = earlier and sum(saved_bytes(layer, settings.prices) for layer in earlier.values()) >= self._to_save()
         last = self._last if self._last and self._last.goal == self._goal else None
-        if is_small and earlier and gate.attempt(earlier, None).met:
+        if earlier and self._fits(earlier) and gate.attempt(earlier, None).met:
             fields |= {"method": "reused", "layers": earlier}
-        elif last and not earlier and still_holds(last, gate, settings.prices):
+        elif last and not earlier and self._fits(last.layers) and still_holds(last, gate, settings.prices):
             if any(each.metrics == gate.attempts[-1].metrics for each in last.attempts):
                 return last  # They are for these very weights, so building again changes no byte.
             fields |= {"method": "reused", "layers": last.layers, "allowance_used": last.allowance_used}
@@ -122,6 +121,9 @@ class Decider:
         settings["task"] = settings["task"] | {"env": None}
         samples = [digest(path) for role, path in self._inputs.items() if role.partition("/")[0] in _SAMPLES]
         return hashlib.sha256(json.dumps([settings, samples, self._present], sort_keys=True).encode()).hexdigest()[:16]
+
+    def _fits(self, layers: Mapping[str, Layer]) -> bool:
+        return sum(saved_bytes(layer, self._settings.prices) for layer in layers.values()) >= self._to_save()
 
     def _to_save(self) -> float:
         """The bytes by which the size gates need the artifact to be smaller than fp32."""

@@ -31,11 +31,13 @@ def search(candidates: Sequence[Step], gate: Gate, to_save: float) -> Step:
     """`to_save` is the bytes that a size gate asks for. The margin gives way to that, but no accuracy gate does."""
     largest = next((index for index, step in enumerate(candidates) if step.saved_bytes < to_save), len(candidates)) - 1
     all_float = len(candidates) - 1  # It needs no trial.
-    failed, passed, index, runs = -1, all_float, 0, 0
+    failed, passed, index, runs, is_enough = -1, all_float, 0, 0, False
     allowed: dict[bool, float] = {}  # The predicted error at the aims, by the last run that met them and that did not.
     while failed + 1 < passed:
         attempt, runs = gate.attempt(candidates[index].layers, index), runs + 1
-        if index == largest and not attempt.met and gate.passes_without_margin(attempt):
+        # One unstable trial can spoil a run. A candidate is finer in every layer than those before it, so theirs count.
+        is_enough |= index <= largest and not attempt.met and gate.passes_without_margin(attempt)
+        if index == largest and not attempt.met and is_enough:
             return candidates[index]
         failed, passed = (failed, index) if attempt.met else (index, passed)
         # Errors grow about as predicted. Late runs aim lower, so that there are few.
