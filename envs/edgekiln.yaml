@@ -16,6 +16,7 @@ dependencies:
       - numpy==2.4.6
       - onnx-ir==1.2.0
       - onnx==1.24.0
+      - onnxruntime-genai==0.18.0
       - onnxruntime==1.32.0
       - onnxscript==0.7.2
       - peft==0.22.0

@@ -36,6 +36,7 @@ rule coreml_link:
         provenance=kiln.model.provenance,
         calibration=kiln.on("coreml").calibration,
         decisions=kiln.on("coreml").decisions,
+        codes=kiln.on("coreml").codes,
         image_host=kiln.on("coreml").image_host,
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:

@@ -64,6 +64,7 @@ rule executorch_lower:
         weights=kiln.model.weights,
         provenance=kiln.model.provenance,
         decisions=kiln.on("executorch").decisions,
+        codes=kiln.on("executorch").codes,
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
         artifact="results/executorch/{graph}_{recipe}.pte",

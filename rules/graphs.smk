@@ -112,3 +112,31 @@ rule export:
         "Exporting {wildcards.graph} with a dynamic length"
     shell:
         kiln.script("export.py")
+
+
+rule export_fused:
+    """Captures a causal model for a runtime, whose attention keeps the cache itself."""
+    input:
+        source=kiln.model.source,
+        files=kiln.model.files,
+        checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
+    output:
+        graph="results/graphs/{graph}/{target}.pt2",
+    log:
+        "logs/export_fused/{graph}_{target}.log",
+    wildcard_constraints:
+        **kiln.constraints(target=kiln.runtimes),
+    priority: 10
+    conda:
+        "../envs/edgekiln.yaml"
+    threads: 1
+    resources:
+        mem_mb=kiln.memory(base=1200, copies=1),
+        runtime=kiln.minutes(base=10, per_gb=10),
+    params:
+        task=kiln.graph.architecture,
+        fuses_rotary=kiln.artifact.fuses_rotary,
+    message:
+        "Exporting {wildcards.graph} for {wildcards.target}"
+    shell:
+        kiln.script("export_fused.py")

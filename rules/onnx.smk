@@ -27,10 +27,11 @@ rule onnx_convert:
 rule onnx_link:
     """Writes the ONNX file. `data` is empty unless the weights lie outside it."""
     input:
-        program="results/programs/onnx/{graph}.onnx",
+        program=kiln.on("onnx").program,
         weights=kiln.model.weights,
         provenance=kiln.model.provenance,
         decisions=kiln.on("onnx").decisions,
+        codes=kiln.on("onnx").codes,
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
         artifact="results/onnx/{graph}_{recipe}.onnx",

@@ -22,6 +22,7 @@ rule measure:
         calibration=kiln.artifact.calibration,
         ranges=kiln.artifact.ranges,
         decisions=kiln.artifact.decisions,
+        codes=kiln.artifact.codes,
     output:
         measurement="results/measurements/{target}/{graph}_{recipe}.json",
         golden=directory("results/golden/{target}/{graph}_{recipe}"),
@@ -33,7 +34,7 @@ rule measure:
         "../envs/edgekiln.yaml"
     threads: kiln.threads
     resources:
-        mem_mb=kiln.memory(base=1000, copies=6),
+        mem_mb=kiln.memory(base=1000, copies=6, in_int4=1.5),
         runtime=kiln.minutes(base=10, per_gb=60),
     params:
         task=kiln.graph.hosted_task,
@@ -64,6 +65,8 @@ rule costs:
         artifacts=kiln.release.artifacts,
         baselines=kiln.release.baselines,
         golden=kiln.release.golden,
+        weights=kiln.release.weights_to_compare,
+        hosts=kiln.release.budgeted_hosts,
     output:
         costs="results/costs/{release}.json",
     log:
@@ -82,6 +85,7 @@ rule costs:
         runner=kiln.release.runner,
         runner_options=kiln.release.runner_options,
         limits=kiln.release.cost_limits,
+        budgets=kiln.release.budgets,
         platform=kiln.release.timed_on,
     message:
         "Timing {wildcards.release} against fp32"

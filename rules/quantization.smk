@@ -68,4 +68,35 @@ rule decide:
     message:
         "Choosing how to quantize {wildcards.graph} ({wildcards.target} {wildcards.recipe})"
     shell:
-        kiln.script("decide.py", in_git=["decisions"], when=kiln.is_quantized)
+        kiln.script("decide.py", in_git=["decisions"], when=kiln.is_searched)
+
+
+rule round_weights:
+    """Rounds a causal model to 4 and 8 bits, within its budget. All targets link the same codes."""
+    input:
+        source=kiln.model.source,
+        files=kiln.model.files,
+        weights=kiln.model.weights,
+        samples=kiln.model.calibration_samples,
+        checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
+    output:
+        decisions="results/int4/{graph}.json",
+        codes="results/int4/{graph}.safetensors",
+    log:
+        "logs/round_weights/{graph}.log",
+    wildcard_constraints:
+        **kiln.constraints(),
+    conda:
+        "../envs/edgekiln.yaml"
+    threads: kiln.threads
+    resources:
+        mem_mb=kiln.memory(base=1800, copies=1.3),
+        runtime=kiln.minutes(base=15, per_gb=20),
+    params:
+        task=kiln.graph.task,
+        budget_mb=kiln.graph.budget_mb,
+        tokens=kiln.graph.tokens,
+    message:
+        "Rounding {wildcards.graph} to int4"
+    shell:
+        kiln.script("round_weights.py", in_git=["decisions"], when=kiln.graph.is_language_model)

@@ -20,6 +20,7 @@ rule release:
     params:
         release="{release}",
         target=kiln.release.target,
+        runtime=kiln.release.runtime,
         graphs=kiln.release.manifest,
         verified=kiln.release.verified,
         snippet=kiln.release.snippet,

@@ -8,6 +8,7 @@ from edgekiln.host.provenance import Provenance
 from edgekiln.store.job import Job
 from edgekiln.targets.coreml.link import Compiled, Contents, build_package
 from edgekiln.targets.coreml.lowering import Lowering
+from edgekiln.weights.codes import Codes
 from edgekiln.weights.tensor_file import Weights
 from edgekiln.weights.treatments import Decisions
 
@@ -27,6 +28,7 @@ def build(job: Job) -> None:
         kept_in_fp32(longest, peaks(longest, calibration, scaled=True) if calibration else {}, params["fp32_modules"]),
         calibration,
         ImageFile.load(inputs["image_host"] / HOST_FILE) if "image_host" in inputs else None,
+        Codes(inputs["codes"]) if "codes" in inputs else None,
     )
     compiled = Compiled(Graph.load(converted["template"]), converted["program"]) if converted else None
     build_package(job.outputs["package"], contents, compiled, Provenance.load(inputs["provenance"]))

@@ -18,7 +18,7 @@ def build(job: Job) -> None:
     }
     log = Path(paths.LATENCY.format(release=release))
     again = f"See {log}. To time it again: snakemake -j1 -f {paths.COSTS.format(release=release)}"
-    costs, latencies = assess(pairs, params["limits"], again)
+    costs, latencies = assess(pairs, params["limits"], again, params["budgets"])
     costs.save(job.outputs["costs"])
     log.parent.mkdir(parents=True, exist_ok=True)
     latencies.save(log)

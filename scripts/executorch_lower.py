@@ -4,6 +4,7 @@ from edgekiln.host.provenance import Provenance
 from edgekiln.store.job import Job
 from edgekiln.targets.executorch.link import build_program
 from edgekiln.targets.executorch.methods import Methods
+from edgekiln.weights.codes import Codes
 from edgekiln.weights.tensor_file import Weights
 from edgekiln.weights.treatments import Decisions
 
@@ -11,7 +12,7 @@ from edgekiln.weights.treatments import Decisions
 def build(job: Job) -> None:
     inputs, params = job.inputs, job.params
     layers = Decisions.load(inputs["decisions"]).layers if "decisions" in inputs else {}
-    bound = Methods(Weights(inputs["weights"]), layers)
+    bound = Methods(Weights(inputs["weights"]), layers, Codes(inputs["codes"]) if "codes" in inputs else None)
     methods = bound.of_artifact(job.group("traces"), inputs.get("dynamic"), params["limit"])
     provenance, path = Provenance.load(inputs["provenance"]), job.outputs["artifact"]
     build_program(methods, inputs.get("program"), params["backend"], params["recipe"], provenance, path)

@@ -3,6 +3,7 @@
 from edgekiln.host.provenance import Provenance
 from edgekiln.store.job import Job
 from edgekiln.targets.onnx.link import Format, link, save
+from edgekiln.weights.codes import Codes
 from edgekiln.weights.tensor_file import Weights
 from edgekiln.weights.treatments import Decisions
 
@@ -10,5 +11,7 @@ from edgekiln.weights.treatments import Decisions
 def build(job: Job) -> None:
     inputs, outputs = job.inputs, job.outputs
     layers = Decisions.load(inputs["decisions"]).layers if "decisions" in inputs else {}
-    model = link(inputs["program"], Weights(inputs["weights"]), layers)
+    model = link(
+        inputs["program"], Weights(inputs["weights"]), layers, Codes(inputs["codes"]) if "codes" in inputs else None
+    )
     save(model, Format(**job.params), Provenance.load(inputs["provenance"]), outputs["artifact"], outputs["data"])

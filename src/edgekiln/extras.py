@@ -7,10 +7,11 @@ from edgekiln.errors import KilnError
 
 # By import name.
 EXTRAS = {
-    "build": ("snakemake", "torch", "transformers", "dvc", "peft", "rich", "yaml", "safetensors", "jinja2", "PIL"),
+    "build": ("snakemake", "torch", "transformers", "dvc", "peft", "rich", "yaml", "safetensors", "PIL"),
     "coreml": ("coremltools",),
     "onnx": ("onnxruntime", "onnx", "onnx_ir", "onnxscript"),
     "executorch": ("executorch",),
+    "llm": ("onnxruntime_genai",),
     "speech": ("sherpa_onnx", "soundfile", "soxr", "kaldi_native_fbank", "jiwer"),
     "sentence": ("sentence_transformers",),
     "vision": ("timm", "torchvision"),

@@ -1,7 +1,7 @@
 """Lists the tasks and targets. Another package adds its own through an entry point; see docs/extending.md."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
@@ -21,6 +21,7 @@ class PartKind:
     fp32_by_default: bool = False
     is_fixed: bool = False  # Its input has one size, so it needs no buckets.
     takes_image: bool = False
+    is_language_model: bool = False  # It can be built in int4, and for a runtime.
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,10 @@ TASKS = {
         names_files=False,
     ),
     "causal-lm": TaskEntry(
-        "edgekiln.tasks.causal_lm:CausalLM", {"decoder": _DECODER}, keys=("generation",), names_files=False
+        "edgekiln.tasks.causal_lm:CausalLM",
+        {"decoder": replace(_DECODER, is_language_model=True)},
+        keys=("generation",),
+        names_files=False,
     ),
     "code-predictor": TaskEntry(
         "edgekiln.tasks.code_predictor:CodePredictor", {"decoder": _DECODER}, served_on="executorch", names_files=False
@@ -99,10 +103,17 @@ def targets() -> dict[str, Any]:
     return own | {name: target for name, target in _installed("edgekiln.targets").items() if name not in own}
 
 
+@cache
+def targets_and_runtimes() -> dict[str, Any]:
+    """To the workflow, a target's runtime is one more target, with rules and results of its own."""
+    runtimes = (item for target in targets().values() for item in target.runtimes.items())
+    return targets() | {name: resolve_name(reference) for name, reference in runtimes}
+
+
 def target_named(name: str) -> Any:
-    if name not in targets():
+    if name not in targets_and_runtimes():
         raise KilnError(f"No installed package has the target '{name}'. {nearest(name, targets())}")
-    return targets()[name]
+    return targets_and_runtimes()[name]
 
 
 def _installed(group: str) -> dict[str, Any]:

@@ -1,8 +1,6 @@
 """Parses the command line. Each command imports its own module, so that none waits for another's libraries."""
 
 import argparse
-import inspect
-import json
 import os
 import sys
 from collections.abc import Sequence
@@ -10,14 +8,6 @@ from pathlib import Path
 
 from edgekiln.errors import KilnError
 from edgekiln.extras import naming_extras
-
-# What to say if a host takes none of an option's names.
-_RUN_OPTIONS = {
-    "writes no text. Leave out --max-new-tokens.": ("max_new_tokens",),
-    "takes no second text. Leave out --pair.": ("pair", "context"),
-    "has no prompts. Leave out --prompt-name.": ("prompt_name",),
-    "has no languages. Leave out --language.": ("language",),
-}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -67,6 +57,11 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--prompt-name", metavar="NAME", help="which of a sentence embedder's prompts, such as query")
     run.add_argument("--language", metavar="CODE", help="what Whisper hears, such as de")
     run.add_argument("--max-new-tokens", type=int, metavar="N", help="where a model that writes text stops")
+    run.add_argument("--system", metavar="TEXT", help="a chat model's system message")
+    run.add_argument("--temperature", type=float, metavar="T", help="draw tokens at this temperature; 0 is greedy")
+    run.add_argument("--top-k", type=int, metavar="K", help="draw from the K likeliest tokens")
+    run.add_argument("--top-p", type=float, metavar="P", help="draw from the likeliest tokens that add up to P")
+    run.add_argument("--seed", type=int, metavar="N", help="makes the draws repeatable")
     run.add_argument("--trust-code", action="store_true", help="allow a release to run its own host code")
     run.set_defaults(command=_run)
 
@@ -106,21 +101,9 @@ def _init(options: argparse.Namespace) -> None:
 
 
 def _run(options: argparse.Namespace) -> None:
-    from edgekiln.commands.releases import prepare_runtime, release_folder
-    from edgekiln.host import load
+    from edgekiln.commands.run import run
 
-    folder = release_folder(options.release)
-    prepare_runtime(folder)
-    host = load(folder, options.graph, trust_code=options.trust_code)
-    given, takes = dict[str, object](), inspect.signature(host.answer).parameters
-    for refusal, names in _RUN_OPTIONS.items():
-        if (value := getattr(options, names[0])) is not None:
-            if (name := next((name for name in names if name in takes), None)) is None:
-                raise KilnError(f"{options.release}: {refusal}")
-            given[name] = value
-    answer = host.answer(sys.stdin.read().strip() if options.input == "-" else options.input, **given)
-    answer = {"text": answer} if isinstance(answer, str) else answer
-    print(json.dumps({"executed_by": host.executed_by} | answer, ensure_ascii=sys.stdout.encoding != "utf-8"))
+    run(options)
 
 
 def _verify(options: argparse.Namespace) -> None:

@@ -34,7 +34,15 @@ class Gates(Section):
     token_cosine_min: Share | None = None
     """Lowest cosine similarity of any single token. No default."""
     label_agreement: Share | None = None
-    """Lowest share of labels equal to the model's. Default for fp32: 0.999; fp16: 0.99; quantized: 0.97."""
+    """Lowest share of labels equal to the model's. Default for fp32: 0.999; fp16: 0.99; int8: 0.97; int4: 0.8."""
+    kl_mean: Error | None = None
+    """Highest KL(model || artifact) of a causal model, in nats, over the samples' tokens. Default for int4: 0.1."""
+    kl_edges: Error | None = None
+    """The same over the made-up inputs that cross chunks and fill the cache. Default: twice kl_mean."""
+    kl_runtime: Error | None = None
+    """In int4: the highest KL of any such input from the rounded weights run in torch. Default: 0.02."""
+    perplexity_ratio: Error | None = None
+    """Highest perplexity on the samples, over the model's. Default for int4: 1.15."""
     neighbor_agreement: Share | None = None
     """Lowest share of nearest neighbours that are the model's. Default: 0.99; fp16: 0.97; quantized: 0.9."""
     ranking_agreement: Share | None = None
@@ -124,6 +132,16 @@ DEFAULTS = {
     "int8": _QUANTIZED,
     "lut6": _QUANTIZED,
     "lut4": _QUANTIZED,
+    "int4": Gates(
+        kl_mean=0.1,
+        kl_runtime=0.02,
+        perplexity_ratio=1.15,
+        label_agreement=0.8,
+        rel_l2_mean=0.3,
+        rel_l2_max=0.9,
+        chrf_drop=5,
+        chrf=10,
+    ),
 }
 LOWER_BOUNDS = frozenset(
     {"cosine_min", "token_cosine_min", "label_agreement", "text_agreement", "chrf", "model_chrf", "speedup"}
@@ -137,7 +155,8 @@ COSTS = SPEEDS | {"size_mb", "size_ratio"}
 ABSOLUTE = frozenset({"cer", "wer", "chrf", "empty_outputs", "score", "sherpa_cer_increase"})
 
 
-QUANTIZED = ("int8", "lut6", "lut4")
+SEARCHED = ("int8", "lut6", "lut4")  # Each target's layers are chosen by a search. int4 is rounded once for all.
+QUANTIZED = (*SEARCHED, "int4")
 
 
 def coarser(recipe: str, other: str | None) -> str:
@@ -150,6 +169,8 @@ def limits(recipe: str, given: Mapping[str, float]) -> dict[str, float]:
     found = DEFAULTS[recipe].model_dump(exclude_none=True)
     if given.get("rel_l2_mean", 0) > found.get("rel_l2_mean", math.inf):  # The worst case keeps its distance.
         found["rel_l2_max"] = round(found["rel_l2_max"] * given["rel_l2_mean"] / found["rel_l2_mean"], 10)
+    if kl_mean := given.get("kl_mean", found.get("kl_mean")):
+        found["kl_edges"] = 2 * kl_mean
     return {name: limit for name, limit in {**found, **given}.items() if math.isfinite(limit)}
 
 

@@ -40,7 +40,7 @@ class _Graph(Section):
     encoder: str | None = None
     """The graph that feeds this decoder or text part. Default: its model's only encoder or vision graph."""
     embedding: Literal["host", "graph"] = "host"
-    """Where tokens are looked up."""
+    """Where tokens are looked up. In int4, and for a `runtime`, it is always the graph."""
     norm_scaling: bool = True
     """Keep the squares inside norms within fp16's range."""
     truncate: bool = False
@@ -90,7 +90,8 @@ class _Graph(Section):
         """Raises ValueError for settings that its kind of part, or a target, cannot take."""
         if self.buckets and self.max_length:
             raise ValueError("the largest of `buckets` is the longest input. Remove `max_length`.")
-        foreign: tuple[str, ...] = ("max_length", "embedding") if self.kind.has_cache else ("cache_length",)
+        foreign: tuple[str, ...] = ("max_length",) if self.kind.has_cache else ("cache_length",)
+        foreign += ("embedding",) if self.kind.has_cache and not self.kind.is_language_model else ()
         foreign += () if self.kind.fed_by else ("encoder",)
         foreign += ("truncate", "embedding") if self.kind.needs_buckets else ()
         foreign += ("buckets", "max_length", "truncate", "embedding") if self.kind.is_fixed else ()
@@ -100,6 +101,8 @@ class _Graph(Section):
             raise ValueError(f"part {self.part} needs its lengths on every target. Add `buckets`.")
         if self.kind.has_cache and self.lengths[-1] > self.cache_length:
             raise ValueError(f"a bucket is longer than the cache. Raise `cache_length` to {self.lengths[-1]} or more.")
+        if self.quantization.budget_mb and not self.kind.is_language_model:
+            raise ValueError("`budget_mb` is for a causal model in int4. Use the gate `size_mb` on the release.")
         for target in targets().values():
             target.check(self)
 

@@ -191,6 +191,11 @@ class Config(Section):
                     )
                 usual = "fp32" if self.graphs[graph].kind.fp32_by_default else target.recipes[0]
                 release.graphs[graph] = release.graphs[graph] or usual
+                if (release.runtime or release.graphs[graph] == "int4") and not self.graphs[
+                    graph
+                ].kind.is_language_model:
+                    what, fix = ("`runtime`", "Remove it") if release.runtime else ("int4", "Use int8")
+                    raise ValueError(f"releases.{name}: {what} is for a graph of task causal-lm. {fix}.")
                 if (encoder := self.encoder_of(graph)) and encoder not in release.graphs:
                     raise ValueError(f"releases.{name}: '{graph}' runs on the output of '{encoder}'. Ship that too.")
                 if release.copy_as and self.graphs[graph].kind.has_tables:

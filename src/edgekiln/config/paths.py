@@ -4,6 +4,9 @@ NAME = r"[A-Za-z0-9][A-Za-z0-9_-]*"
 # A decoder is measured with its encoder, as {decoder}_{recipe}+{encoder} in the place of a graph's name.
 MEASURED = rf"{NAME}(?:\+{NAME})?"
 
+# After a causal model's graph, for the forms of it that a runtime and int4 are built from. Both look tokens up.
+WITH_IDS, IN_BANDS = "--ids", "--int4"
+
 SOURCE = "results/sources/{model}"
 LAYOUT = "results/layouts/{model}.json"
 BACKBONE = "results/backbones/{backbone}/model.safetensors"
@@ -12,9 +15,12 @@ PROVENANCE = "results/weights/{model}/provenance.json"
 CALIBRATION = "results/calibration/{model}.json"
 SENSITIVITY = "results/sensitivity/{model}.json"
 DECISIONS = "results/quantization/{target}/{graph}_{recipe}.json"
+ROUNDING = "results/int4/{graph}.json"
+CODES = "results/int4/{graph}.safetensors"
 GRAPH = "results/graphs/{graph}/L{length}.graph"
 TEMPLATE_GRAPH = "results/graphs/{graph}/marker.graph"
 DYNAMIC_GRAPH = "results/graphs/{graph}/dynamic.pt2"
+FUSED_GRAPH = "results/graphs/{graph}/{target}.pt2"
 HOST = "results/host/{graph}_{recipe}"
 DYNAMIC_HOST = "results/host/dynamic/{graph}"
 MEASUREMENT = "results/measurements/{target}/{graph}_{recipe}.json"

@@ -33,7 +33,9 @@ class Names(Section):
 
 class Release(Section):
     target: str
-    """The runtime to build for."""
+    """The file format to build."""
+    runtime: str | None = None
+    """For a causal model, the library that loads the release: genai on ONNX, or llm-runner on ExecuTorch."""
     graphs: Annotated[dict[str, str], Field(min_length=1)]
     """The recipe of each graph to ship. In a plain list each is fp32, or on Core ML fp16 but for a vision part."""
     gates: Gates = Gates()
@@ -44,6 +46,11 @@ class Release(Section):
     """Folder that receives the release after it has passed."""
     copy_as: Names | None = None
     """Deliver only the model and its tokens, under these names."""
+
+    @property
+    def built_for(self) -> str:
+        """The name under which its results lie."""
+        return self.runtime or self.target
 
     @field_validator("graphs", mode="before")
     @classmethod
@@ -56,6 +63,11 @@ class Release(Section):
     def _buildable(self) -> Self:
         if self.target not in targets():
             raise ValueError(f"unknown target '{self.target}'. {nearest(self.target, targets())}")
+        if self.runtime and self.runtime not in (own := targets()[self.target].runtimes):
+            fix = f"It has {', '.join(own)}." if own else "Remove the key."
+            raise ValueError(f"{self.target} has no runtime '{self.runtime}'. {fix}")
+        if self.runtime and len(self.graphs) > 1:
+            raise ValueError("a runtime loads one model from a folder. Give each graph a release of its own.")
         recipes = targets()[self.target].recipes
         for recipe in filter(None, self.graphs.values()):
             if recipe not in recipes:

@@ -20,6 +20,10 @@ class Quantization(Section):
     """Such a copy, which is tried first and kept if it still meets the gate."""
     reuse: bool = True
     """New weights keep the last build's decisions while these hold. false: search for each checkpoint."""
+    budget_mb: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """For int4: the size of all weights. Default: that of 4.5 bits for each in a linear layer, and 8 in a table."""
+    tokens: Annotated[int, Field(ge=64, le=1_000_000)] = 12_288
+    """For int4: the tokens that rounding is fitted to. The model continues the calibration samples to get so many."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:

@@ -16,6 +16,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from edgekiln.compat.torch import recurrent_layers_of_any_length
 from edgekiln.documents import Document
 from edgekiln.errors import KilnError, first_line
+from edgekiln.graphs import cached_attention  # noqa: F401  A saved graph may name its operator.
 from edgekiln.graphs.capture import checks_of
 from edgekiln.graphs.guards import Answered, Site
 from edgekiln.graphs.part import Part

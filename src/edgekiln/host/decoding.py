@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -34,7 +34,14 @@ def decode(
     forced: Sequence[int] | None = None,
     room: int = sys.maxsize,
 ) -> Decoded:
-    """Greedy, or along `forced`. `before` is the tokens in front of the first new one, and `room` is the cache's."""
+    """By the rules, or along `forced`. `before` is what precedes the first new token, and `room` is the cache's."""
+    return [Decoded(), *steps(advance, limit, rules, before, forced, room)][-1]
+
+
+def steps(
+    advance: Advance, limit: int, rules: Rules, before: Sequence[int], forced: Sequence[int] | None, room: int
+) -> Iterator[Decoded]:
+    """Gives the same, growing result after each token."""
     result = Decoded()
     while len(result.tokens) < (min(limit, room) if forced is None else len(forced)) and not result.ended:
         started = time.perf_counter()
@@ -48,7 +55,7 @@ def decode(
         is_cut = is_last and rules.settings.forced_eos_token_id is not None
         result.ended = forced is None and token in rules.end_ids and not is_cut
         result.step_seconds.append(time.perf_counter() - started)
-    return result
+        yield result
 
 
 class Cache:
@@ -105,6 +112,24 @@ class RollingCache:
         self.length += count
 
 
+class KeptCache:
+    """One that the runtime keeps and updates in place. It is only told the position."""
+
+    takes_padding = False
+
+    def __init__(self, slots: int) -> None:
+        self.slots, self.length = slots, 0
+
+    def clear(self) -> None:
+        self.length = 0
+
+    def inputs(self) -> Arrays:
+        return {"input_pos": np.array([self.length])}
+
+    def take(self, outputs: Arrays, count: int) -> None:
+        self.length += count
+
+
 class Decoder:
     """A decoder's functions, with their cache. Not for several threads at once."""
 
@@ -118,9 +143,18 @@ class Decoder:
     ) -> None:
         signature = next(iter(runner.functions.values()))
         self._runner, self.inputs, self._resumes = runner, signature.inputs, resumes
-        self.cache = RollingCache(signature, rolling_slots) if rolling_slots else Cache(self.inputs["keys"])
+        self.cache: Cache | RollingCache | KeptCache
+        if signature.cache_length:
+            self.cache, positions = KeptCache(signature.cache_length), ()
+        else:
+            self.cache = RollingCache(signature, rolling_slots) if rolling_slots else Cache(self.inputs["keys"])
+        self.takes_ids = "input_ids" in self.inputs
+        self._tokens = "input_ids" if self.takes_ids else "x"
+        self._chunk = (signature.cache_length and signature.max_length) or self.cache.slots
         self._positions = {name: np.load(folder / f"{name}.npy") for name in positions}
-        self._functions = dict(sorted((each.inputs["x"].shape[1], name) for name, each in runner.functions.items()))
+        self._functions = dict(
+            sorted((each.inputs[self._tokens].shape[1], name) for name, each in runner.functions.items())
+        )
         self._context: dict[str, np.ndarray] = {}
 
     def begin(self, **context: np.ndarray) -> None:
@@ -129,14 +163,15 @@ class Decoder:
         self._context = context
 
     def feed(self, rows: np.ndarray) -> np.ndarray:
-        """Takes embedded tokens, [count, width], and gives the output for the last."""
+        """Takes embedded tokens, [count, width], or their ids if it `takes_ids`, and gives the output for the last."""
         if not 0 < len(rows) <= self.cache.slots - self.cache.length:
             raise KilnError(
                 f"The input has {self.cache.length + len(rows)} tokens, and the cache takes 1 to {self.cache.slots}. "
                 "Shorten it, or raise `cache_length`."
             )
         if -1 in self._functions:
-            return self._step(DYNAMIC, len(rows), rows)
+            chunks = np.split(rows, range(self._chunk, len(rows), self._chunk))
+            return [self._step(DYNAMIC, len(chunk), chunk) for chunk in chunks][-1]
         while len(rows):  # More than the largest bucket goes in piece by piece.
             sizes = [size for size in self._functions if self.cache.takes_padding or size <= len(rows)]
             sizes = sizes if self._resumes or not self.cache.length else [1]
@@ -147,7 +182,8 @@ class Decoder:
     def _step(self, function: str, size: int, rows: np.ndarray) -> np.ndarray:
         cache, places = self.cache, np.arange(size)
         given = self._context | {
-            "x": rows.take(places, 0, mode="clip")[None],  # Nothing real attends to the padding, which comes after it.
+            # Nothing real attends to the padding, which comes after it.
+            self._tokens: rows.take(places, 0, mode="clip")[None],
             **cache.inputs(),
             "last": (places == len(rows) - 1)[None, None],
             **{

@@ -17,6 +17,7 @@ POSITIONS = "positions.npy"
 ROTARY = "rotary.npy"
 READOUT = "readout.npy"
 PROCESSOR = "processor"
+CHAT_TEMPLATE = "chat_template.jinja"
 OWN_HOST = "own_host.py"
 MEL_FILTERS = "mel_filters.npy"
 TYPES, POOLED = "token_type_ids", "pooling_mask"  # Inputs with a number for each token, which some encoders have.
@@ -24,7 +25,7 @@ DYNAMIC_NAMES = {"hidden": "last_hidden_state"}  # As other tools name the outpu
 
 
 class AnyHostFile(Document):
-    FORMAT = 4  # A file is written in the lowest that has its fields, so that older hosts read it.
+    FORMAT = 5  # A file is written in the lowest that has its fields, so that older hosts read it.
 
     host: str
     own_class: str | None = Field(default=None, exclude_if=lambda name: name is None)  # In OWN_HOST.
@@ -81,8 +82,18 @@ class ScoreRules(BaseModel):
     begin_suppress_tokens: list[int] = []
 
 
+class Sampling(BaseModel):
+    """The settings of a generation config for drawing tokens, with transformers' defaults."""
+
+    do_sample: bool = False
+    temperature: float = 1.0
+    top_k: int = 50
+    top_p: float = 1.0
+    min_p: float = 0.0
+
+
 class DecoderFile(AnyHostFile):
-    """Format 2 has `score_rules`, `strip` and `clean_up`, and format 3 the last two."""
+    """Format 2 has `score_rules`, `strip` and `clean_up`, and format 3 the last two. In 5, the graph takes ids."""
 
     positions: list[str]  # Inputs that get a row for each token from {name}.npy.
     start_ids: list[int] = []  # Of an encoder-decoder.
@@ -95,6 +106,8 @@ class DecoderFile(AnyHostFile):
     score_rules: ScoreRules = ScoreRules()
     strip: bool = False  # Whether the chat template trims a message.
     clean_up: list[tuple[str, str]] = []  # Replacements in the decoded text, in order.
+    sampling: Sampling = Field(default=Sampling(), exclude_if=lambda given: given == Sampling())
+    special_tokens: dict[str, str] = Field(default={}, exclude_if=lambda tokens: not tokens)  # For CHAT_TEMPLATE.
     rolling_slots: int | None = Field(default=None, exclude_if=lambda slots: slots is None)  # See RollingCache.
     resumes: bool = Field(default=True, exclude_if=bool)  # If not, only a prompt's first piece has several tokens.
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from edgekiln.documents import Document
 from edgekiln.errors import KilnError, some
@@ -47,7 +47,10 @@ class Receipt(Document):
 
 
 class Manifest(Receipt):
+    FORMAT = 2  # It has `runtime`.
+
     target: str
+    runtime: str | None = Field(default=None, exclude_if=lambda name: name is None)
     executed_by: str  # What ran parity and made the golden outputs.
     graphs: dict[str, ShippedGraph]
 

@@ -26,6 +26,8 @@ def open_release(release_dir: str | PathLike[str], graph: str | None, *, trust_c
 
 def _open_graph(folder: Path, manifest: Manifest, name: str, *, trust_code: bool = False) -> Any:
     entry = manifest.graphs[name]
-    runner = open_runner(target_named(manifest.target).runner, folder / entry.artifact, entry.runner_options)
+    runner = open_runner(
+        target_named(manifest.runtime or manifest.target).runner, folder / entry.artifact, entry.runner_options
+    )
     partners = {"encoder": _open_graph(folder, manifest, entry.encoder)} if entry.encoder else {}
     return open_host(folder / entry.host, runner, truncate=entry.truncate, trust_code=trust_code, **partners)

@@ -1,13 +1,13 @@
 """Defines the runner, through which a host calls any runtime: named arrays go in and come out."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from edgekiln.extras import naming_extras
 
@@ -25,6 +25,15 @@ class Signature(BaseModel):
     inputs: dict[str, TensorType]
     outputs: dict[str, TensorType]
     max_length: int | None = None  # Of a function whose length varies, if it has a limit.
+    # Of a decoder that keeps its cache itself. Its input `input_pos` says in which slot a call's tokens start.
+    cache_length: int | None = Field(default=None, exclude_if=lambda slots: slots is None)
+
+
+def kept_cache_signature(slots: int, chunk: int, vocabulary: int) -> Signature:
+    """The logits are the last token's."""
+    inputs = {"input_ids": TensorType(dtype="int64", shape=[1, -1]), "input_pos": TensorType(dtype="int64", shape=[1])}
+    logits = TensorType(dtype="float32", shape=[1, 1, vocabulary])
+    return Signature(inputs=inputs, outputs={"logits": logits}, max_length=chunk, cache_length=slots)
 
 
 class Review(BaseModel):
@@ -35,6 +44,18 @@ class Review(BaseModel):
     warnings: list[str]
 
 
+class Loop(Protocol):
+    """A runtime's own way from text to text, which an app uses in place of the host."""
+
+    score_rules: Collection[str]  # The fields of `ScoreRules` that it applies.
+
+    def prompt(self, text: str, messages: Sequence[Mapping[str, str]] | None) -> list[int]:
+        """`text` is the `messages` in their chat template, for a runtime that cannot apply one."""
+
+    def differs(self, text: str, prompt: Sequence[int], limit: int, tokens: Sequence[int]) -> str | None:
+        """What it writes, greedily and up to `limit`, if that is not `tokens`."""
+
+
 class Runner(Protocol):
     executed_by: str
     functions: Mapping[str, Signature]
@@ -42,6 +63,7 @@ class Runner(Protocol):
     obstacle: str | None = None  # Why this machine cannot run it, if it cannot.
     is_emulated: bool = False  # Then its speed says nothing.
     watched_by: str = ""  # What shows the values inside it, if anything does.
+    loop: Loop | None = None
 
     def run(self, function: str, inputs: Arrays) -> Arrays: ...
 

@@ -1,4 +1,4 @@
-"""Chooses the next token from its scores, with the steps and in the order of transformers' greedy `generate`."""
+"""Chooses the next token from its scores, with the steps and in the order of transformers' `generate`."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +15,7 @@ class Rules:
     bans: Sequence[Ban] = ()
     settings: ScoreRules = field(default_factory=ScoreRules)
     last_step: Callable[[np.ndarray, Sequence[int]], np.ndarray] = lambda scores, new: scores  # A task's own.
+    choose: Callable[[np.ndarray], int] = lambda scores: int(scores.argmax())  # Or a sampler.
 
     def best(self, scores: np.ndarray, before: Sequence[int], new: Sequence[int] = (), is_last: bool = False) -> int:
         """`before` is the prompt, or an encoder-decoder's start tokens. `is_last` is whether the limit is reached."""
@@ -33,7 +34,7 @@ class Rules:
         suppressed = [*given.suppress_tokens, *(given.begin_suppress_tokens if len(new) == first else ())]
         scores[[token for token in suppressed if token < len(scores)]] = -np.inf
         scores[banned(self.bans, history)] = -np.inf
-        return int(self.last_step(scores, new).argmax())
+        return self.choose(self.last_step(scores, new))
 
     def _excluded(self, history: list[int], new: int) -> list[int]:
         given, size = self.settings, self.settings.no_repeat_ngram_size

@@ -9,6 +9,8 @@ import numpy as np
 
 from edgekiln.config.gates import LOWER_BOUNDS, OVERALL
 from edgekiln.parity.distance import Distance, constant_entries, distance
+from edgekiln.parity.divergence import Divergence, divergence
+from edgekiln.parity.divergence import pooled as pooled_divergences
 from edgekiln.parity.ranking import Ranked, neighbor_agreement, ranking_agreement
 from edgekiln.parity.report import Metrics, Result, Scores, Unstable
 from edgekiln.tasks.answers import Answer, Texts, arrays_of
@@ -33,6 +35,8 @@ class Comparison(Distance):
     scores: tuple[float, float] | None = None  # The artifact's and the model's.
     embeddings: tuple[np.ndarray, np.ndarray] | None = None  # Likewise.
     ranked: Ranked | None = None
+    divergence: Divergence | None = None
+    kl_runtime: float | None = None  # From the model with the artifact's own rounded weights.
 
 
 def spread(count: int) -> range:
@@ -62,6 +66,8 @@ def compare_outputs(
         found = replace(
             found, texts=Texts(artifact=actual.text, model=expected.text, truth=truth, sherpa=actual.by_sherpa)
         )
+    if actual.predictions and expected.predictions:
+        found = replace(found, divergence=divergence(actual.predictions, expected.predictions))
     if expected.is_embedding and actual.values.shape == expected.values.shape:
         found = replace(found, embeddings=(actual.values, expected.values))
     if expected.query is not None and actual.values.size == 1:
@@ -101,6 +107,9 @@ def pool(comparisons: Sequence[Comparison], text_metrics: TextMetrics | None = N
     if scores := [comparison.scores for comparison in comparisons if comparison.scores]:
         ours, models = np.mean(scores, axis=0)
         metrics |= {"score": ours, "model_score": models, "score_drop": models - ours}
+    metrics |= pooled_divergences([each.divergence for each in comparisons if each.divergence])
+    if from_rounded := [each.kl_runtime for each in comparisons if each.kl_runtime is not None]:
+        metrics["kl_runtime"] = np.max(from_rounded)
     metrics |= neighbor_agreement([each.embeddings for each in comparisons if each.embeddings])
     metrics |= ranking_agreement([each.ranked for each in comparisons if each.ranked])
     return {name: stored(value) for name, value in metrics.items()}

@@ -19,6 +19,7 @@ from edgekiln.tasks.answers import Timing
 
 _WARM_UP, _ROUNDS = 2, 8
 _LEAST_MS, _MOST = 2000, 60  # Quick calls get more rounds.
+_GRAPH_SHARE, _GRAPH_MB = 0.03, 0.3  # A budget is for weights, and the files also hold their graphs.
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Pair:
     golden: Path
     runner: str
     runner_options: dict[str, Any]
+    weights: Path | None = None  # In place of a baseline. Then there is no speed to compare with.
+    host: Path | None = None  # Of an artifact with a budget.
 
     @classmethod
     def of(cls, graph: str, inputs: Mapping[str, Path], runner: str, options: dict[str, Any]) -> "Pair":
@@ -37,17 +40,31 @@ class Pair:
             [path for role, path in inputs.items() if role.startswith(f"{group}/{graph}/")]
             for group in ("artifacts", "baselines")
         )
-        return cls(artifact, baseline, inputs[f"golden/{graph}"], runner, options)
+        return cls(
+            artifact,
+            baseline,
+            inputs[f"golden/{graph}"],
+            runner,
+            options,
+            inputs.get(f"weights/{graph}"),
+            inputs.get(f"hosts/{graph}"),
+        )
 
 
-def assess(pairs: Mapping[str, Pair], limits: Mapping[str, float], again: str) -> tuple[Costs, Latencies]:
+def assess(
+    pairs: Mapping[str, Pair], limits: Mapping[str, float], again: str, budgets: Mapping[str, float] | None = None
+) -> tuple[Costs, Latencies]:
     """`again` says where the times are, and how to take them again."""
     sizes, timed, reasons = {}, {}, []
     for name, pair in pairs.items():
-        size, fp32 = _megabytes(pair.artifact), _megabytes(pair.baseline)
+        size, fp32 = _megabytes(pair.artifact), _megabytes([pair.weights] if pair.weights else pair.baseline)
         sizes[name] = Size(size_mb=size, fp32_mb=fp32, size_ratio=round(size / fp32, 4))
         found = [breach(key, value, limits[key]) for key, value in sizes[name] if key in limits]
-        timed[name], obstacle = _latencies(pair)
+        if pair.host and budgets:
+            whole = size + _megabytes(list(pair.host.glob("*.npy")))
+            is_over = whole > budgets[name] * (1 + _GRAPH_SHARE) + _GRAPH_MB
+            found.append(f"{whole:.4g} MB with its host's tables, beyond its budget of {budgets[name]:g}" * is_over)
+        timed[name], obstacle = _latencies(pair) if pair.baseline else ({}, None)
         if obstacle and limits.keys() & SPEEDS:
             found.append(f"no speed to judge: {obstacle}")
         for function, latency in timed[name].items():

@@ -15,10 +15,14 @@ def fix_for(found: Diagnosis, target: str, ranges: Calibration | None, *, scaled
         return (
             "Padding or the traced length reaches the result: apply the mask there, or use a graph without `buckets`."
         )
+    if found.stage == "conversion" and target_named(target).runtime_of:
+        return "Remove `runtime` from the release, and edgekiln's own host runs it."
     if found.stage == "conversion":
         return f"Set {target_named(target).other_route} on the graph, or write that step with other operators."
     if found.stage == "precision":
         return _for_precision(found, ranges, scaled)
+    if method == "int4":
+        return "Raise `quantization.budget_mb` on the graph, or add samples like this one to `calibration`."
     if method == "plain":
         return "Set `quantization: search` on the graph, which treats such layers more finely."
     if method == "pinned":

@@ -32,7 +32,7 @@ class HostedRunner(Runner):
         self.runner: Runner | None = None
         try:
             self.runner = spec.open()
-            self.functions, self.path = self.runner.functions, self.runner.path
+            self.functions, self.path, self.loop = self.runner.functions, self.runner.path, self.runner.loop
             if self.runner.obstacle:
                 self.problem = f"{name} was not run: {self.runner.obstacle}"
                 return
@@ -54,9 +54,19 @@ class HostedRunner(Runner):
         self.calls[function] = ({name: x.copy() for name, x in inputs.items()} if self._keeps_calls else {}), outputs
         return outputs
 
+    def remarks(self) -> list[str]:
+        if self.problem or not self.loop:
+            return []
+        settings = self._host.settings
+        ignored = [*(settings.score_rules.model_dump(exclude_defaults=True).keys() - self.loop.score_rules)]
+        ignored += ["bans"] if settings.bans else []
+        return [f"the runtime's own loop does not apply {some(sorted(ignored), 9)}; edgekiln's host does"] * bool(
+            ignored
+        )
+
     def close(self) -> None:
         """Lets go of the runner's memory."""
-        for name in ("runner", "spec", "_host"):
+        for name in ("runner", "loop", "spec", "_host"):
             vars(self).pop(name, None)
 
     def attempt(self, trial: Trial, *, keep_calls: bool = False) -> Output | None:

@@ -136,6 +136,32 @@ class Locator:
         return _Step(error, as_run(self.merged, simulated), "a simulation in torch")
 
 
+def by_stage(
+    trial: Trial,
+    runners: Mapping[str, HostedRunner],
+    reference: nn.Module,
+    merged: nn.Module | None,
+    rounded: Callable[[Trial], Output] | None,
+) -> Diagnosis:
+    """For an artifact whose inner values resemble none of the model's, so that no module can be named."""
+    model_run, errors = trial.quick or trial.reference, dict[Stage, float]()
+    with torch.inference_mode():
+        expected = model_run(reference)
+        errors |= {"merge": _error(model_run(merged), expected)} if merged else {}
+    actual, baseline = (hosted and hosted.attempt(trial) for hosted in (runners["artifact"], runners.get("baseline")))
+    if actual is None:
+        return Diagnosis(trial=trial.name, function=trial.function)
+    whole = _error(actual, expected)
+    if rounded:
+        errors["conversion"] = _error(actual, rounded(trial))
+    else:
+        errors["conversion"] = whole if baseline is None else _error(baseline, expected)
+    errors |= {"quantization": whole} if rounded or baseline is not None else {}
+    stage = next((name for name, error in errors.items() if error >= whole / 2), list(errors)[-1])
+    stages = {name: _rounded(error) for name, error in errors.items()}
+    return Diagnosis(trial=trial.name, function=trial.function, error=_rounded(whole), stages=stages, stage=stage)
+
+
 def _first_diverging(steps: Mapping[Stage, _Step], whole: float) -> Stage:
     *earlier, last = steps
     for stage in earlier if whole > 10 * _NOISE["conversion"] else ():

@@ -58,12 +58,14 @@ class Comparator:
     pooled_metrics: Collection[str] = ()
     samples: Mapping[str, str] = field(default_factory=dict)  # What to show of a trial's input, by its name.
     shared: Path | None = None  # The folder in which the model's answers are kept.
+    rounded: Callable[[Trial], Output] | None = None  # Runs the model with an int4 artifact's own weights.
     # These two are the artifact's, once it is measured.
     timings: list[Timing] = field(default_factory=list)
     call_ms: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._answers = Answers(self.model, self.trials, self.shared)
+        self._last_rounded: tuple[int, Output] | None = None  # Each variant asks for it.
         self._early = {index: self._answers[index] for index in spread(len(self.trials))}
         self._constants = constants_of(list(self._early.values()))
 
@@ -111,6 +113,7 @@ class Comparator:
         scores, excerpts = self._run(runners, golden, f"Measuring {artifact_path.name}")
         self.call_ms.update({name: round(1000 * float(np.median(each)), 3) for name, each in artifact.seconds.items()})
         needs = dict(artifact.runner.needs()) if artifact.runner else {}
+        remarks = artifact.remarks()
         for hosted in runners.values():
             hosted.close()  # What follows takes further copies of the weights.
 
@@ -129,7 +132,7 @@ class Comparator:
         measured = Measurement(
             executed_by=artifact.executed_by,
             cpu=cpu(),
-            remarks=[NO_CHOICE] if has_no_choice else [],
+            remarks=remarks + [NO_CHOICE] * has_no_choice,
             sha256=sha256(artifact_path),
             samples=sum(not trial.edge for trial in self.trials),
             truncated=sum(trial.truncated for trial in self.trials),
@@ -179,7 +182,22 @@ class Comparator:
 
     def _score(self, index: int, actual: Output, expected: Output) -> tuple[Trial, Comparison]:
         trial = self.trials[index]
-        return trial, compare_outputs(actual, expected, trial.truth, labels=self.labels, constants=self._constants)
+        score = compare_outputs(actual, expected, trial.truth, labels=self.labels, constants=self._constants)
+        # Four bits move the logits so far that a fault could hide behind them. Here that error is on both sides.
+        if (
+            self.rounded
+            and trial.edge
+            and score.divergence
+            and (found := compare_outputs(actual, self._rounded(index)).divergence)
+        ):
+            score = replace(score, kl_runtime=float(found.kl.mean()))
+        return trial, score
+
+    def _rounded(self, index: int) -> Output:
+        assert self.rounded
+        if self._last_rounded is None or self._last_rounded[0] != index:
+            self._last_rounded = index, self.rounded(self.trials[index])
+        return self._last_rounded[1]
 
     def _result(self, scored: Scored, functions: Iterable[str], unstable: Mapping[int, Unstable]) -> Result:
         return result_of(scored, functions, self.text_metrics, self.pooled_metrics, unstable)

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from edgekiln.buckets import bucket_of
@@ -19,22 +20,28 @@ from edgekiln.graphs.part import Part
 from edgekiln.host.checksums import sha256
 from edgekiln.host.hosts import open_host
 from edgekiln.host.runner import DYNAMIC, open_runner
+from edgekiln.parity.compare import Output
 from edgekiln.parity.costs import decoding_latency
 from edgekiln.parity.fixes import fix_for
 from edgekiln.parity.hosted import HostedRunner, RunnerSpec
-from edgekiln.parity.locate import Locator
+from edgekiln.parity.locate import Locator, by_stage
 from edgekiln.parity.measure import Comparator
 from edgekiln.parity.reference import Reference, load_reference, pretrained_folder
 from edgekiln.parity.repeatable import check_repeatable
 from edgekiln.parity.report import CallTimes, Diagnosis, Measurement
 from edgekiln.parity.rewritten import RewrittenRunner
 from edgekiln.parity.trials import read_trials
+from edgekiln.quantization.int4.simulate import with_codes
+from edgekiln.tasks.bands import banded
 from edgekiln.tasks.load import load_task
 from edgekiln.tasks.span import Span
 from edgekiln.tasks.task import Trial
+from edgekiln.weights.codes import Codes
 from edgekiln.weights.modules import fill
 from edgekiln.weights.tensor_file import Weights
 from edgekiln.weights.treatments import Decisions
+
+_OWN_PLACE = ("shipped/artifact", "shipped/host")  # The other shipped files lie beside the artifact.
 
 
 @dataclass(frozen=True)
@@ -104,11 +111,14 @@ class _Setup:
         comparator = Comparator(
             model, trials, functions, task.gives_labels, settings.truncate, settings.recipe, *metrics, shown, shared
         )
+        comparator.rounded = self._with_codes if "codes" in inputs else None
         rewritten = self._rewritten(settings.precision, scaled=self.is_scaled) if self.graphs else None
         layers = self.decisions.layers if self.decisions else {}
         is_merged = bool(settings.adapter or settings.task.get("merge_layers"))
 
         def locate(trial: Trial, runners: Mapping[str, HostedRunner]) -> Diagnosis:
+            if "codes" in inputs or any(each.cache_length for each in runners["artifact"].functions.values()):
+                return by_stage(trial, runners, model, self._merged if is_merged else None, comparator.rounded)
             locator = Locator(model, self._merged, self._part, rewritten, layers, settings.truncate, is_merged)
             return locator(trial, runners)
 
@@ -135,12 +145,12 @@ class _Setup:
         inputs, settings, ranges = self.inputs, self.settings, self.ranges
         measured.reference = self._reference.loaded_by
         measured.remarks += self.task.remarks()
-        if (data := inputs.get("shipped/data")) and data.stat().st_size:
-            measured.companions = {data.name: sha256(data)}
+        beside = (path for role, path in inputs.items() if role.startswith("shipped/") and role not in _OWN_PLACE)
+        measured.companions = {path.name: sha256(path) for path in beside if path.stat().st_size}
         if self.decisions:
             measured.treatments = self.decisions.shares()
         if found := measured.diagnosis:
-            method = self.decisions.method if self.decisions else None
+            method = "int4" if "codes" in inputs else self.decisions.method if self.decisions else None
             found.fix = found.stage and fix_for(found, settings.target, ranges, scaled=self.is_scaled, method=method)
         sizes: dict[str, float] = {}
         if ranges and self.graphs and settings.precision == "fp16":
@@ -155,6 +165,12 @@ class _Setup:
             runner = self._saved("shipped").open()
             measured.neural_engine = dict(runner.review(modules | sizes))
             measured.remarks += runner.remarks()
+
+    @torch.inference_mode()
+    def _with_codes(self, trial: Trial) -> Output:
+        assert self.decisions
+        with with_codes(banded(self._merged), self.decisions.layers, Codes(self.inputs["codes"])):
+            return (trial.quick or trial.reference)(self._merged)
 
     def _saved(self, role: str) -> RunnerSpec:
         inputs, settings = self.inputs, self.settings

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edgekiln.config import paths
-from edgekiln.config.gates import ABSOLUTE, LOWER_BOUNDS, QUANTIZED, SPEEDS, coarser, limits
+from edgekiln.config.gates import ABSOLUTE, LOWER_BOUNDS, SEARCHED, SPEEDS, coarser, limits
 from edgekiln.errors import KilnError
 from edgekiln.store.earlier import has_run
 from edgekiln.store.job import RESULTS, Code
@@ -28,7 +28,7 @@ class DecisionsView:
         self.span = artifact.span if self._is_search else None
         self.margin: float = self._options.margin if self._is_search else 1.0
         self.reuse: bool = self._is_search and self._options.reuse
-        releases = (each for each in project.config.releases.values() if each.target == artifact.name)
+        releases = (each for each in project.config.releases.values() if each.built_for == artifact.name)
         shipping = (each for each in releases if each.graphs.get(artifact.graph_name) == artifact.recipe)
         self._given = [each.gates.model_dump(exclude_none=True) for each in shipping if self._is_search]
         self.spares_unstable = not any("rel_l2_max" in gates for gates in self._given)
@@ -53,9 +53,8 @@ class DecisionsView:
         aims = dict[str, float]()
         for name, limit in (item for own in self._given or [{}] for item in limits(self._artifact.recipe, own).items()):
             aims[name] = (max if name in LOWER_BOUNDS else min)(limit, aims.get(name, limit))
-        return {
-            name: limit for name, limit in sorted(aims.items()) if self._is_search and name not in SPEEDS | ABSOLUTE
-        }
+        unsteered = SPEEDS | ABSOLUTE | {"perplexity_ratio"}  # The last is too noisy on a few samples.
+        return {name: limit for name, limit in sorted(aims.items()) if self._is_search and name not in unsteered}
 
     def _own_copy(self, key: str) -> Path | None:
         if not (given := getattr(self._options, key)):
@@ -111,7 +110,7 @@ class MeasurementView:
         return self.artifact.span
 
     def _baseline(self, artifact: Target) -> Files:
-        is_run = self.artifact.recipe in QUANTIZED and self.artifact.runs_baseline
+        is_run = self.artifact.recipe in SEARCHED and self.artifact.runs_baseline
         return _runnable(artifact.in_fp32) if is_run else {}
 
     def _path(self, pattern: str) -> Path:

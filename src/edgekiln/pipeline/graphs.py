@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edgekiln.registry import TASKS, targets
+from edgekiln.config.paths import IN_BANDS
+from edgekiln.registry import TASKS, target_named
 from edgekiln.targets.target import Target
 
 if TYPE_CHECKING:
@@ -11,16 +12,20 @@ if TYPE_CHECKING:
 
 
 class GraphView:
-    def __init__(self, name: str, project: "Project") -> None:
-        self.name, self.settings, self._project = name, project.config.graphs[name], project
+    def __init__(self, name: str, project: "Project", form: str = "") -> None:
+        self.name, self.settings, self._project, self._form = name + form, project.config.graphs[name], project, form
+        if form:
+            self.settings = self.settings.model_copy(update={"embedding": "graph"})
         self.model = project.models[self.settings.model]
         self.encoder = project.config.encoder_of(name)  # The name of the graph that feeds it.
         self.embedding, self.truncate = self.settings.embedding, self.settings.truncate
         self.has_buckets, self.has_lengths = bool(self.settings.buckets), bool(self.settings.lengths)
         self.can_do_lookups = not self.settings.kind.has_tables
+        self.is_language_model = self.settings.kind.is_language_model
+        self.budget_mb, self.tokens = self.settings.quantization.budget_mb, self.settings.quantization.tokens
 
     def on(self, target: str, recipe: str) -> Target:
-        return targets()[target](self.name, self.settings, recipe)
+        return target_named(target)(self.name, self.settings, recipe)
 
     @property
     def architecture(self) -> dict[str, Any]:
@@ -42,8 +47,11 @@ class GraphView:
 
     @property
     def host_table(self) -> Path | None:
-        """The weights, if the host looks tokens up in them."""
-        return self.model.weights if self.embedding == "host" and not self.settings.kind.is_fixed else None
+        """The weights, if the host looks tokens or positions up in them."""
+        kind = self.settings.kind
+        return (
+            self.model.weights if (self.embedding == "host" and not kind.is_fixed) or kind.is_language_model else None
+        )
 
     @property
     def measured_spans(self) -> list[dict[str, Any]]:
@@ -60,4 +68,6 @@ class GraphView:
         if self.settings.kind.has_cache:
             source = self._project.config.graphs[self.encoder].longest if self.encoder else None
             sizes = {"cache": self.settings.cache_length, "source": source}
+            sizes |= {"looks_up": True} if self.embedding == "graph" else {}
+            sizes |= {"in_bands": True} if self._form == IN_BANDS else {}
         return {"part": self.settings.part} | ({"sizes": sizes} if sizes else {})

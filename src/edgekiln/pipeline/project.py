@@ -7,13 +7,14 @@ from typing import Any
 
 from edgekiln.buckets import bucket_name, bucket_of
 from edgekiln.config.model import Config
+from edgekiln.config.paths import IN_BANDS, WITH_IDS
 from edgekiln.errors import KilnError, nearest
 from edgekiln.extras import EXTRAS, missing
 from edgekiln.pipeline.artifacts import DecisionsView, MeasurementView
 from edgekiln.pipeline.graphs import GraphView
 from edgekiln.pipeline.models import ModelView
 from edgekiln.pipeline.releases import ReleaseView
-from edgekiln.registry import targets
+from edgekiln.registry import target_named, targets_and_runtimes
 from edgekiln.store.pointers import pull_request, unpulled
 from edgekiln.store.users_rules import UsersRules
 from edgekiln.targets.target import Target
@@ -32,6 +33,8 @@ class Project:
     def forget(self) -> None:
         self.models = {name: ModelView(name, self) for name in self.config.models}
         self.graphs = {name: GraphView(name, self) for name in self.config.graphs}
+        causal = [name for name, graph in self.graphs.items() if graph.is_language_model]
+        self.graphs |= {name + form: GraphView(name, self, form) for name in causal for form in (WITH_IDS, IN_BANDS)}
         self.releases = {name: ReleaseView(name, self) for name in self.config.releases}
 
     def model(self, names: Names) -> ModelView:
@@ -46,8 +49,11 @@ class Project:
         return self.releases[names["release"]]
 
     def artifact(self, names: Names) -> Target:
-        artifact = self.graph(names).on(names["target"], _measured(names)[1] or targets()[names["target"]].recipes[0])
-        self.need(artifact.name)
+        artifact = self.graph(names).on(
+            names["target"], _measured(names)[1] or target_named(names["target"]).recipes[0]
+        )
+        self.need(artifact.runtime_of or artifact.name)
+        self.need(artifact.extra)
         return artifact
 
     def decisions(self, names: Names) -> DecisionsView:
@@ -79,7 +85,7 @@ class Project:
         return all(self.graph(names).on(names["target"], recipe).is_possible for recipe in recipes)
 
     def wildcard_values(self) -> Mapping[str, Sequence[str]]:
-        recipes = sorted({recipe for target in targets().values() for recipe in target.recipes})
+        recipes = sorted({recipe for target in targets_and_runtimes().values() for recipe in target.recipes})
         fed = [
             f"{name}_{recipe}+{each.encoder}"
             for name, each in self.graphs.items()
@@ -91,7 +97,7 @@ class Project:
             "backbone": [model.backbone_id for model in self.models.values() if model.settings.is_adapted],
             "graph": [*self.graphs, *fed],
             "length": [bucket_name(length) for graph in self.config.graphs.values() for length in graph.lengths],
-            "target": list(targets()),
+            "target": list(targets_and_runtimes()),
             "recipe": recipes,
             "release": list(self.releases),
         }

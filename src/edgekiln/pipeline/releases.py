@@ -9,7 +9,7 @@ from edgekiln.config.gates import COSTS, QUANTIZED, SPEEDS, limits
 from edgekiln.machine import cpu
 from edgekiln.parity.report import Latencies, Parity
 from edgekiln.pipeline.artifacts import Files, MeasurementView, runner_platform
-from edgekiln.registry import targets
+from edgekiln.registry import target_named
 from edgekiln.release.deliver import is_delivered
 from edgekiln.store.job import Code
 
@@ -23,8 +23,9 @@ class ReleaseView:
         self.parity, self.folder, self.latency = (
             self._path(each) for each in (paths.PARITY, paths.RELEASE, paths.LATENCY)
         )
-        self.target, self.runner = self.settings.target, Code(targets()[self.settings.target].runner)
-        self.snippet = Code(snippet) if (snippet := targets()[self.target].snippet) else None
+        self.target, self.runtime, built_for = self.settings.target, self.settings.runtime, self.settings.built_for
+        self.runner = Code(target_named(built_for).runner)
+        self.snippet = Code(snippet) if (snippet := target_named(built_for).snippet) else None
         self.copy_to, self.verified = self.settings.copy_to, self.settings.require_verification
         self.copy_as = self.settings.copy_as.model_dump() if self.settings.copy_as else None
         self._given = self.settings.gates.model_dump(exclude_none=True)
@@ -35,7 +36,7 @@ class ReleaseView:
         for graph, recipe in self.settings.graphs.items():
             encoder = project.graphs[graph].encoder
             feeder = project.graphs[encoder].on(self.target, self.settings.graphs[encoder]) if encoder else None
-            self.graphs[graph] = MeasurementView(project.graphs[graph].on(self.target, recipe), feeder, project)
+            self.graphs[graph] = MeasurementView(project.graphs[graph].on(built_for, recipe), feeder, project)
 
     @property
     def measurements(self) -> Files:
@@ -47,11 +48,29 @@ class ReleaseView:
 
     @property
     def artifacts(self) -> dict[str, Files]:
-        return {name: each.artifact.files for name, each in self.graphs.items()}
+        return {name: each.artifact.model_files for name, each in self.graphs.items()}
 
     @property
     def baselines(self) -> dict[str, Files]:
-        return {name: each.artifact.in_fp32.files for name, each in self.graphs.items()}
+        compared = (name for name in self.graphs if name not in self.weights_to_compare)
+        return {name: self.graphs[name].artifact.in_fp32.model_files for name in compared}
+
+    @property
+    def weights_to_compare(self) -> Files:
+        """A language model in fp32 may not fit in memory. Unless a gate needs its speed, its weights give its size."""
+        coded = (
+            name for name, each in self.graphs.items() if each.artifact.codes and not SPEEDS & self.cost_limits.keys()
+        )
+        return {name: self.graphs[name].artifact.path(paths.WEIGHTS) for name in coded}
+
+    @property
+    def budgets(self) -> dict[str, float]:
+        coded = (name for name, each in self.graphs.items() if each.artifact.codes)
+        return {name: budget for name in coded if (budget := self._project.graphs[name].budget_mb)}
+
+    @property
+    def budgeted_hosts(self) -> Files:
+        return {name: self.graphs[name].artifact.host for name in self.budgets}
 
     @property
     def runner_options(self) -> dict[str, Any]:

@@ -41,7 +41,7 @@ def _release(jobs: Jobs, release: ReleaseView) -> Release:
 
 def _artifact(release: ReleaseView, graph: str, parity: Parity) -> Artifact:
     view = release.graphs[graph]
-    measured, files = Measurement.load(view.measurement), list(view.artifact.files.values())
+    measured, files = Measurement.load(view.measurement), list(view.artifact.model_files.values())
     size = sum(map(size_of, files)) / 1e6 if all(map(Path.exists, files)) else None
     calibration = view.artifact.path(paths.CALIBRATION)
     peaks = Calibration.load(calibration).peaks if calibration.exists() else {}

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from edgekiln.config import paths
-from edgekiln.config.gates import QUANTIZED
+from edgekiln.config.gates import QUANTIZED, SEARCHED
 from edgekiln.config.load import CONFIG_FILE, load_config, read_settings
 from edgekiln.errors import KilnError
 from edgekiln.pipeline.ending import Ending
 from edgekiln.pipeline.environment import JOB_VARIABLES, library_path, pinned_version, runner_sources
 from edgekiln.pipeline.project import Names, Project
-from edgekiln.registry import targets
+from edgekiln.registry import targets, targets_and_runtimes
 from edgekiln.store.code import WORKFLOW, installed_version
 from edgekiln.store.rules import Script, Unkeyed, Wildcards
 from edgekiln.store.snakemake import KeyedRules, stop
@@ -75,7 +75,12 @@ class Kiln:
 
     @property
     def target_rules(self) -> list[str]:
-        return [str(RULES.parent / target.rules) for target in targets().values()]
+        return [str(RULES.parent / target.rules) for target in targets_and_runtimes().values()]
+
+    @property
+    def runtimes(self) -> str:
+        """As a wildcard constraint."""
+        return "|".join(name for name, target in targets_and_runtimes().items() if target.runtime_of)
 
     def on(self, target: str) -> Lookup:
         """As `artifact`, for a rule of that target, which has no {target} wildcard."""
@@ -86,6 +91,9 @@ class Kiln:
 
     def is_quantized(self, wildcards: Wildcards) -> bool:
         return wildcards.recipe in QUANTIZED
+
+    def is_searched(self, wildcards: Wildcards) -> bool:
+        return wildcards.recipe in SEARCHED
 
     def script(self, name: str, then: str | None = None, **options: Any) -> Script:
         """The `shell` of a rule with a content key. It names a file in scripts/, or a module. See `Script.of`."""
@@ -109,9 +117,14 @@ class Kiln:
         self.project.need("executorch")
         return runner_sources()
 
-    def memory(self, base: int, copies: float) -> Callable[..., int]:
+    def memory(self, base: int, copies: float, in_int4: float | None = None) -> Callable[..., int]:
         """Megabytes: `base` for the libraries, and so many copies of the weights."""
-        return lambda wildcards: base + int(copies * self.project.size_mb(dict(wildcards)))
+
+        def megabytes(wildcards: Any) -> int:
+            own = in_int4 if in_int4 and wildcards.get("recipe") == "int4" else copies
+            return base + int(own * self.project.size_mb(dict(wildcards)))
+
+        return megabytes
 
     def minutes(self, base: int, per_gb: int) -> Callable[..., int]:
         return lambda wildcards: base + int(per_gb * self.project.size_mb(dict(wildcards)) / 1000)

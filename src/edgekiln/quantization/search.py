@@ -69,5 +69,5 @@ def excess(attempt: Attempt, aims: Mapping[str, float]) -> float:
         aim = aims[name]
         used, allowed = (1 - value, 1 - aim) if value is not None and name in LOWER_BOUNDS else (value, aim)
         factor = 4.0 if used is None or (used > 0 >= allowed) else max(used, 0) / (allowed or 1)
-        factors.append(math.sqrt(factor) if "cosine" in name else factor)  # 1 - cosine goes with the error's square.
+        factors.append(math.sqrt(factor) if "cosine" in name or "kl_" in name else factor)  # These are squares.
     return max(factors)

@@ -23,6 +23,7 @@ def bundle(
     graphs: Mapping[str, dict[str, Any]],
     verified: bool = False,
     snippet: str | None = None,
+    runtime: str | None = None,
 ) -> None:
     """`inputs` has `parity`, and graphs/{graph}/{role} for each graph's results."""
     parity = Parity.load(inputs["parity"])
@@ -55,6 +56,7 @@ def bundle(
     write_readme(folder, release, parity.executed_by, shipped, snippet)
     files = {name: sha256(path) for name, path in files_in(folder).items()}
     manifest = Manifest(release=release, target=target, executed_by=parity.executed_by, graphs=shipped, files=files)
+    manifest.runtime, manifest.format_version = runtime, 2 if runtime else 1
     manifest.save(folder / MANIFEST)
 
 

@@ -23,7 +23,9 @@ def verify(folder: Path) -> Iterator[str]:
         raise KilnError(f"{folder / PARITY}: the verdict is {parity.verdict}. Build the release again.")
     for name, graph in manifest.graphs.items():
         limit = tolerance(parity.graphs[name])
-        runner = open_runner(target_named(manifest.target).runner, folder / graph.artifact, graph.runner_options)
+        runner = open_runner(
+            target_named(manifest.runtime or manifest.target).runner, folder / graph.artifact, graph.runner_options
+        )
         for function, signature in graph.functions.items():
             actual = runner.run(function, load_golden(folder / graph.golden, function, "inputs"))
             expected = load_golden(folder / graph.golden, function, "outputs")

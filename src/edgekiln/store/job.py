@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel, field_validator
 
 from edgekiln.errors import KilnError
-from edgekiln.registry import targets, tasks
+from edgekiln.registry import targets_and_runtimes, tasks
 from edgekiln.store.code import Closure, check_covered, closure, installed_version
 from edgekiln.store.opened import files_opened_by
 from edgekiln.store.records import Content, Record, record_with_key
@@ -78,7 +78,7 @@ class Job(BaseModel):
         """Runs the script in this process. Gives the other files that a user's code has read."""
         code, build = self.code, runpy.run_path(str(self.script))["build"]
         if code.users:
-            targets(), tasks()  # Other packages' registrations are no code of the task's.
+            targets_and_runtimes(), tasks()  # Other packages' registrations are no code of the task's.
         before = set(sys.modules)
         with files_opened_by(code.users, self.inputs.values()) as opened:
             build(self)

@@ -10,9 +10,11 @@ from typing import Any, Self
 
 from edgekiln.buckets import bucket_name
 from edgekiln.config import paths
-from edgekiln.config.gates import QUANTIZED
+from edgekiln.config.gates import SEARCHED
 from edgekiln.config.section import Section
 from edgekiln.weights.treatments import Kind, Prices, Treatment
+
+_CHUNK = 128
 
 
 class Target:
@@ -31,10 +33,14 @@ class Target:
     plain: Mapping[str, Mapping[Kind, Treatment]] = {}  # And those of `quantization: plain`.
     runs_baseline = True  # Whether measuring a quantized artifact also runs the fp32 one.
     preloads: Mapping[str, str] = {}  # A slow package of its jobs, to the module:function that imports it ahead.
+    runtimes: Mapping[str, str] = {}  # The values of a release's `runtime`, each to the module:Class of a subclass.
+    runtime_of: str | None = None  # In such a subclass, the name of its target.
+    extra: str | None = None  # The optional dependencies that it needs, if they are not named as its target is.
+    fuses_rotary = False  # Whether a runtime's attention kernel also rotates queries and keys.
 
     def __init__(self, graph_name: str, graph: Any, recipe: str) -> None:
         self.graph_name, self.graph, self.recipe = graph_name, graph, recipe
-        self.settings: Any = getattr(graph, self.name)
+        self.settings: Any = getattr(graph, self.runtime_of or self.name)
 
     @classmethod
     def check(cls, graph: Any) -> None:
@@ -48,10 +54,20 @@ class Target:
         names = {"model": self.graph.model, "graph": self.graph_name, "target": self.name}
         return Path(pattern.format(**names, recipe=recipe or self.recipe))
 
+    def captured(self, pattern: str, recipe: str | None = None) -> Path:
+        """As `path`, for what is made of the form of the graph that this artifact is built from."""
+        form = paths.IN_BANDS if self.recipe == "int4" else paths.WITH_IDS if self.runtime_of else ""
+        return self.path(pattern.replace("{graph}", "{graph}" + form), recipe)
+
     @property
     def files(self) -> dict[str, Path]:
         """The `artifact`, and any `data` that lies beside it."""
         return {"artifact": self.path(self.artifact)}
+
+    @property
+    def model_files(self) -> dict[str, Path]:
+        """Those of `files` that count towards its size, which a runtime's tokenizer does not."""
+        return {role: path for role, path in self.files.items() if role in ("artifact", "data") or not self.runtime_of}
 
     @property
     def in_fp32(self) -> Self:
@@ -59,11 +75,13 @@ class Target:
 
     @property
     def is_possible(self) -> bool:
+        if (self.recipe == "int4" or self.runtime_of) and not self.graph.kind.is_language_model:
+            return False
         return self.recipe in self.recipes and bool(self.graph.lengths or not self.needs_buckets)
 
     @property
     def is_dynamic(self) -> bool:
-        return self.is_always_dynamic or not self.graph.lengths
+        return self.is_always_dynamic or bool(self.runtime_of) or not self.graph.lengths
 
     @property
     def limit(self) -> int | None:
@@ -83,15 +101,27 @@ class Target:
     def traces(self) -> dict[str, Path]:
         """The static graph of each function."""
         lengths = map(bucket_name, () if self.is_dynamic else self.graph.lengths)
-        return {f"L{length}": Path(paths.GRAPH.format(graph=self.graph_name, length=length)) for length in lengths}
+        return {f"L{length}": self.captured(paths.GRAPH.replace("{length}", length)) for length in lengths}
 
     @property
     def dynamic_graph(self) -> Path | None:
-        return self.path(paths.DYNAMIC_GRAPH) if self.is_dynamic else None
+        return self.captured(paths.FUSED_GRAPH if self.runtime_of else paths.DYNAMIC_GRAPH) if self.is_dynamic else None
+
+    @property
+    def cache(self) -> dict[str, int]:
+        """For a runtime: the positions that it keeps, and the most tokens that it reads in one call."""
+        slots = self.graph.cache_length
+        return {"slots": slots, "chunk": max(self.graph.buckets, default=min(_CHUNK, slots))}
 
     @property
     def decisions(self) -> Path | None:
-        return self.path(paths.DECISIONS) if self.recipe in QUANTIZED else None
+        if self.codes:
+            return self.path(paths.ROUNDING)
+        return self.path(paths.DECISIONS) if self.recipe in SEARCHED else None
+
+    @property
+    def codes(self) -> Path | None:
+        return self.path(paths.CODES) if self.recipe == "int4" else None
 
     @property
     def calibration(self) -> Path | None:
@@ -107,7 +137,7 @@ class Target:
     def host(self) -> Path:
         if self.is_dynamic and not self.graph.kind.has_tables:
             return self.path(paths.DYNAMIC_HOST)
-        return self.path(paths.HOST, "fp32" if self.recipe == "fp32" else "fp16")
+        return self.captured(paths.HOST, "fp32" if self.recipe == "fp32" else "fp16")
 
     @property
     def precision(self) -> str:

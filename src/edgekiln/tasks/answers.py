@@ -1,5 +1,6 @@
 """Defines the outputs of a trial that are more than one array."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,15 @@ class Timing:
 
 
 @dataclass(frozen=True)
+class Predictions:
+    """A language model's, along a text that is given."""
+
+    scores: np.ndarray  # [tokens, vocabulary]
+    following: Sequence[int]  # The text's next token, for the first so many rows.
+    is_made_up: bool = False
+
+
+@dataclass(frozen=True)
 class Answer:
     values: np.ndarray  # What the rest was read from.
     text: str | None = None
@@ -23,6 +33,7 @@ class Answer:
     query: str | None = None  # Set if its one value ranks it among the samples with this query.
     by_sherpa: str | None = None  # The text that sherpa-onnx gives, where the host decodes by itself.
     others: tuple[np.ndarray, ...] = ()  # Further outputs. Each must be as close as `values`.
+    predictions: Predictions | None = None
 
 
 def values_of(output: np.ndarray | Answer) -> np.ndarray:

@@ -13,18 +13,20 @@ import transformers
 from torch import Tensor, nn
 
 from edgekiln.errors import KilnError
-from edgekiln.graphs.part import Part
+from edgekiln.graphs.part import IDS, Part
 from edgekiln.host.decoding import Advance
-from edgekiln.tasks import rolling_cache, stock, stock_decoder
+from edgekiln.host.files import CHAT_TEMPLATE
+from edgekiln.tasks import fused_decoder, rolling_cache, stock, stock_decoder
+from edgekiln.tasks.bands import banded
 from edgekiln.tasks.generative import Case
+from edgekiln.tasks.language_model import STAND_IN, LanguageModel
 from edgekiln.tasks.samples import Sample
-from edgekiln.tasks.text_generation import TextGeneration
 from edgekiln.weights.layout import Layout
 
-_STAND_IN = "\u2063message\u2063"
+_STEPS = 128  # In a row, in an edge trial. Each gives a row of logits.
 
 
-class CausalLM(TextGeneration):
+class CausalLM(LanguageModel):
     prefills = True
     _rolls: bool | None = None
 
@@ -72,6 +74,25 @@ class CausalLM(TextGeneration):
         return {"x": x, "keys": torch.zeros(layers, heads, self.sizes.cache, size), "last": last}
 
     def part(self, model: Any, name: str, length: int) -> Part:
+        part = self._part_on_rows(banded(model) if self.sizes.in_bands else model, name, length)
+        if not self.sizes.looks_up:
+            return part
+        (_, x), *others = part.inputs.items()
+
+        def forward(input_ids: Tensor, **given: Tensor) -> Any:
+            return part.forward(x=model.get_input_embeddings()(input_ids), **given)
+
+        inputs = {IDS: torch.zeros(x.shape[:2], dtype=torch.int32), **dict(others)}
+        axes = {IDS if key == "x" else key: value for key, value in part.axes.items()}
+        return replace(part, forward=forward, inputs=inputs, axes=axes)
+
+    def fused_part(self, model: nn.Module, *, fuses_rotary: bool) -> Part:
+        """For a runtime that keeps the cache itself."""
+        stock.use_static_experts(banded(model) if self.sizes.in_bands else model)
+        tables = self._tables(model, self.sizes.cache, is_rolling=True)
+        return fused_decoder.part(model, _own_cache(model), tables, self.sizes.cache, fuses_rotary=fuses_rotary)
+
+    def _part_on_rows(self, model: Any, name: str, length: int) -> Part:
         stock.use_static_experts(model)
         if not self._is_rolling(model):
             return super().part(model, name, length)
@@ -109,7 +130,7 @@ class CausalLM(TextGeneration):
         return logits, *stock_decoder.new_entries(cache)
 
     def case(self, sample: Sample, lengths: Sequence[int]) -> Case:
-        prompt = self._prompt(sample.text)
+        prompt = self.prompt(sample.text)
         if not 0 < len(prompt) <= self.sizes.cache:
             raise KilnError(
                 f"{sample.place}: has {len(prompt)} tokens, but the cache holds {self.sizes.cache}. "
@@ -132,13 +153,21 @@ class CausalLM(TextGeneration):
                 golden=count in lengths,
             )
         row = self.filler(ids, slots + 1)
-        yield Case("a full cache", "L1", row[:1], tokens=row[1:])
+        if slots > _STEPS:
+            yield Case("single steps", "L1", row[:1], tokens=row[1 : _STEPS // 2])
+        read = 1 if slots <= _STEPS else slots - _STEPS // 2
+        yield Case("a full cache", "L1", row[:read], tokens=row[read:])
 
     def write_decoder_files(self, folder: Path, model: nn.Module, dtype: str, positions: list[str]) -> None:
-        prefix, suffix = self._frame
+        prefix, suffix = self.frame
         framing: dict[str, Any] = {"prefix": prefix, "suffix": suffix, "add_special_tokens": not self.generation.chat}
-        if self.generation.chat and self._chat(f"{_STAND_IN} ") == self._chat(_STAND_IN):
+        if self.generation.chat and self.in_chat(f"{STAND_IN} ") == self.in_chat(STAND_IN):
             framing["strip"] = True
+        if self.tokenizer.chat_template:
+            (folder / CHAT_TEMPLATE).write_text(self.tokenizer.get_chat_template(), encoding="utf-8")
+            framing["special_tokens"] = {
+                k: v for k, v in self.tokenizer.special_tokens_map.items() if isinstance(v, str)
+            }
         if self._is_rolling(model):
             framing |= {"rolling_slots": self.sizes.cache, "resumes": rolling_cache.resumes(model)}
         self.write_text_files(folder, model, dtype, host="causal-lm", positions=positions, **framing)
@@ -173,23 +202,6 @@ class CausalLM(TextGeneration):
         if self._is_recurrent:
             return f"L{max((length for length in lengths if length <= count), default=lengths[0])}"
         return f"L{next((length for length in lengths if length >= count), lengths[-1])}"
-
-    def _prompt(self, text: str) -> list[int]:
-        """By the tokenizer's own template, so that parity checks the host's frame against it."""
-        text, chat = self.generation.prefix + text, self.generation.chat
-        return self.tokenizer(self._chat(text) if chat else text, add_special_tokens=not chat)["input_ids"]
-
-    @cached_property
-    def _frame(self) -> tuple[str, str]:
-        """What goes before and behind the user's text. A host then needs no template engine."""
-        before, _, behind = self._chat(_STAND_IN).partition(_STAND_IN) if self.generation.chat else ("", "", "")
-        return before + self.generation.prefix, behind
-
-    def _chat(self, text: str) -> str:
-        if not self.tokenizer.chat_template:
-            raise KilnError("config.yaml: the source's tokenizer has no chat template. Remove `generation.chat`.")
-        message = {"role": "user", "content": text}
-        return self.tokenizer.apply_chat_template([message], add_generation_prompt=True, tokenize=False)
 
 
 @torch.no_grad()

@@ -8,7 +8,7 @@ import transformers
 from pydantic import ValidationError
 
 from edgekiln.errors import KilnError, first_line, nearest
-from edgekiln.host.files import ScoreRules
+from edgekiln.host.files import Sampling, ScoreRules
 
 FILE = "generation_config.json"
 # The caller of a host gives the length. The others are read elsewhere, or do not change the tokens.
@@ -64,9 +64,17 @@ def _read(source: Path) -> Any:
 
 
 def score_rules(config: Any) -> ScoreRules:
-    given = {key: value for key in ScoreRules.model_fields if (value := getattr(config, key)) is not None}
+    return _settings(ScoreRules, config)
+
+
+def sampling(config: Any) -> Sampling:
+    return _settings(Sampling, config)
+
+
+def _settings(kind: Any, config: Any) -> Any:
+    given = {key: value for key in kind.model_fields if (value := getattr(config, key)) is not None}
     try:
-        return ScoreRules(**given)
+        return kind(**given)
     except ValidationError as error:
         key = error.errors()[0]["loc"][0]
         raise KilnError(f"{FILE}: `{key}` cannot be {given[str(key)]}. Correct it there, or override it.") from error

@@ -42,6 +42,7 @@ class Generative(Task):
     # One near tie would be a large share of a single function's few tokens.
     pooled_metrics = frozenset(
         {"label_agreement", "text_agreement", "chrf", "model_chrf", "chrf_drop", "empty_outputs"}
+        | {"kl_mean", "kl_edges", "kl_runtime", "perplexity_ratio"}
     )
     output = "logits"
     prefills = False  # Whether `step` takes several tokens at once.
@@ -131,13 +132,12 @@ class Generative(Task):
         cases = [self.case(sample, lengths) for sample in samples]
         for case in cases:
             truth = case.sample.reference if case.sample else None
-            reference, run, quick = partial(self._answer, case), partial(_answer, case), partial(self._values, case)
+            reference, run, quick = (partial(each, case) for each in (self._answer, self._hosts_answer, self._values))
             yield Trial(case.name, case.function, reference, run, truth=truth, quick=quick)
         edges = list(self.edges(cases, lengths)) if cases else []
         for case in edges:
-            yield Trial(
-                case.name, case.function, partial(self._values, case), partial(_values, case), True, case.golden
-            )
+            reference, run = partial(self._values, case), partial(self._hosts_values, case)
+            yield Trial(case.name, case.function, reference, run, True, case.golden)
         if edges:
             first, last = edges[0], edges[-1]
             yield Trial(
@@ -166,24 +166,29 @@ class Generative(Task):
     def _forced(self, case: Case, model: nn.Module) -> Tensor:
         return self.logits(model, case.prompt, self._tokens(case, model)[:-1])
 
-    def _values(self, case: Case, model: nn.Module) -> np.ndarray:
+    def _values(self, case: Case, model: nn.Module) -> np.ndarray | Answer:
         return self._forced(case, model).numpy()
 
     def _answer(self, case: Case, model: nn.Module) -> Answer:
         decoded = self._decode(case, model)
         return Answer(np.stack(decoded.scores), self.text_of(decoded.tokens))
 
+    def _hosts_values(self, case: Case, host: Any) -> np.ndarray | Answer:
+        return _values(case, host)
+
+    def _hosts_answer(self, case: Case, host: Any) -> Answer:
+        prompt = host.prompt(case.sample.text) if case.sample and case.sample.text else case.prompt
+        return answer_of(case, host, prompt, host.decode(prompt, case.limit))
+
+
+def answer_of(case: Case, host: Any, prompt: Prompt, own: Decoded) -> Answer:
+    """While the artifact chooses as the model did, its `own` run is also the teacher-forced one."""
+    led = own if own.tokens == case.tokens and own.scores else host.decode(prompt, 0, case.tokens)
+    return Answer(np.stack(led.scores), host.text_of(own.tokens), Timing(own.encoder_seconds, own.step_seconds))
+
 
 def _values(case: Case, host: Any) -> np.ndarray:
     return np.stack(host.decode(case.prompt, 0, case.tokens).scores)
-
-
-def _answer(case: Case, host: Any) -> Answer:
-    """While the artifact chooses as the model did, its own run is also the teacher-forced one."""
-    prompt = host.prompt(case.sample.text) if case.sample and case.sample.text else case.prompt
-    own = host.decode(prompt, case.limit)
-    led = own if own.tokens == case.tokens and own.scores else host.decode(prompt, 0, case.tokens)
-    return Answer(np.stack(led.scores), host.text_of(own.tokens), Timing(own.encoder_seconds, own.step_seconds))
 
 
 def _twice(case: Case, between: Case, host: Any) -> np.ndarray:

@@ -34,7 +34,7 @@ class Trial:
     golden: bool = False  # Its inputs and outputs ship with the release.
     truncated: bool = False
     truth: str | None = None  # The right text, where the sample gives one.
-    quick: Callable[[nn.Module], np.ndarray] | None = None  # The reference's values alone, if they cost much less.
+    quick: Callable[[nn.Module], np.ndarray | Answer] | None = None  # The reference without its text, if far cheaper.
     # Tells its reference from any other of the same task and sample file, so that all artifacts can share it.
     identity: str | None = None
 
@@ -47,6 +47,8 @@ class Sizes:
     source: int | None = None  # The longest input of its encoder.
     longest: int | None = None  # The largest bucket, while a dynamic length is captured.
     padded_to: Any = None  # The largest bucket, while a user's task writes its host's files.
+    looks_up: bool = False  # Whether a decoder takes ids, and not the rows of a table on the host.
+    in_bands: bool = False  # Whether its table and its output layer are split, as for int4.
 
 
 class Task(ABC):

@@ -21,7 +21,7 @@ from edgekiln.host.files import EMBEDDINGS, HOST_FILE, TOKENIZER, DecoderFile, S
 from edgekiln.host.token_rules import banned
 from edgekiln.tasks import stock
 from edgekiln.tasks.answers import Texts
-from edgekiln.tasks.generation_config import read_generation_config, score_rules
+from edgekiln.tasks.generation_config import read_generation_config, sampling, score_rules
 from edgekiln.tasks.generative import Generative
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.tokenizer_files import portable
@@ -52,7 +52,9 @@ class TextGeneration(Generative):
 
     def remarks(self) -> list[str]:
         samples = self.generation_config.do_sample
-        return ["its generation config sets do_sample, but the release decodes greedily"] if samples else []
+        return (
+            ["its generation config sets do_sample, but the release decodes greedily unless asked"] if samples else []
+        )
 
     def samples(self, path: Path) -> list[Sample]:
         self.rules()  # Whatever is refused there is then refused before anything is converted.
@@ -113,13 +115,15 @@ class TextGeneration(Generative):
         return list(islice(cycle(ids), count))
 
     def write_text_files(self, folder: Path, model: nn.Module, dtype: str, **settings: Any) -> None:
-        rules, table = self.rules(), self.target_embeddings(model).detach().numpy()
+        rules = self.rules()
         (folder / TOKENIZER).write_text(self.target_tokenizer.to_str(), encoding="utf-8")
-        np.save(folder / EMBEDDINGS, narrowed(table, dtype, lambda: "The decoder's embedding table"))
+        if not self.sizes.looks_up:
+            table = self.target_embeddings(model).detach().numpy()
+            np.save(folder / EMBEDDINGS, narrowed(table, dtype, lambda: "The decoder's embedding table"))
         file = DecoderFile(end_ids=list(rules.end_ids), bans=list(rules.bans), score_rules=rules.settings, **settings)
-        file.clean_up = self._clean_up()
+        file.clean_up, file.sampling = self._clean_up(), sampling(self.generation_config)
         file.format_version = 2 if file.score_rules != ScoreRules() or file.strip or file.clean_up else 1
-        file.format_version = 3 if file.rolling_slots else file.format_version
+        file.format_version = 5 if self.sizes.looks_up else 3 if file.rolling_slots else file.format_version
         file.save(folder / HOST_FILE)
 
     def _clean_up(self) -> list[tuple[str, str]]:

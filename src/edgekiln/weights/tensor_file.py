@@ -24,6 +24,7 @@ _CODES = {
 _DTYPES = {code: np.dtype(name) for name, code in _CODES.items()}
 
 TRANSPOSED = ":T"  # After a matrix's name. GPT-2 stores its linear layers the other way round.
+ROWS = "__rows_"  # Between a matrix's name and {first}_{end}, for a band of its rows.
 
 Spec = tuple[str, list[int]]  # The name of a dtype, and a shape.
 
@@ -80,6 +81,9 @@ class Weights:
         """The one name that all tied uses of a tensor are known by, with the backbone's prefix as `name` has it."""
         if name.endswith(TRANSPOSED):
             return self.first_name(name.removesuffix(TRANSPOSED)) + TRANSPOSED
+        if ROWS in name:
+            whole, _, rows = name.partition(ROWS)
+            return self.first_name(whole) + ROWS + rows
         spelt, prefix = self.stored_name(name), f"{self.base_prefix}."
         if spelt is None or spelt not in self.ties:
             return name
@@ -87,7 +91,7 @@ class Weights:
         return first if spelt == name else first.removeprefix(prefix) if spelt == prefix + name else prefix + first
 
     def __contains__(self, name: str) -> bool:
-        return self.stored_name(name) is not None
+        return self.stored_name(name.partition(ROWS)[0]) is not None
 
     def checked(self, name: str, shape: Sequence[int]) -> np.ndarray:
         if name.endswith(TRANSPOSED):
@@ -101,6 +105,9 @@ class Weights:
 
     def __getitem__(self, name: str) -> np.ndarray:
         """A private memory map, released with the array, so a pass over the file holds one tensor at a time."""
+        if ROWS in name:
+            whole, _, rows = name.partition(ROWS)
+            return self[whole][slice(*map(int, rows.split("_")))]
         spelt = self.stored_name(name) or name
         entry = self._entries[self.ties.get(spelt, spelt)]
         dtype, (start, end) = _DTYPES[entry["dtype"]], entry["data_offsets"]

@@ -13,10 +13,12 @@ Kind = Literal["linear", "conv", "lookup"]
 Treatment = Literal[
     "plain", "integer7", "integer", "rotated7", "rotated", "static",
     "channelwise", "blockwise", "int12", "lut6", "lut4", "half", "float",
+    "int4_32", "int4_64", "int4_128", "int8_row",
 ]  # fmt: skip
 # These round the activations too, token by token. With a 7, each two neighbouring weights add up to 7 bits at most.
 INTEGER_MATMULS = ("integer7", "integer", "rotated7", "rotated")
-
+# Those of the int4 recipe, with the weights that share a scale. Their codes are stored, and not worked out in linking.
+BLOCKS: dict[Treatment, int | None] = {"int4_128": 128, "int4_64": 64, "int4_32": 32, "int8_row": None}
 
 Price = tuple[float, float]  # A treated weight's size and its time, each over fp32's.
 Prices = Mapping[Kind, Mapping[Treatment, Price]]  # What a target offers. Other kinds of layer stay as they are.
@@ -69,6 +71,7 @@ class Layer(BaseModel, frozen=True):
     treatment: Treatment
     float_channels: tuple[int, ...] = ()
     static: Static | None = Field(default=None, exclude_if=_is_unset)
+    rotation: str | None = Field(default=None, exclude_if=_is_unset)  # In int4: the name of its input's multipliers.
 
     @classmethod
     def of(

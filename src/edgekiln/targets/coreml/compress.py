@@ -10,9 +10,11 @@ from coremltools.proto import MIL_pb2
 from edgekiln.graphs.labels import labelled
 from edgekiln.targets.coreml.package import Function, Pending
 from edgekiln.targets.coreml.program import block_of, dtype_of, name_operation, set_operations, shape_of
+from edgekiln.targets.coreml.rotation import rotation
+from edgekiln.weights.codes import Codes
 from edgekiln.weights.rounding import Scaled, block_size, compress
 from edgekiln.weights.tensor_file import Weights
-from edgekiln.weights.treatments import Kind, Layer, layer_name
+from edgekiln.weights.treatments import BLOCKS, Kind, Layer, layer_name
 
 _USES: dict[str, tuple[str, Kind]] = {
     "linear": ("weight", "linear"),
@@ -25,10 +27,12 @@ _INDEX_TYPES = {"lut4": MIL_pb2.UINT4, "lut6": MIL_pb2.UINT6}
 _Argument = tuple[int, tuple[int, ...], Callable[[Scaled], np.ndarray]]
 
 
-def compressed(function: Function, layers: Mapping[str, Layer], weights: Weights) -> Function:
+def compressed(
+    function: Function, layers: Mapping[str, Layer], weights: Weights, codes: Codes | None = None
+) -> Function:
     block = block_of(function.spec.mlProgram.functions["main"])
     consts = {op.outputs[0].name: op for op in block.operations if op.type == "const"}
-    pending, operations = dict(function.pending), []
+    pending, operations, rotated = dict(function.pending), [], dict[tuple[str, str], str]()
     for operation in block.operations:
         parameter, kind = _USES.get(operation.type, ("", "linear"))
         argument = operation.inputs[parameter].arguments[0] if parameter else None
@@ -41,7 +45,20 @@ def compressed(function: Function, layers: Mapping[str, Layer], weights: Weights
             )
             if name in layers and layers[name].treatment != "float" and dtype_of(const.outputs[0].type) == np.float16:
                 argument.name = f"{operation.outputs[0].name}_{parameter}"
-                operations += _unpacking(argument.name, const, source, name, layers[name], pending)
+                layer = layers[name]
+                if codes is None:
+                    scaled = partial(_compressed, source, layer)
+                else:
+                    scaled = partial(_from_codes, source, name, layer, weights, codes)
+                operations += _unpacking(argument.name, const, cache(scaled), name, layer, pending)
+                if codes and layer.rotation:
+                    x = operation.inputs["x"].arguments[0]
+                    if (key := (x.name, layer.rotation)) not in rotated:
+                        multipliers = codes.of(name, layer).multipliers
+                        assert multipliers is not None
+                        operations += rotation(operation, multipliers, pending)
+                        rotated[key] = operations[-1].outputs[0].name
+                    x.name = rotated[key]
         operations.append(operation)
     set_operations(block, operations)
     return Function(function.name, function.spec, pending)
@@ -62,13 +79,24 @@ def _recognised(source: Pending, kind: Kind, layers: Mapping[str, Layer], weight
     return ""
 
 
+def _compressed(source: Pending, layer: Layer) -> Scaled:
+    return compress(source.read().astype(np.float32), layer.treatment, np.float16)
+
+
+def _from_codes(source: Pending, name: str, layer: Layer, weights: Weights, codes: Codes) -> Scaled:
+    """The graph may hold a weight divided by a power of two, to keep its output within fp16."""
+    scaled, ours = codes.of(name, layer).scaled(), weights.checked(name.removesuffix(":lookup"), layer.shape)
+    factor = (np.abs(source.read()[:16]).astype(float).sum() + 1e-30) / (np.abs(ours[:16]).sum() + 1e-30)
+    return Scaled(scaled.codes, scaled.scales * np.float32(2.0 ** round(np.log2(factor))))
+
+
 def _unpacking(
-    output: str, const: Any, source: Pending, name: str, layer: Layer, pending: dict[str, Pending]
+    output: str, const: Any, scaled: Callable[[], Scaled], name: str, layer: Layer, pending: dict[str, Pending]
 ) -> list[Any]:
     shape = shape_of(const.outputs[0].type)
     ones = (1,) * (len(shape) - 2)
-    blocks = shape[1] // block_size(shape) if layer.treatment == "blockwise" else 1
-    scaled = cache(lambda: compress(source.read().astype(np.float32), layer.treatment, np.float16))
+    block = block_size(shape) if layer.treatment == "blockwise" else BLOCKS.get(layer.treatment)
+    blocks = shape[1] // block if block else 1
 
     def operation(op: str, result: str, arguments: Mapping[str, _Argument]) -> Any:
         made = MIL_pb2.Operation(type=op, outputs=[MIL_pb2.NamedValueType(name=result, type=const.outputs[0].type)])
@@ -83,7 +111,7 @@ def _unpacking(
 
     scale: _Argument = (MIL_pb2.FLOAT16, (shape[0], blocks, *ones), lambda s: s.scales.astype(np.float16))
     if layer.treatment not in _INDEX_TYPES:
-        data: _Argument = (MIL_pb2.INT8, shape, lambda s: s.codes)
+        data: _Argument = (MIL_pb2.INT4 if BLOCKS.get(layer.treatment) else MIL_pb2.INT8, shape, lambda s: s.codes)
         return [operation("constexpr_blockwise_shift_scale", output, {"data": data, "scale": scale})]
     entries = 1 << int(layer.treatment.removeprefix("lut"))
     palette: _Argument = (MIL_pb2.FLOAT16, (1, 1, *ones, entries, 1), lambda s: np.asarray(s.palette, np.float16))

@@ -20,6 +20,7 @@ from edgekiln.host.provenance import Provenance
 from edgekiln.targets.coreml.lowering import Lowering
 from edgekiln.targets.coreml.template import BINDINGS, OBSTACLE, PROGRAM, Bindings
 from edgekiln.targets.coreml.workarounds import import_lightly
+from edgekiln.weights.codes import Codes
 from edgekiln.weights.precision import narrowed
 from edgekiln.weights.tensor_file import Weights
 from edgekiln.weights.treatments import Decisions as Quantization
@@ -41,6 +42,7 @@ class Contents:
     in_fp32: Sequence[str] = ()  # Modules.
     calibration: Calibration | None = None  # Its ranges show which operators need headroom.
     image: ImageFile | None = None  # Set if its input is one.
+    codes: Codes | None = None
 
     def constants(self, function: str, lowered: Graph) -> Constants:
         return Constants(lowered, self.weights, norm_scalars(self.graphs[function], self.decisions))
@@ -83,7 +85,9 @@ def build_package(path: Path, contents: Contents, compiled: Compiled | None, pro
     if calibration := contents.calibration:
         functions = (with_headroom(function, calibration) for function in functions)
     if quantization := contents.quantization:
-        functions = (compressed(function, quantization.layers, contents.weights) for function in functions)
+        functions = (
+            compressed(function, quantization.layers, contents.weights, contents.codes) for function in functions
+        )
     if image := contents.image:
         functions, summary = (_taking(image, function) for function in functions), f"{origin} in {recipe}."
     write_package(path, functions, summary, metadata)

@@ -25,6 +25,7 @@ DTYPES: dict[int, np.dtype] = {
     MIL_pb2.UINT8: np.dtype(np.uint8),
     MIL_pb2.UINT6: np.dtype(np.uint8),
     MIL_pb2.UINT4: np.dtype(np.uint8),
+    MIL_pb2.INT4: np.dtype(np.int8),
     MIL_pb2.BOOL: np.dtype(np.bool_),
     MIL_pb2.STRING: np.dtype(np.str_),
 }
@@ -40,6 +41,7 @@ BLOB_TYPES: dict[int, tuple[str, int]] = {
     MIL_pb2.UINT8: ("uint8", 8),
     MIL_pb2.UINT6: ("uint6", 6),
     MIL_pb2.UINT4: ("uint4", 4),
+    MIL_pb2.INT4: ("int4", 4),
 }
 
 

@@ -20,7 +20,7 @@ def _prices(smallest: Treatment) -> Prices:
 
 
 class CoreMLTarget(Target):
-    name, recipes, rules, Settings = "coreml", ("fp16", "fp32", *_SMALLEST), "coreml.smk", CoreML
+    name, recipes, rules, Settings = "coreml", ("fp16", "fp32", *_SMALLEST, "int4"), "coreml.smk", CoreML
     artifact = "results/coreml/{graph}_{recipe}.mlpackage"
     runner = "edgekiln.targets.coreml.run:open_package"
     snippet = "edgekiln.targets.coreml.snippet:snippet"
@@ -66,12 +66,12 @@ class CoreMLTarget(Target):
     @property
     def template(self) -> Path:
         """With only one length, as a decoder without buckets has, that is the graph to convert."""
-        return self.path(paths.TEMPLATE_GRAPH) if self.graph.buckets else self.traces["L1"]
+        return self.captured(paths.TEMPLATE_GRAPH) if self.graph.buckets else self.traces["L1"]
 
     @property
     def converted(self) -> dict[str, Path]:
         """What linking starts from. Empty where each bucket goes through the converter."""
-        program = self.path("results/programs/coreml/{graph}_{recipe}", self.precision)
+        program = self.captured("results/programs/coreml/{graph}_{recipe}", self.precision)
         is_linked = self.settings.route == "link" and not self.enumerated
         return {"template": self.template, "program": program} if is_linked else {}
 

@@ -46,7 +46,7 @@ def _compiled(methods: Mapping[str, Bound], backend: str, recipe: str, room: int
     return Bindings(tensors=names, holes=holes, description=description, room=room), rest
 
 
-def _in_named(named: Mapping[str, tuple[int, int]], views: Mapping[str, Mapping[str, np.ndarray]]) -> Iterator[Hole]:
+def _in_named(named: Mapping[str, segments.Span], views: Mapping[str, Mapping[str, np.ndarray]]) -> Iterator[Hole]:
     left = dict(named)
     for digest, own in views.items():
         for layout, view in own.items():

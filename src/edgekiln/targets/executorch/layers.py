@@ -6,6 +6,7 @@ import torch.ao.quantization.fx._decomposed
 from torch import nn
 from torch.nn import functional
 
+from edgekiln.weights.codes import HADAMARD, Coded
 from edgekiln.weights.rounding import IntegerMatmul, Scaled, bytes_and_nibbles
 
 _OPS = torch.ops.quantized_decomposed
@@ -28,13 +29,53 @@ class IntegerLinear(nn.Module):
         if self.rotation is not None:
             blocks = rest.reshape(*x.shape[:-1], -1, len(self.rotation))
             rest = functional.linear(blocks, self.rotation).reshape(x.shape)
-        # The delegate replaces this per-tensor spelling by a kernel that scales each token on its own.
-        scale, zero = _OPS.choose_qparams.tensor(rest, -128, 127, 2**-12, torch.int8)
-        rest = _OPS.quantize_per_tensor.tensor(rest, scale, zero, -128, 127, torch.int8)
-        rest = _OPS.dequantize_per_tensor.tensor(rest, scale, zero, -128, 127, torch.int8)
         weight = _OPS.dequantize_per_channel.default(self.codes, self.scales, self.zeros, 0, -127, 127, torch.int8)
-        output = functional.linear(rest, weight, bias)
+        output = functional.linear(_in_8_bits(rest), weight, bias)
         return output + functional.linear(functional.linear(x, self.picks), self.columns) if self.is_split else output
+
+
+class CodedLinear(nn.Module):
+    """Of the int4 recipe."""
+
+    def __init__(self, coded: Coded) -> None:
+        super().__init__()
+        weights, self.bits = coded.scaled(), coded.bits
+        self.codes, self.scales = held(weights.codes), held(weights.scales if self.bits == 4 else weights.scales[:, 0])
+        self.zeros = held(np.zeros(self.scales.shape, np.int8 if self.bits == 4 else np.int64))
+
+    def forward(self, x: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+        given, block = (self.codes, self.scales, self.zeros), self.codes.shape[1] // self.scales[0].numel()
+        if self.bits == 4:
+            weight = _OPS.dequantize_per_channel_group.default(*given, -8, 7, torch.int8, block, torch.float32)
+        else:
+            weight = _OPS.dequantize_per_channel.default(*given, 0, -127, 127, torch.int8)
+        return functional.linear(_in_8_bits(x), weight, bias)
+
+
+class Rotation(nn.Module):
+    def __init__(self, multipliers: np.ndarray) -> None:
+        super().__init__()
+        self.multipliers, self.hadamard = held(multipliers.astype(np.float32)), held(HADAMARD)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        blocks = (x * self.multipliers).reshape(*x.shape[:-1], len(self.multipliers) // len(HADAMARD), len(HADAMARD))
+        return functional.linear(blocks, self.hadamard).reshape(x.shape)
+
+
+class CodedTable(nn.Module):
+    """Its tensors have the bytes that XNNPACK stores for a tied output layer, so that the file can hold them once."""
+
+    def __init__(self, coded: Coded) -> None:
+        super().__init__()
+        scales, self.bits, self.codes = torch.from_numpy(coded.scales).float(), coded.bits, held(coded.stored)
+        self.scales = nn.Parameter(scales.bfloat16() if self.bits == 4 else scales, requires_grad=False)
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        codes, scales = (functional.embedding(ids, table).float() for table in (self.codes, self.scales))
+        if self.bits == 4:
+            high = (codes / 16).floor()
+            codes = torch.stack([codes - high * 16, high], -1).flatten(-2) - 8
+        return (codes.unflatten(-1, (self.scales.shape[1], -1)) * scales[..., None]).flatten(-2)
 
 
 class ByteTable(nn.Module):
@@ -58,6 +99,13 @@ class TwelveBitTable(nn.Module):
         upper, pairs, scales = (functional.embedding(ids, t).float() for t in (self.upper, self.lower, self.scales))
         first = (pairs / 16).floor()
         return (upper * 16 + torch.cat([first, pairs - first * 16], -1)[..., : upper.shape[-1]]) * scales
+
+
+def _in_8_bits(x: torch.Tensor) -> torch.Tensor:
+    """The delegate replaces this per-tensor spelling by a kernel that scales each token on its own."""
+    scale, zero = _OPS.choose_qparams.tensor(x, -128, 127, 2**-12, torch.int8)
+    x = _OPS.quantize_per_tensor.tensor(x, scale, zero, -128, 127, torch.int8)
+    return _OPS.dequantize_per_tensor.tensor(x, scale, zero, -128, 127, torch.int8)
 
 
 def held(array: np.ndarray) -> nn.Parameter:

@@ -14,6 +14,7 @@ from edgekiln.errors import KilnError, first_line
 from edgekiln.host.provenance import Provenance
 from edgekiln.targets.executorch.description import METHOD, Description, room_for
 from edgekiln.targets.executorch.methods import Method
+from edgekiln.targets.executorch.segments import store_once
 from edgekiln.targets.executorch.workarounds import fewer_passes
 
 # By name, as each imports its own toolchain. Qualcomm's is left out: importing it downloads an SDK.
@@ -24,14 +25,31 @@ _PARTITIONERS = {
 }
 
 
-def lower(methods: Mapping[str, Method], backend: str, recipe: str, provenance: Provenance, path: Path) -> None:
-    program, _ = lowered(methods, backend, recipe, provenance, room_for(provenance), path.name)
+def lower(
+    methods: Mapping[str, Method],
+    backend: str,
+    recipe: str,
+    provenance: Provenance,
+    path: Path,
+    constants: Mapping[str, Any] | None = None,
+) -> None:
+    """Each of `constants` becomes a method that returns it."""
+    program, _ = lowered(methods, backend, recipe, provenance, room_for(provenance), path.name, constants)
     with path.open("wb") as file:
         program.write_to_file(file)
+    del program
+    if recipe == "int4":
+        store_once(path)
 
 
 def lowered(
-    methods: Mapping[str, Method], backend: str, recipe: str, provenance: Provenance, room: int, name: str
+    methods: Mapping[str, Method],
+    backend: str,
+    recipe: str,
+    provenance: Provenance,
+    room: int,
+    name: str,
+    constants: Mapping[str, Any] | None = None,
 ) -> tuple[Any, Description]:
     """The program, and its description. `name` is the file's, for an error."""
     unchecked = EdgeCompileConfig(_check_ir_validity=False)  # The check refuses the quantized operators.
@@ -53,7 +71,9 @@ def lowered(
             delegated_share=round(inside / max(inside + sum(map(_operators, graphs)) - len(delegates), 1), 4),
             weights=provenance,
         )
-        program = EdgeProgramManager(programs, {METHOD: description.padded(room)}, unchecked).to_executorch()
+        program = EdgeProgramManager(
+            programs, {METHOD: description.padded(room), **(constants or {})}, unchecked
+        ).to_executorch()
     except Exception as error:  # Each backend has errors of its own.
         raise KilnError(
             f"{name}: ExecuTorch cannot lower the graph for {backend} ({first_line(error)}). "

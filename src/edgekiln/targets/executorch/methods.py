@@ -20,8 +20,16 @@ from edgekiln.graphs.graph import DType, Graph, Ref, map_leaves
 from edgekiln.graphs.replay import signature
 from edgekiln.host.runner import DYNAMIC, Signature, TensorType
 from edgekiln.targets.executorch.convolutions import rewrite_convolutions
-from edgekiln.targets.executorch.layers import ByteTable, IntegerLinear, TwelveBitTable
+from edgekiln.targets.executorch.layers import (
+    ByteTable,
+    CodedLinear,
+    CodedTable,
+    IntegerLinear,
+    Rotation,
+    TwelveBitTable,
+)
 from edgekiln.targets.executorch.rewrites import rewrite
+from edgekiln.weights.codes import Codes
 from edgekiln.weights.rounding import IntegerMatmul, compress
 from edgekiln.weights.tensor_file import TRANSPOSED, Weights
 from edgekiln.weights.treatments import Kind, Layer, Static, layer_name
@@ -44,8 +52,8 @@ class Bound:
 
 
 class Methods:
-    def __init__(self, weights: Weights, layers: Mapping[str, Layer]) -> None:
-        self._weights, self._layers = weights, layers
+    def __init__(self, weights: Weights, layers: Mapping[str, Layer], codes: Codes | None = None) -> None:
+        self._weights, self._layers, self._codes = weights, layers, codes
         self._quantized: dict[str, nn.Module] = {}  # Once for all methods.
 
     def of_artifact(self, traces: Mapping[str, Path], dynamic_graph: Path | None, longest: int) -> dict[str, Bound]:
@@ -86,6 +94,7 @@ class Methods:
             return layer.static if layer else None
 
         rewrite_convolutions(module, static_of)
+        rotated: dict[tuple[Any, str], fx.Node] = {}  # Once for all the layers that read a tensor.
         for index, node in enumerate(list(module.graph.nodes)):
             if node.target is _ATEN.linear.default:
                 x, weight, *rest = node.args
@@ -99,6 +108,15 @@ class Methods:
             source = names.get(weight.target, "") if weight.op == "get_attr" else ""
             source = self._weights.first_name(source) + (TRANSPOSED if node.target is _ATEN.addmm.default else "")
             if replacement := self._replacement(source, layer_name(source, kind)):
+                layer = self._layers[layer_name(source, kind)]
+                if self._codes and layer.rotation:
+                    if (key := (arguments[0], layer.rotation)) not in rotated:
+                        multipliers = self._codes.of(source, layer).multipliers
+                        assert multipliers is not None
+                        module.add_submodule(f"quantized{index}_rotation", Rotation(multipliers))
+                        with module.graph.inserting_before(node):
+                            rotated[key] = module.graph.call_module(f"quantized{index}_rotation", arguments[:1])
+                    arguments = (rotated[key], *arguments[1:])
                 module.add_submodule(f"quantized{index}", replacement)
                 node.op, node.target, node.args = "call_module", f"quantized{index}", arguments
         for node in module.graph.find_nodes(op="get_attr"):
@@ -109,6 +127,8 @@ class Methods:
 
     def _replacement(self, weight: str, name: str) -> nn.Module | None:
         layer = self._layers.get(name)
+        if layer and self._codes and name not in self._quantized:
+            self._quantized[name] = (CodedTable if layer.kind == "lookup" else CodedLinear)(self._codes.of(name, layer))
         if layer and layer.treatment != "float" and name not in self._quantized:
             values = self._weights.checked(weight, layer.shape)
             table = TwelveBitTable if layer.treatment == "int12" else ByteTable

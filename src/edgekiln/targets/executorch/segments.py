@@ -3,10 +3,12 @@
 import struct
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 
 # The fields of Program in ExecuTorch's program.fbs, which only ever grows.
 _SEGMENTS, _CONSTANTS, _NAMED_DATA = 4, 5, 7
 _HEADER, _BASE = slice(8, 10), 24  # The extended header's mark, and where it says that the segments start.
+_WORTH_SHARING = 1024
 
 Span = tuple[int, int]  # A start and a size.
 
@@ -26,6 +28,31 @@ def constants(content: bytes) -> list[Span]:
         return []
     base, size = _segments(content)[table.number(0, "<I")]
     return [(base + start, end - start) for start, end in pairwise(sorted({*offsets, size}))]
+
+
+def store_once(path: Path) -> None:
+    """Points each of a delegate's tensors that is also a constant at that constant, and cuts its own bytes out.
+
+    ExecuTorch keeps the two kinds apart, so a table that is tied to the output layer would be in the file twice.
+    """
+    content = path.read_bytes()
+    view, spans, base = memoryview(content), _segments(content), _read(content, _BASE, "<Q")
+    large = [(start, size) for start, size in constants(content) if size >= _WORTH_SHARING]
+    delegated, head, kept, cut = set(named_data(content).values()), bytearray(view[:base]), [], 0
+    ends = [*(start for start, _ in spans[1:]), len(content)]
+    for table, (start, size), end in zip(_Table.at(content, 0).tables(_SEGMENTS), spans, ends, strict=True):
+        twins = (
+            at for at, room in large if 0 <= room - size < 128 and content.startswith(view[start : start + size], at)
+        )
+        # The constants are the first segment, so they stay where they are.
+        twin = next(twins, None) if (start, size) in delegated else None
+        if table.field(0):
+            struct.pack_into("<Q", head, table.field(0), (start - cut if twin is None else twin) - base)
+        kept, cut = ([*kept, view[start:end]], cut) if twin is None else (kept, cut + end - start)
+    if cut:
+        struct.pack_into("<Q", head, _BASE + 8, len(content) - base - cut)
+        with path.open("wb") as file:
+            file.writelines([head, *kept])
 
 
 def _segments(content: bytes) -> list[Span]:

@@ -33,3 +33,14 @@ def snippet(graph: ShippedGraph) -> str:
     lines += ['if (!outputs.ok()) throw std::runtime_error("The call failed.");']
     lines += [f"auto {name} = outputs->at({index}).toTensor();" for index, name in enumerate(signature.outputs)]
     return "\n".join(["```cpp", *lines, "```"])
+
+
+def llm_snippet(graph: ShippedGraph) -> str:
+    return f"""ExecuTorch's LLM runner takes a prompt that is already in the chat template.
+The program names its stop tokens.
+For one message from the user, put `prefix` and `suffix` from `{graph.host}/host.json` around it.
+
+```kotlin
+val module = LlmModule(folder.resolve("model.pte").path, folder.resolve("tokenizer.json").path, 0f)
+module.generate(prompt, {graph.functions["forward"].cache_length}, callback)
+```"""

@@ -9,11 +9,12 @@ from edgekiln.targets.target import Target
 
 
 class ExecuTorchTarget(Target):
-    name, recipes, rules, Settings = "executorch", ("fp32", "int8"), "executorch.smk", ExecuTorch
+    name, recipes, rules, Settings = "executorch", ("fp32", "int8", "int4"), "executorch.smk", ExecuTorch
     artifact = "results/executorch/{graph}_{recipe}.pte"
     runner = "edgekiln.targets.executorch.run:ProgramRunner"
     snippet = "edgekiln.targets.executorch.snippet:snippet"
     other_route = "`executorch.backend: portable`"
+    runtimes = {"llm-runner": "edgekiln.targets.executorch.llm_runner.target:LlmRunnerTarget"}
     # XNNPACK has no kernel for 8-bit blocks.
     prices = {
         "int8": {
@@ -31,7 +32,7 @@ class ExecuTorchTarget(Target):
     @property
     def converted(self) -> Path | None:
         """What linking starts from. None where each checkpoint is lowered."""
-        is_linked = self.settings.route == "link" and self.backend in ("xnnpack", "portable")
+        is_linked = self.settings.route == "link" and self.backend in ("xnnpack", "portable") and not self.codes
         return self.path("results/programs/executorch/{graph}_{recipe}_lowered") if is_linked else None
 
     @property

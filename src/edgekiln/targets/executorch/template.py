@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import BaseModel
@@ -10,9 +9,7 @@ from pydantic import BaseModel
 from edgekiln.documents import Document
 from edgekiln.targets.executorch.convolutions import derived_tensors
 from edgekiln.targets.executorch.description import Description
-
-if TYPE_CHECKING:
-    from edgekiln.targets.executorch.methods import Bound
+from edgekiln.targets.executorch.methods import Bound
 
 PROGRAM, BINDINGS = "program.bin", "bindings.json"
 
@@ -33,7 +30,7 @@ class Bindings(Document):
     room: int = 0
 
 
-def tensors_of(methods: Mapping[str, "Bound"]) -> dict[str, np.ndarray]:
+def tensors_of(methods: Mapping[str, Bound]) -> dict[str, np.ndarray]:
     found: dict[str, np.ndarray] = {}
     for method, bound in methods.items():
         module = bound.module

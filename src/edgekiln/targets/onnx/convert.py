@@ -2,8 +2,10 @@
 
 import ast
 import re
+from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 import torch
@@ -17,7 +19,15 @@ from edgekiln.targets.onnx.template import MAX_LENGTH, WEIGHT
 
 
 def convert(graph: Path, opset: int, output: Path) -> None:
+    output.write_bytes(ir.to_proto(converted(graph, opset)).SerializeToString(deterministic=True))
+
+
+def converted(
+    graph: Path, opset: int, decompositions: Any = None, fuse: Callable[[ir.Model], None] | None = None
+) -> ir.Model:
+    """`decompositions` write further operators with known ones. `fuse` gets the model while its shapes are known."""
     program, interface = dynamic.load(graph)
+    program = program.run_decompositions(decompositions) if decompositions else program
     try:
         with recurrent_layers_of_any_length():
             exported = torch.onnx.export(
@@ -35,6 +45,8 @@ def convert(graph: Path, opset: int, output: Path) -> None:
     _lift_weights(exported.model.graph, interface)
     exported.optimize()
     _label_nodes(exported.model.graph)
+    if fuse:
+        fuse(exported.model)
     model = lowered(exported.model, opset)
     for value, name in zip(model.graph.inputs, interface.inputs, strict=False):
         value.name = name  # The exporter renames an input that is also an output.
@@ -43,7 +55,7 @@ def convert(graph: Path, opset: int, output: Path) -> None:
     model.metadata_props.update(interface.metadata)
     if interface.max_length:
         model.metadata_props[MAX_LENGTH] = str(interface.max_length)
-    output.write_bytes(ir.to_proto(model).SerializeToString(deterministic=True))
+    return model
 
 
 def _culprit(program: torch.export.ExportedProgram, error: BaseException) -> str:

@@ -11,10 +11,11 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from edgekiln.errors import KilnError
 from edgekiln.host.provenance import Provenance
-from edgekiln.targets.onnx import layers
+from edgekiln.targets.onnx import coded, layers
 from edgekiln.targets.onnx.convolutions import quantize_convolutions
 from edgekiln.targets.onnx.template import MAX_LENGTH, WEIGHT
 from edgekiln.targets.onnx.writer import Writer, replace
+from edgekiln.weights.codes import Codes
 from edgekiln.weights.tensor_file import TRANSPOSED, Weights
 from edgekiln.weights.treatments import Layer, layer_name
 
@@ -31,7 +32,7 @@ class Format:
     metadata: dict[str, str]
 
 
-def link(template: Path, weights: Weights, decided: Mapping[str, Layer]) -> ir.Model:
+def link(template: Path, weights: Weights, decided: Mapping[str, Layer], codes: Codes | None = None) -> ir.Model:
     model = ir.load(template)
     graph = model.graph
     tied: dict[str, ir.Value] = {}
@@ -41,8 +42,9 @@ def link(template: Path, weights: Weights, decided: Mapping[str, Layer]) -> ir.M
             value.replace_all_uses_with(first)
     for name, value in tied.items():
         if value.uses():
-            _bind(graph, name, value, weights, decided)
+            _bind(graph, name, value, weights, decided, codes)
     quantize_convolutions(graph, decided)
+    coded.merge_siblings(graph)
     RemoveUnusedNodesPass()(model)
     return model
 
@@ -75,23 +77,33 @@ def save(model: ir.Model, form: Format, provenance: Provenance, path: Path, data
     path.write_bytes(ir.to_proto(model).SerializeToString(deterministic=True))
 
 
-def _bind(graph: ir.Graph, name: str, value: ir.Value, weights: Weights, decided: Mapping[str, Layer]) -> None:
+def _bind(
+    graph: ir.Graph, name: str, value: ir.Value, weights: Weights, decided: Mapping[str, Layer], codes: Codes | None
+) -> None:
     tensor = weights.checked(name, value.shape.numpy())
     for user, position in list(value.uses()):
         if position == 1 and _is_linear(user, transposed=False) and name + TRANSPOSED in decided:
-            _treat_gemm(user, name + TRANSPOSED, tensor.T, decided[name + TRANSPOSED])
+            _treat_gemm(user, name + TRANSPOSED, tensor.T, decided[name + TRANSPOSED], codes)
             continue
         layer = decided.get(layer_name(name, "lookup" if user.op_type == "Gather" else "linear"))
         if layer is None or layer.treatment == "float":
             continue
         if layer.kind == "lookup" and position == 0 and not user.attributes.get_int("axis", 0):
-            replace(user, [layers.lookup(Writer(user), user.inputs[1], name, tensor, layer)])
+            new, ids = Writer(user), user.inputs[1]
+            replace(
+                user,
+                [
+                    coded.lookup(new, ids, name, codes.of(name, layer))
+                    if codes
+                    else layers.lookup(new, ids, name, tensor, layer)
+                ],
+            )
         elif layer.kind == "linear" and user.op_type == "Transpose":
             for product, side in list(user.outputs[0].uses()):
                 if (product.op_type, side) == ("MatMul", 1):
-                    replace(product, [layers.matmul(Writer(product), product.inputs[0], name, tensor, layer)])
+                    replace(product, [_matmul(Writer(product), product.inputs[0], name, tensor, layer, codes)])
         elif layer.kind == "linear" and position == 1 and _is_linear(user, transposed=True):
-            _treat_gemm(user, name, tensor, layer)
+            _treat_gemm(user, name, tensor, layer, codes)
         elif layer.kind == "conv" and not layer.static:
             user.replace_input_with(position, layers.unpacked(Writer(user), name, tensor, layer))
     # What no treated layer reads in float is dropped afterwards.
@@ -99,10 +111,16 @@ def _bind(graph: ir.Graph, name: str, value: ir.Value, weights: Weights, decided
     graph.register_initializer(value)
 
 
-def _treat_gemm(node: ir.Node, name: str, weight: np.ndarray, layer: Layer) -> None:
+def _matmul(new: Writer, x: ir.Value, name: str, weight: np.ndarray, layer: Layer, codes: Codes | None) -> ir.Value:
+    if codes:
+        return coded.matmul(new, x, name, codes.of(name, layer), layer.rotation)
+    return layers.matmul(new, x, name, weight, layer)
+
+
+def _treat_gemm(node: ir.Node, name: str, weight: np.ndarray, layer: Layer, codes: Codes | None) -> None:
     if layer.treatment != "float":
         new, (x, _, *bias) = Writer(node), node.inputs
-        product = layers.matmul(new, x, name, weight, layer)
+        product = _matmul(new, x, name, weight, layer, codes)
         replace(node, [new.op("Add", product, bias[0]) if bias and bias[0] else product])
 
 

@@ -8,11 +8,12 @@ from edgekiln.targets.target import Target
 
 
 class OnnxTarget(Target):
-    name, recipes, rules, Settings = "onnx", ("fp32", "int8"), "onnx.smk", Onnx
+    name, recipes, rules, Settings = "onnx", ("fp32", "int8", "int4"), "onnx.smk", Onnx
     artifact = "results/onnx/{graph}_{recipe}.onnx"
     runner = "edgekiln.targets.onnx.run:OnnxRunner"
     snippet = "edgekiln.targets.onnx.snippet:snippet"
     other_route, is_always_dynamic = "another `onnx.opset`", True
+    runtimes = {"genai": "edgekiln.targets.onnx.genai.target:GenaiTarget"}
     # The times were measured on ModernBERT-base with AVX2. `blockwise` and `half` only make the file smaller.
     prices = {
         "int8": {
@@ -40,6 +41,10 @@ class OnnxTarget(Target):
         super().__init__(graph_name, graph, recipe)
         self.opset, self.ir_version = self.settings.opset, self.settings.ir
         self.external_data, self.metadata = self.settings.external_data, self.settings.metadata
+
+    @property
+    def program(self) -> Path:
+        return self.captured("results/programs/{target}/{graph}.onnx")
 
     @property
     def files(self) -> dict[str, Path]:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+CONTRIB = "com.microsoft"  # The domain of onnxruntime's own operators.
+
 
 class Writer:
     """What it writes goes in front of `anchor`, and is named after it."""
@@ -21,6 +23,11 @@ class Writer:
         outputs = [ir.Value(name=self._name(op)) for _ in range(count)]
         name = f"{self._anchor.name}/{self._prefix}{op}{self._count}"
         self._anchor.prepend(ir.node(op, inputs, attributes, outputs=outputs, name=name))
+        return outputs
+
+    def contrib(self, op: str, count: int, *inputs: ir.Value | None, **attributes: Any) -> Sequence[ir.Value]:
+        outputs = self.ops(op, count, *inputs, **attributes)
+        outputs[0].producer().domain, self._graph.opset_imports[CONTRIB] = CONTRIB, 1
         return outputs
 
     def constant(self, values: np.ndarray, name: str | None = None) -> ir.Value:

@@ -1,0 +1,14 @@
+"""Captures a causal model for a runtime that keeps the cache itself."""
+
+from edgekiln.graphs.dynamic import export
+from edgekiln.store.job import Job
+from edgekiln.tasks.causal_lm import CausalLM
+from edgekiln.tasks.load import load_task
+from edgekiln.weights.modules import untied
+
+
+def build(job: Job) -> None:
+    task = load_task(job.inputs["source"], **job.params["task"])
+    assert isinstance(task, CausalLM)
+    model = untied(task.build().eval())
+    export(model, task.fused_part(model, fuses_rotary=job.params["fuses_rotary"]), None, job.outputs["graph"])

@@ -1,0 +1,141 @@
+"""Decides which inputs are rotated and how many bits each weight gets, and rounds the model a layer at a time."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from edgekiln.errors import KilnError
+from edgekiln.progress import progress
+from edgekiln.quantization.int4 import gptq
+from edgekiln.quantization.int4.budget import Options, allocate, bytes_of, treatments_for
+from edgekiln.quantization.int4.statistics import Input, gather, layers_of
+from edgekiln.tasks.bands import banded
+from edgekiln.tasks.causal_lm import CausalLM
+from edgekiln.tasks.continuations import continued
+from edgekiln.tasks.load import load_task
+from edgekiln.tasks.samples import calibration_samples
+from edgekiln.weights.codes import HADAMARD, Coded, save_codes
+from edgekiln.weights.modules import fill, state
+from edgekiln.weights.tensor_file import ROWS, Weights
+from edgekiln.weights.treatments import BLOCKS, Decisions, Layer, Treatment
+
+log = logging.getLogger(__name__)
+
+_LOOKUP = ":lookup"
+_ROTATED_GAIN = 0.85  # A rotation takes time at each token, so the least useful are left out once this share is won.
+_ONE_TARGET = 0.3  # The weight of an error that only XNNPACK makes, as it rounds a token with one scale.
+_GRAPH_BYTES, _GRAPH_SHARE = 5000, 0.015  # Kept free for each layer's operators, and at most of the whole budget.
+
+
+class Rounder:
+    def __init__(self, inputs: Mapping[str, Path], task: dict[str, Any], budget_mb: float | None, tokens: int) -> None:
+        loaded = load_task(inputs["source"], **task)
+        assert isinstance(loaded, CausalLM)
+        self._weights, samples = Weights(inputs["weights"]), calibration_samples(loaded.samples, inputs["samples"])
+        model = banded(fill(loaded.build(), self._weights))
+        self._found = layers_of(loaded, model)
+        self._shapes = {name.removesuffix(_LOOKUP): shape for name, shape in self._found.shapes.items()}
+        if all(shape[1] % len(HADAMARD) for shape in self._shapes.values()):
+            raise KilnError(
+                f"config.yaml: {type(model).__name__} has no layer whose inputs divide into blocks of 32. Use int8."
+            )
+        whole = sum(
+            tensor.numel() for tensor in {id(x): x for name, x in state(model).items() if ROWS not in name}.values()
+        )
+        self._untouched = whole - sum(map(prod, self._shapes.values()))
+        with torch.no_grad():
+            beside = 4 * self._untouched + sum(t.nbytes for t in loaded.positions(model, loaded.sizes.cache).values())
+        self._budget = self._for_codes(budget_mb, beside)
+        gather(self._found, loaded, model, continued(loaded, model, samples, tokens))
+
+    @torch.no_grad()
+    def round(self, codes: Path) -> Decisions:
+        """The model is gone by now, and each weight is read when its turn comes."""
+        options, multipliers = self._assessed()
+        chosen, coded = allocate(options, self._budget), dict[str, Coded]()
+        rotations = {name: first for first in multipliers for name in self._found.inputs[first].readers}
+        for first, given in progress(list(self._inputs()), "Rounding layers"):
+            own = multipliers.get(first)
+            moments = given.moments if own is None else gptq.rotated_moments(given.moments, own)
+            for name in given.readers:
+                weight = self._weight(name) if own is None else gptq.rotated_weight(self._weight(name), own)
+                block = BLOCKS[chosen[name]]
+                coded[name] = gptq.in_4_bits(weight, moments, block) if block else gptq.in_8_bits(weight)
+        save_codes(codes, coded, {first: own.half().numpy() for first, own in multipliers.items()})
+        layers = {
+            name: Layer(
+                kind="lookup" if name.endswith(_LOOKUP) else "linear",
+                shape=shape,
+                treatment=chosen[name.removesuffix(_LOOKUP)],
+                rotation=rotations.get(name),
+            )
+            for name, shape in self._found.shapes.items()
+        }
+        if self._untouched > sum(map(prod, self._shapes.values())) / 2:
+            log.warning("%d million weights are in layers that int4 cannot round.", self._untouched // 1e6)
+        return Decisions(target="all", recipe="int4", method="search", untouched=self._untouched, layers=layers)
+
+    def _for_codes(self, budget_mb: float | None, beside: int) -> float:
+        sizes = {name: {t: bytes_of(shape, t) for t in treatments_for(shape)} for name, shape in self._shapes.items()}
+        if budget_mb is None:
+            return sum(
+                own["int8_row"] if ROWS in name else own.get("int4_32", own["int8_row"]) for name, own in sizes.items()
+            )
+        beside += sum(4 * self._shapes[first][1] for first in self._found.inputs)  # Their multipliers.
+        least, graphs = sum(min(own.values()) for own in sizes.values()) + beside, _GRAPH_BYTES * len(sizes)
+        if budget_mb * 1e6 < least:
+            raise KilnError(
+                f"config.yaml: `budget_mb` is {budget_mb:g}, but this model takes {least / 1e6 + 0.005:.2f} MB with "
+                "every layer at its smallest. Raise it."
+            )
+        return budget_mb * 1e6 - beside - min(graphs, _GRAPH_SHARE * budget_mb * 1e6)
+
+    def _inputs(self) -> Iterator[tuple[str, Input]]:
+        """A table that is only looked up has no input, so no column can make up for another."""
+        yield from self._found.inputs.items()
+        for name, (_, width) in self._shapes.items():
+            if name not in self._found.shapes:
+                yield name, Input([torch.eye(width)], [name])
+
+    def _assessed(self) -> tuple[dict[str, Options], dict[str, Tensor]]:
+        """Each weight's options, and the multipliers of the inputs that are rotated."""
+        options, rotated, gains = dict[str, Options](), {}, dict[str, float]()
+        for first, given in progress(list(self._inputs()), "Weighing layers"):
+            weights = {name: self._weight(name) for name in given.readers}
+            total = sum(float(moment.trace()) for moment in given.moments) or 1.0
+            fits = self._shapes[first][1] % len(HADAMARD) == 0
+            costs = gptq.column_costs(given.moments) if fits else torch.cat([each.diagonal() for each in given.moments])
+            options |= {name: self._options(name, weight, costs / total) for name, weight in weights.items()}
+            if fits and not any(name + _LOOKUP in self._found.shapes for name in weights):
+                own = gptq.multipliers_for(list(weights.values()), costs)
+                costs = gptq.column_costs(gptq.rotated_moments(given.moments, own)) / total
+                better = {name: self._options(name, gptq.rotated_weight(w, own), costs) for name, w in weights.items()}
+                gain = sum(options[name]["int4_32"][1] - better[name]["int4_32"][1] for name in weights)
+                rotated[first], gains[first] = (own, better), gain + _ONE_TARGET * given.rounding_kl
+        multipliers, wanted = {}, _ROTATED_GAIN * sum(max(gain, 0) for gain in gains.values())
+        for first in sorted(gains, key=gains.__getitem__, reverse=True):
+            if wanted > 0:
+                multipliers[first], better = rotated[first]
+                options, wanted = options | better, wanted - gains[first]
+        return options, multipliers
+
+    def _options(self, name: str, weight: Tensor, costs: Tensor) -> Options:
+        uses = [(name, costs), (name + _LOOKUP, torch.full_like(costs, 1 / len(costs)))]
+        importance, shape = self._found.importance, self._shapes[name]
+
+        def error(treatment: Treatment) -> float:
+            return sum(
+                float(importance[use] @ gptq.noise(weight, BLOCKS[treatment], own))
+                for use, own in uses
+                if use in importance
+            )
+
+        return {treatment: (bytes_of(shape, treatment), error(treatment)) for treatment in treatments_for(shape)}
+
+    def _weight(self, name: str) -> Tensor:
+        return torch.from_numpy(self._weights.checked(name, self._shapes[name]))

@@ -1,0 +1,24 @@
+"""Computes a model in fp32 torch with the weights of the int4 recipe."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import nn
+
+from edgekiln.quantization.int4.gptq import rotated_input
+from edgekiln.quantization.layers import Call, Intercept
+from edgekiln.weights.codes import Codes
+from edgekiln.weights.treatments import Layer
+
+
+def with_codes(model: nn.Module, layers: Mapping[str, Layer], codes: Codes) -> Intercept:
+    """Each weight is unpacked when it is used, so that memory holds no second model."""
+
+    def handle(call: Call, x: torch.Tensor) -> torch.Tensor:
+        if call.layer not in layers:
+            return call.apply(x, call.weight)
+        coded = codes.of(call.layer, layers[call.layer])
+        x = x if coded.multipliers is None else rotated_input(x, torch.from_numpy(coded.multipliers))
+        return call.apply(x, torch.from_numpy(coded.scaled().restored()))
+
+    return Intercept(model, handle)

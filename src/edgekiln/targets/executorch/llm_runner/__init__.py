@@ -1,0 +1,1 @@
+"""Builds a causal model as the files that ExecuTorch's LLM runner loads."""

@@ -1,0 +1,49 @@
+"""Runs a saved program with ExecuTorch's LLM runner. That gives only text, so logits come from the same program."""
+
+import json
+import tempfile
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from executorch.extension.llm.custom_ops import custom_ops  # noqa: F401  It registers the kernels.
+from executorch.extension.llm.runner import GenerationConfig, TextLLMRunner
+from pytorch_tokenizers import CppHFTokenizer
+from tokenizers import Tokenizer
+
+from edgekiln.host.files import TOKENIZER
+from edgekiln.targets.executorch.run import ProgramRunner
+
+
+class LlmRunner(ProgramRunner):
+    score_rules = frozenset[str]()
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.executed_by, self.loop = f"the LLM runner of {self.executed_by}", self
+        self._names = Tokenizer.from_file(str(path.with_name(TOKENIZER)))
+
+    def prompt(self, text: str, messages: Sequence[Mapping[str, str]] | None) -> list[int]:
+        return self._tokenizer.encode(text, 0, 0)
+
+    def differs(self, text: str, prompt: Sequence[int], limit: int, tokens: Sequence[int]) -> str | None:
+        pieces: list[str] = []
+        self._runner.reset()
+        self._runner.generate(text, GenerationConfig(echo=False, max_new_tokens=limit, temperature=0), pieces.append)
+        return None if pieces == [self._names.id_to_token(token) for token in tokens] else "".join(pieces)
+
+    @cached_property
+    def _runner(self) -> Any:
+        """Without the tokenizer's decoder it gives each token's name. Its binding fails on a part of a character."""
+        settings = json.loads(self.path.with_name(TOKENIZER).read_bytes()) | {"decoder": None}
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, TOKENIZER).write_text(json.dumps(settings))
+            return TextLLMRunner(str(self.path), str(Path(folder, TOKENIZER)))
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        """The class that the runner itself uses."""
+        tokenizer = CppHFTokenizer()
+        tokenizer.load(str(self.path.with_name(TOKENIZER)))
+        return tokenizer

@@ -1,0 +1,1 @@
+"""Builds a causal model as the folder that onnxruntime-genai loads."""

@@ -1,0 +1,67 @@
+"""Writes the files that genai reads beside the model: its config, the tokenizer and the chat template."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from edgekiln.host.files import CHAT_TEMPLATE, HOST_FILE, TOKENIZER, DecoderFile
+from edgekiln.host.manifest import ShippedGraph
+
+CONFIG = "genai_config.json"
+SCORE_RULES = frozenset({"repetition_penalty"})  # Those that genai applies as transformers does.
+
+
+def write_files(program: Path, host: Path, outputs: Mapping[str, Path], slots: int, chunk: int) -> None:
+    import onnx  # A release's README is written without it.
+
+    graph, settings = onnx.load(program).graph, DecoderFile.load(host / HOST_FILE)
+    sizes = {each.name: [dim.dim_value for dim in each.type.tensor_type.shape.dim] for each in graph.output}
+    attention = next(node for node in graph.node if node.op_type == "GroupQueryAttention")
+    heads = next(each.i for each in attention.attribute if each.name == "num_heads")
+    (_, kv_heads, _, size), vocabulary = sizes["present.0.key"], sizes["logits"][-1]
+    decoder = {
+        "filename": "model.onnx",
+        "head_size": size,
+        "hidden_size": heads * size,
+        "num_attention_heads": heads,
+        "num_key_value_heads": kv_heads,
+        "num_hidden_layers": len(sizes) // 2,
+        "inputs": {"past_key_names": "past_key_values.%d.key", "past_value_names": "past_key_values.%d.value"},
+        "outputs": {"present_key_names": "present.%d.key", "present_value_names": "present.%d.value"},
+    }
+    ends = settings.end_ids
+    # genai leaves a padding token out of the mask, so it must be none that a prompt can hold.
+    model = {"type": "decoder", "context_length": slots, "vocab_size": vocabulary, "decoder": decoder}
+    model |= {"eos_token_id": ends or [vocabulary - 1], "pad_token_id": ends[0] if ends else vocabulary - 1}
+    search = {"max_length": slots, "chunk_size": chunk, "past_present_share_buffer": True, "do_sample": False}
+    search |= settings.sampling.model_dump(include={"temperature", "top_k", "top_p"})
+    _write(
+        outputs["config"],
+        {"model": model, "search": search | settings.score_rules.model_dump(include=set(SCORE_RULES))},
+    )
+    _write(outputs["tokenizer_config"], {"tokenizer_class": "PreTrainedTokenizerFast", **settings.special_tokens})
+    shutil.copyfile(host / TOKENIZER, outputs["tokenizer"])
+    template = host / CHAT_TEMPLATE
+    outputs["template"].write_bytes(template.read_bytes() if template.exists() else b"")
+
+
+def snippet(graph: ShippedGraph) -> str:
+    return """This folder is a model of onnxruntime-genai, for one sequence at a time.
+Its Java, C# and C APIs have the same calls.
+
+```python
+model = onnxruntime_genai.Model(folder)
+tokenizer = onnxruntime_genai.Tokenizer(model)
+generator = onnxruntime_genai.Generator(model, onnxruntime_genai.GeneratorParams(model))
+generator.append_tokens(tokenizer.encode(tokenizer.apply_chat_template(json.dumps(messages))))
+pieces = tokenizer.create_stream()
+while not generator.is_done():
+    generator.generate_next_token()
+    print(pieces.decode(generator.get_next_tokens()[0]), end="")
+```"""
+
+
+def _write(path: Path, content: Any) -> None:
+    path.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")

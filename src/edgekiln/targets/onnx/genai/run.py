@@ -1,0 +1,60 @@
+"""Runs a saved folder with onnxruntime-genai."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read when the library loads.
+
+import numpy as np
+import onnxruntime_genai as genai
+
+from edgekiln.errors import KilnError, first_line
+from edgekiln.host.runner import DYNAMIC, Arrays, Runner, kept_cache_signature, threads
+from edgekiln.targets.onnx.genai.folder import CONFIG, SCORE_RULES
+
+
+class GenaiRunner(Runner):
+    score_rules = SCORE_RULES
+
+    def __init__(self, path: Path) -> None:
+        try:
+            config = genai.Config(str(path.parent))
+            config.overlay(json.dumps({"model": {"decoder": {"session_options": {"intra_op_num_threads": threads()}}}}))
+            self._model = genai.Model(config)
+        except RuntimeError as error:
+            raise KilnError(
+                f"{path.parent}: onnxruntime-genai cannot load it ({first_line(error)}). Build it again."
+            ) from error
+        settings = json.loads(path.with_name(CONFIG).read_bytes())
+        self.path, self.executed_by, self.loop = path, f"onnxruntime-genai {genai.__version__}", self
+        sizes = settings["model"]["context_length"], settings["search"]["chunk_size"], settings["model"]["vocab_size"]
+        self.functions, self._generator = {DYNAMIC: kept_cache_signature(*sizes)}, self._new_generator()
+
+    def run(self, function: str, inputs: Arrays) -> Arrays:
+        if (start := int(inputs["input_pos"][0])) != self._generator.token_count():
+            self._generator.rewind_to(start)
+        self._generator.append_tokens(inputs["input_ids"][0].astype(np.int32))
+        return {"logits": np.array(self._generator.get_logits())}
+
+    def prompt(self, text: str, messages: Sequence[Mapping[str, str]] | None) -> list[int]:
+        text = self._tokenizer.apply_chat_template(json.dumps(messages, ensure_ascii=False)) if messages else text
+        return self._tokenizer.encode(text).tolist()
+
+    def differs(self, text: str, prompt: Sequence[int], limit: int, tokens: Sequence[int]) -> str | None:
+        generator, written = self._new_generator(), list[int]()
+        generator.append_tokens(np.array(prompt, np.int32))
+        while len(written) < limit and not generator.is_done():
+            generator.generate_next_token()
+            written.append(int(generator.get_next_tokens()[0]))
+        return None if written == list(tokens) else self._tokenizer.decode(np.array(written, np.int32))
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return genai.Tokenizer(self._model)
+
+    def _new_generator(self) -> Any:
+        return genai.Generator(self._model, genai.GeneratorParams(self._model))

@@ -1,0 +1,24 @@
+"""Registers the runtime `genai`, and gives rules/genai.smk its inputs."""
+
+from pathlib import Path
+
+from edgekiln.targets.onnx.target import OnnxTarget
+
+_BESIDE = {
+    "config": "genai_config.json",
+    "tokenizer": "tokenizer.json",
+    "tokenizer_config": "tokenizer_config.json",
+    "template": "chat_template.jinja",
+}
+
+
+class GenaiTarget(OnnxTarget):
+    name, runtime_of, rules, extra = "genai", "onnx", "genai.smk", "llm"
+    artifact = "results/genai/{graph}_{recipe}/model.onnx"
+    runner = "edgekiln.targets.onnx.genai.run:GenaiRunner"
+    snippet = "edgekiln.targets.onnx.genai.folder:snippet"
+    fuses_rotary = True
+
+    @property
+    def files(self) -> dict[str, Path]:
+        return super().files | {role: self.path(self.artifact).with_name(name) for role, name in _BESIDE.items()}
