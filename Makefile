@@ -32,7 +32,7 @@ test-oldest: .zoo/site-packages
 test-real: .zoo/site-packages
 	.venv/bin/pytest -m real -s
 
-bench: release
+bench: release .llama/bin
 	.venv/bin/python benchmarks/rebuild.py
 	.venv/bin/python benchmarks/relink.py
 	.venv/bin/python benchmarks/gate.py
@@ -44,6 +44,11 @@ bench: release
 	.venv/bin/python benchmarks/int8_speed.py
 	.venv/bin/python benchmarks/convolutions.py
 	.venv/bin/python benchmarks/runner.py
+	.venv/bin/python benchmarks/int4.py .llama/bin
+	.venv/bin/python benchmarks/int4_scale.py
+
+.llama/bin:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.llama --channel conda-forge 'llama.cpp=*=cpu*'
 
 # About two hours on two cores. It goes on where it was stopped; delete .zoo/results to begin again.
 zoo: .zoo/site-packages

@@ -1,7 +1,7 @@
 rule genai_convert:
     """Converts the fused graph, without weights. A new checkpoint does not reach it."""
     input:
-        graph="results/graphs/{graph}/genai.pt2",
+        graph="results/graphs/{graph}/fused.pt2",
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
         program="results/programs/genai/{graph}.onnx",

@@ -121,11 +121,11 @@ rule export_fused:
         files=kiln.model.files,
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
-        graph="results/graphs/{graph}/{target}.pt2",
+        graph="results/graphs/{graph}/fused.pt2",
     log:
-        "logs/export_fused/{graph}_{target}.log",
+        "logs/export_fused/{graph}.log",
     wildcard_constraints:
-        **kiln.constraints(target=kiln.runtimes),
+        **kiln.constraints(),
     priority: 10
     conda:
         "../envs/edgekiln.yaml"
@@ -135,8 +135,7 @@ rule export_fused:
         runtime=kiln.minutes(base=10, per_gb=10),
     params:
         task=kiln.graph.architecture,
-        fuses_rotary=kiln.artifact.fuses_rotary,
     message:
-        "Exporting {wildcards.graph} for {wildcards.target}"
+        "Exporting {wildcards.graph} with fused attention"
     shell:
         kiln.script("export_fused.py")

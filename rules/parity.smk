@@ -34,7 +34,7 @@ rule measure:
         "../envs/edgekiln.yaml"
     threads: kiln.threads
     resources:
-        mem_mb=kiln.memory(base=1000, copies=6, in_int4=1.5),
+        mem_mb=kiln.memory(base=1000, copies=6, in_int4=1.6),
         runtime=kiln.minutes(base=10, per_gb=60),
     params:
         task=kiln.graph.hosted_task,

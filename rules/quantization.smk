@@ -90,7 +90,7 @@ rule round_weights:
         "../envs/edgekiln.yaml"
     threads: kiln.threads
     resources:
-        mem_mb=kiln.memory(base=1800, copies=1.3),
+        mem_mb=kiln.memory(base=1500, copies=1.4),
         runtime=kiln.minutes(base=15, per_gb=20),
     params:
         task=kiln.graph.task,

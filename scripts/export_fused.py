@@ -11,4 +11,4 @@ def build(job: Job) -> None:
     task = load_task(job.inputs["source"], **job.params["task"])
     assert isinstance(task, CausalLM)
     model = untied(task.build().eval())
-    export(model, task.fused_part(model, fuses_rotary=job.params["fuses_rotary"]), None, job.outputs["graph"])
+    export(model, task.fused_part(model), None, job.outputs["graph"])

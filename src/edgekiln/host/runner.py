@@ -1,7 +1,7 @@
 """Defines the runner, through which a host calls any runtime: named arrays go in and come out."""
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -47,13 +47,13 @@ class Review(BaseModel):
 class Loop(Protocol):
     """A runtime's own way from text to text, which an app uses in place of the host."""
 
-    score_rules: Collection[str]  # The fields of `ScoreRules` that it applies.
+    score_rules: frozenset[str]  # The fields of `ScoreRules` that it applies.
 
     def prompt(self, text: str, messages: Sequence[Mapping[str, str]] | None) -> list[int]:
         """`text` is the `messages` in their chat template, for a runtime that cannot apply one."""
 
-    def differs(self, text: str, prompt: Sequence[int], limit: int, tokens: Sequence[int]) -> str | None:
-        """What it writes, greedily and up to `limit`, if that is not `tokens`."""
+    def generate(self, text: str, prompt: Sequence[int], limit: int) -> list[int]:
+        """Greedily, with the end token if one came."""
 
 
 class Runner(Protocol):

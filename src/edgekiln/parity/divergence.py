@@ -32,7 +32,7 @@ def divergence(actual: Predictions, expected: Predictions) -> Divergence:
 
 def pooled(divergences: Sequence[Divergence]) -> dict[str, float]:
     """Each token counts once."""
-    metrics, samples = {}, [each for each in divergences if not each.is_made_up]
+    metrics, samples = dict[str, float](), [each for each in divergences if not each.is_made_up]
     for name, own in (("kl_mean", samples), ("kl_edges", [each for each in divergences if each.is_made_up])):
         metrics |= {name: np.concatenate([each.kl for each in own]).mean()} if own else {}
     if losses := [each.extra_loss for each in samples if each.extra_loss.size]:

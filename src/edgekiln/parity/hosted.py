@@ -50,6 +50,9 @@ class HostedRunner(Runner):
         for name, kind in self.functions[function].outputs.items() if function != DYNAMIC else ():
             if not kind.shape and name in outputs:  # A package with enumerated shapes does not declare its outputs'.
                 kind.shape = list(outputs[name].shape)
+        # A later call rests on the cache inside a runtime, so it cannot be replayed.
+        if self.functions[function].cache_length and inputs["input_pos"].any():
+            return outputs
         # Copied, as a host goes on to write into its cache.
         self.calls[function] = ({name: x.copy() for name, x in inputs.items()} if self._keeps_calls else {}), outputs
         return outputs

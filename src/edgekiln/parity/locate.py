@@ -148,7 +148,8 @@ def by_stage(
     with torch.inference_mode():
         expected = model_run(reference)
         errors |= {"merge": _error(model_run(merged), expected)} if merged else {}
-    actual, baseline = (hosted and hosted.attempt(trial) for hosted in (runners["artifact"], runners.get("baseline")))
+    actual = runners["artifact"].attempt(trial)
+    baseline = runners["baseline"].attempt(trial) if "baseline" in runners else None
     if actual is None:
         return Diagnosis(trial=trial.name, function=trial.function)
     whole = _error(actual, expected)

@@ -217,6 +217,11 @@ class ModelView:
     @property
     def size_mb(self) -> float:
         """Of the weights, as far as that is known by now."""
+        return sum(path.stat().st_size for path in self.weight_files) / 1e6
+
+    @property
+    def weight_files(self) -> list[Path]:
+        """Those that hold one copy of its weights, as far as they exist by now."""
         files = [path for path in (self.weights, self.backbone) if path.exists()][:1]
         try:
             if not files and self.settings.checkpoints:
@@ -225,9 +230,9 @@ class ModelView:
                 files = weight_files(self._folder)
             elif not files:
                 files = source.cached_weights(**self.origin)
-            return sum(path.stat().st_size for path in files) / 1e6
+            return [path for path in files if path.exists()]
         except (KilnError, OSError):  # A rule of the user's has yet to write them.
-            return 0
+            return []
 
     @property
     def _head(self) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from edgekiln.config.load import CONFIG_FILE, load_config, read_settings
 from edgekiln.errors import KilnError
 from edgekiln.pipeline.ending import Ending
 from edgekiln.pipeline.environment import JOB_VARIABLES, library_path, pinned_version, runner_sources
+from edgekiln.pipeline.memory import check_memory
 from edgekiln.pipeline.project import Names, Project
 from edgekiln.registry import targets, targets_and_runtimes
 from edgekiln.store.code import WORKFLOW, installed_version
@@ -76,11 +77,6 @@ class Kiln:
     @property
     def target_rules(self) -> list[str]:
         return [str(RULES.parent / target.rules) for target in targets_and_runtimes().values()]
-
-    @property
-    def runtimes(self) -> str:
-        """As a wildcard constraint."""
-        return "|".join(name for name, target in targets_and_runtimes().items() if target.runtime_of)
 
     def on(self, target: str) -> Lookup:
         """As `artifact`, for a rule of that target, which has no {target} wildcard."""
@@ -167,10 +163,19 @@ class Kiln:
             self._ending.precede_hooks(self._workflow)
             self._workflow.onstart(partial(self._on_start, self._workflow.globals.get("onstart")))
 
+    def _check_memory(self) -> None:
+        heavy = (job for job in self.rules.scheduled.values() if job.step in ("round_weights", "measure"))
+        names = {job.inputs["source"].name for job in heavy if "codes" in job.inputs | job.outputs}
+        allowed = self._workflow.resource_settings.resources.get("mem_mb")
+        for name in sorted(names):
+            check_memory(name, self.project.models[name].weight_files, getattr(allowed, "value", allowed))
+
     def _on_start(self, users_hook: Callable[..., None] | None, log: Any) -> None:
         try:
             if not self.rules.asked_to_rerun_incomplete:
                 self.project.users_rules.refuse_incomplete()
+            if self.rules.runs_locally:
+                self._check_memory()
         except KilnError as error:
             self._ending.abort(error)
         if users_hook:

@@ -36,7 +36,6 @@ class Target:
     runtimes: Mapping[str, str] = {}  # The values of a release's `runtime`, each to the module:Class of a subclass.
     runtime_of: str | None = None  # In such a subclass, the name of its target.
     extra: str | None = None  # The optional dependencies that it needs, if they are not named as its target is.
-    fuses_rotary = False  # Whether a runtime's attention kernel also rotates queries and keys.
 
     def __init__(self, graph_name: str, graph: Any, recipe: str) -> None:
         self.graph_name, self.graph, self.recipe = graph_name, graph, recipe

@@ -30,7 +30,7 @@ def banded(model: Any) -> Any:
             names = {start: f"weight{ROWS}{start}_{end}" for start, end in pairwise(ends)}
             for start, band in made.setdefault(id(module.weight), new).items():
                 module.register_parameter(names[start], band)
-            module.forward = partial(forward, module, names)
+            vars(module)["forward"] = partial(forward, module, names)
     return model
 
 

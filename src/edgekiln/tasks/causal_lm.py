@@ -86,11 +86,11 @@ class CausalLM(LanguageModel):
         axes = {IDS if key == "x" else key: value for key, value in part.axes.items()}
         return replace(part, forward=forward, inputs=inputs, axes=axes)
 
-    def fused_part(self, model: nn.Module, *, fuses_rotary: bool) -> Part:
+    def fused_part(self, model: nn.Module) -> Part:
         """For a runtime that keeps the cache itself."""
         stock.use_static_experts(banded(model) if self.sizes.in_bands else model)
         tables = self._tables(model, self.sizes.cache, is_rolling=True)
-        return fused_decoder.part(model, _own_cache(model), tables, self.sizes.cache, fuses_rotary=fuses_rotary)
+        return fused_decoder.part(model, _own_cache(model), tables, self.sizes.cache)
 
     def _part_on_rows(self, model: Any, name: str, length: int) -> Part:
         stock.use_static_experts(model)

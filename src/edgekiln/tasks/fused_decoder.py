@@ -21,14 +21,14 @@ _NAME, _ROTATE = "edgekiln_fused", "apply_rotary_pos_emb"
 _FIX = "Remove `runtime` from the release, and edgekiln's own host runs it."
 
 
-def part(model: Any, cache: Any, tables: Mapping[str, Tensor], slots: int, *, fuses_rotary: bool) -> Part:
+def part(model: Any, cache: Any, tables: Mapping[str, Tensor], slots: int) -> Part:
     """`cache` is one that the model has made, and `tables` are its positions."""
     is_plain = stock.is_stock(model) and model._supports_attention_backend and not rolling_cache.is_recurrent(cache)
     if not is_plain or getattr(model.config, "attention_chunk_size", None):
         raise KilnError(f"config.yaml: {type(model).__name__} has layers that a runtime's attention lacks. {_FIX}")
     # Learned positions are weights, so the graph looks them up itself.
     rotary = {name: table.detach() for name, table in tables.items() if name.startswith(("cos", "sin"))}
-    is_fused = fuses_rotary and bool(rotary) and _rotates_halves(model, rotary, cache.layers[0].keys.shape[-1])
+    is_fused = bool(rotary) and _rotates_halves(model, rotary, cache.layers[0].keys.shape[-1])
     given = {name: table[:, : table.shape[1] // 2].clone() for name, table in rotary.items()} if is_fused else rotary
 
     def forward(input_ids: Tensor, input_pos: Tensor) -> dict[str, Tensor]:

@@ -19,6 +19,8 @@ from edgekiln.tasks.task import Trial
 from edgekiln.tasks.text_generation import TextGeneration
 
 STAND_IN = "\u2063message\u2063"
+# Where activations are rounded, another chunk size or thread count moves a logit by some tenths.
+_NEAR_TIE = 1.5
 _CONVERSATION = (
     {"role": "system", "content": "Answer briefly."},
     {"role": "user", "content": "Wie spät ist es?"},
@@ -97,16 +99,21 @@ class LanguageModel(TextGeneration):
         return len(self.tokenizer(self.frame[0], add_special_tokens=False)["input_ids"])
 
     def _by_the_runtime(self, case: Case, host: Any) -> Decoded:
-        """The tokens that the runtime's own loop gives. They must be those that its logits call for."""
+        """The tokens that the runtime's own loop gives. Its logits must call for them, and its end for the last."""
         assert case.sample
         loop, limit = host.runner.loop, min(case.limit, self.sizes.cache - len(case.prompt) - 1)
-        rules = Rules(host.rules.end_ids, (), ScoreRules(**host.rules.settings.model_dump(include=loop.score_rules)))
-        own = host.decode(case.prompt, case.limit, rules=rules)
-        text = host.prompt_text(case.sample.text)
-        if limit > 0 and (written := loop.differs(text, case.prompt, limit, own.tokens[:limit])) is not None:
-            raise KilnError(
-                f"the runtime's own loop writes {written!r}, but its logits give {host.text_of(own.tokens)!r}"
-            )
+        written = loop.generate(host.prompt_text(case.sample.text), case.prompt, limit) if limit > 0 else []
+        left = list(written)
+
+        def follow(scores: np.ndarray) -> int:
+            token = left.pop(0) if left else int(scores.argmax())
+            return token if scores[token] >= scores.max() - _NEAR_TIE else int(scores.argmax())
+
+        applied = ScoreRules(**host.rules.settings.model_dump(include=loop.score_rules))
+        own = host.decode(case.prompt, case.limit, rules=Rules(host.rules.end_ids, (), applied, choose=follow))
+        if own.tokens[: max(limit, 0)] != written:
+            theirs, ours = (self.tokenizer.decode(tokens) for tokens in (written, own.tokens))
+            raise KilnError(f"the runtime's own loop writes {theirs!r}, but its logits give {ours!r}")
         return own
 
     def _after_a_conversation(self, trial: Trial, host: Any) -> np.ndarray | Answer:

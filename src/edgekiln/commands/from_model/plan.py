@@ -8,10 +8,11 @@ from edgekiln.errors import KilnError
 from edgekiln.tasks.sentence_transformers import SETTINGS, read_json, read_modules, read_settings
 from edgekiln.weights.source import is_timm
 
-Samples = Literal["texts", "prompts", "documents", "questions", "hypotheses", "images", "audio"]
+Samples = Literal["texts", "prompts", "chats", "documents", "questions", "hypotheses", "images", "audio"]
 
 _LONGEST = 512  # Unless the model's library says otherwise. Attention over more is slow on a phone.
 _PROMPT, _CACHE = 128, 512
+_OTHER_ATTENTION = ("alibi", "attention_chunk_size", "kv_lora_rank", "mamba_d_state", "swiglu_limit")  # Config keys.
 
 
 class NoTask(Exception):
@@ -26,9 +27,11 @@ class Plan:
     graphs: dict[str, dict[str, Any]] = field(default_factory=lambda: {"encoder": {}})
     why_graphs: str = "The input has one size, so there are no buckets."
     static: dict[str, dict[str, Any]] = field(default_factory=dict)  # In their place, for a target that needs buckets.
+    recipe: str | None = None  # In place of each target's first, where the target has it.
+    runtimes: tuple[str, ...] = ()  # Those that can run it.
 
 
-def plan_for(folder: Path) -> Plan:
+def plan_for(folder: Path, adapter: Path | None = None) -> Plan:
     config = read_json(folder / "config.json")
     if is_timm(folder):
         if config.get("num_classes", config["pretrained_cfg"].get("num_classes")):
@@ -101,13 +104,7 @@ def plan_for(folder: Path) -> Plan:
             f"Inputs have up to {longest} tokens, and the cache holds twice that.",
         )
     if is_for("FOR_CAUSAL_LM_"):
-        slots, model = min(_CACHE, _limit(folder)), dict[str, Any](task="causal-lm", **_greedy(folder))
-        if any(folder.glob("chat_template.*")) or read_json(folder / "tokenizer_config.json").get("chat_template"):
-            model["generation"] = {"chat": True} | model.get("generation", {})
-        graphs = {"decoder": {"part": "decoder", "buckets": [min(32, slots)], "cache_length": slots}}
-        return Plan(
-            model, f"{saved}.", "prompts", graphs, f"The prompt and the answer share a cache of {slots} tokens."
-        )
+        return _causal(folder, saved, [folder, *([adapter] if adapter else [])])
     if is_for("FOR_SEQUENCE_CLASSIFICATION_"):
         labels = [str(label).lower() for label in config.get("id2label", {}).values()]
         is_marked = is_cross_encoder or config.keys() & {
@@ -134,6 +131,37 @@ def plan_for(folder: Path) -> Plan:
     if (is_for("") or is_for("FOR_MASKED_LM_") or is_for("FOR_PRETRAINING_")) and not config.get("is_encoder_decoder"):
         return _text(folder, {}, f"{saved}, so it gives hidden states. `head` can add masked-lm or pooled.", "texts")
     raise NoTask(f"no task gives the outputs of a {name}")
+
+
+def _causal(folder: Path, saved: str, tokenizers: list[Path]) -> Plan:
+    slots, model = min(_CACHE, _limit(folder)), dict[str, Any](task="causal-lm", **_greedy(folder))
+    graph, shared = (
+        {"part": "decoder", "buckets": [min(32, slots)], "cache_length": slots},
+        f"The prompt and the answer share a cache of {slots} tokens.",
+    )
+    if not any(
+        any(each.glob("chat_template.*")) or read_json(each / "tokenizer_config.json").get("chat_template")
+        for each in tokenizers
+    ):
+        return Plan(model, f"{saved}.", "prompts", {"decoder": graph}, shared)
+    model["generation"] = {"chat": True} | model.get("generation", {})
+    graphs = {"decoder": graph | {"buckets": [min(_PROMPT, slots)]}}
+    why = f"{shared} Add `quantization: {{budget_mb: N}}` to trade size for accuracy."
+    return Plan(
+        model, f"{saved}, and has a chat template.", "chats", graphs, why, recipe="int4", runtimes=_runtimes(folder)
+    )
+
+
+def _runtimes(folder: Path) -> tuple[str, ...]:
+    """Their kernels do plain attention, perhaps in a window. Only genai's can cap the scores."""
+    import transformers
+
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    kinds, given = set(getattr(config, "layer_types", None) or ()), config.to_dict()
+    is_plain = kinds <= {"full_attention", "sliding_attention"} and not any(map(given.get, _OTHER_ATTENTION))
+    if not is_plain or not transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]._supports_attention_backend:
+        return ()
+    return ("genai",) if given.get("attn_logit_softcapping") else ("genai", "llm-runner")
 
 
 def _text(folder: Path, keys: dict[str, Any], why: str, samples: Samples, longest: int | None = None) -> Plan:

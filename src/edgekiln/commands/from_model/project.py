@@ -18,10 +18,15 @@ from edgekiln.errors import KilnError
 from edgekiln.extras import EXTRAS, missing
 from edgekiln.registry import target_named, targets
 from edgekiln.store.code import installed_version
+from edgekiln.tasks.sentence_transformers import read_json
 from edgekiln.weights import source
 
 _RELEASES = {"coreml": "apple", "onnx": "android", "executorch": "edge"}
 _RECIPES = "Each has its target's float recipe, which builds quickly. `int8` is smaller, and its search takes minutes."
+_IN_INT4 = (
+    "Rounding to int4 takes minutes, once for all of them. With a `runtime`, that library loads the release folder."
+)
+_ADAPTER = "adapter_config.json"
 
 
 def init_from_model(folder: Path, model: str, given: Path | None, wanted: Sequence[str] | None) -> Iterator[str]:
@@ -30,9 +35,18 @@ def init_from_model(folder: Path, model: str, given: Path | None, wanted: Sequen
     for name in wanted or ():
         target_named(name)
     files, origin = _fetch(model, folder)
+    adapter = files if (files / _ADAPTER).exists() else None
+    if adapter:
+        if "revision" in origin or not (base := read_json(adapter / _ADAPTER).get("base_model_name_or_path")):
+            raise KilnError(
+                f"{model}: is an adapter. Run init on its base model, and set `adapter` to a folder with it."
+            )
+        own, model = {"adapter": origin["source"]}, base
+        files, origin = _fetch(base, folder)
+        origin |= own
     import_torchvision()
     try:
-        plan = plan_for(files)
+        plan = plan_for(files, adapter)
     except NoTask as reason:
         yield f"{model} fits no built-in task: {reason}. This is the template for a model of your own."
         yield from init(folder, "starter")
@@ -48,7 +62,11 @@ def init_from_model(folder: Path, model: str, given: Path | None, wanted: Sequen
         source.snapshot(model, origin["revision"], weights=True)
     name = re.sub(r"[^a-z0-9]+", "-", Path(model).absolute().name.lower()).strip("-") or "model"
     sections = _sections(name, plan, origin | data.keys, chosen)
-    reasons = {"models": [plan.why, data.note], "graphs": [plan.why_graphs], "releases": [_RECIPES]}
+    reasons = {
+        "models": [plan.why, data.note],
+        "graphs": [plan.why_graphs],
+        "releases": [_IN_INT4 if plan.recipe else _RECIPES],
+    }
     for title, entries in sections.items():
         yield from (f"{title}.{key}: {_inline(value)}" for key, value in entries.items())
         yield from (f"    {reason}" for reason in reasons[title])
@@ -90,8 +108,10 @@ def _sections(name: str, plan: Plan, keys: Mapping[str, str], chosen: Sequence[s
     for target in map(target_named, chosen):
         own = (target.needs_buckets and plan.static) or plan.graphs
         graphs |= {graph: {"model": name} | settings for graph, settings in own.items()}
-        shipped = dict.fromkeys(own, target.recipes[0])
-        releases[_RELEASES.get(target.name, target.name)] = {"target": target.name, "graphs": shipped}
+        shipped = dict.fromkeys(own, plan.recipe if plan.recipe in target.recipes else target.recipes[0])
+        usable = [each for each in target.runtimes if each in plan.runtimes and not _absent(target_named(each).extra)]
+        runtime = {"runtime": usable[0]} if usable else {}
+        releases[_RELEASES.get(target.name, target.name)] = {"target": target.name, **runtime, "graphs": shipped}
     return {"models": {name: plan.model | dict(keys)}, "graphs": graphs, "releases": releases}
 
 

@@ -15,7 +15,7 @@ from edgekiln.store.hashes import file_md5
 from edgekiln.tasks.samples import Sample, read_clips, read_images, read_pairs
 
 # The most for calibration and for evaluation. More would mainly slow the gate down.
-_LIMITS = {"images": (32, 96), "audio": (8, 24), "prompts": (16, 48)}
+_LIMITS = {"images": (32, 96), "audio": (8, 24), "prompts": (16, 48), "chats": (128, 32)}
 _TEXT_LIMITS = (128, 384)
 _SUFFIXES = {
     "images": ".jpg .jpeg .png .webp .bmp .gif .tif .tiff .avif .ppm .pgm".split(),
@@ -40,6 +40,17 @@ def starter(kind: Samples) -> Split:
         raise KilnError(
             f"The model takes {kind}, so it needs samples. Add --samples with a folder of them, or a manifest."
         )
+    if kind == "chats":
+        chat, prompts = (WORKFLOW / f"examples/{name}/data" for name in ("chat", "generate"))
+        texts = [
+            (chat / "evaluation.txt").read_bytes().splitlines(True)[:4],
+            (prompts / "evaluation.txt").read_bytes().splitlines(True)[:12],
+        ]
+        files = {
+            "data/calibration.txt": (chat / "calibration.txt").read_bytes(),
+            "data/evaluation.txt": b"".join(texts[0] + texts[1]),
+        }
+        return Split(files, {}, note)
     if kind in ("texts", "prompts"):
         folder, count = (
             WORKFLOW / ("data" if kind == "texts" else "examples/generate/data"),

@@ -34,7 +34,8 @@ def rewrite_convolutions(module: fx.GraphModule, static_of: Callable[[fx.Node], 
             weight, bias = with_norm(weight, bias, list(map(dialect.value_of, norm.args[1:5])), norm.args[7])
             norm.replace_all_uses_with(node)
             module.graph.erase_node(norm)
-        if static and _is_padded_evenly(node, weight):
+        if static:
+            x = _padded_apart(node, weight)
             constants = dialect.integer_weights(node, IntegerConvolution.of(weight, bias, static), static)
             chosen[node] = static, weight.ndim - 2
         elif norm:
@@ -64,9 +65,17 @@ def _norm_after(node: Any) -> Any:
     return norm if is_constant and norm.args[3] and not norm.args[5] else None
 
 
-def _is_padded_evenly(node: fx.Node, weight: np.ndarray) -> bool:
-    """Otherwise a padding operator comes between the rounding and the convolution, and XNNPACK takes neither."""
-    return "same" not in node.args[3:5] or all(size % 2 for size in weight.shape[2:])
+def _padded_apart(node: Any, weight: np.ndarray) -> Any:
+    """Gives the input. XNNPACK takes no convolution whose uneven padding comes after the rounding."""
+    x, kernel = node.args[0], weight.shape[2:]
+    if "same" not in node.args[3:5] or all(size % 2 for size in kernel):
+        return x
+    dilation = [*node.args[5]] * 2 if node.args[5:] else [1, 1]
+    reaches = [(size - 1) * step for size, step in zip(kernel, dilation, strict=False)]
+    sides = [side for reach in reversed(reaches) for side in (reach // 2, reach - reach // 2)]
+    node.update_arg(4, "valid")
+    with node.graph.inserting_before(node):
+        return node.graph.call_function(_ATEN.constant_pad_nd.default, (x, sides))
 
 
 class _Fx:

@@ -38,7 +38,7 @@ def store_once(path: Path) -> None:
     content = path.read_bytes()
     view, spans, base = memoryview(content), _segments(content), _read(content, _BASE, "<Q")
     large = [(start, size) for start, size in constants(content) if size >= _WORTH_SHARING]
-    delegated, head, kept, cut = set(named_data(content).values()), bytearray(view[:base]), [], 0
+    delegated, head, kept, cut = set(named_data(content).values()), bytearray(view[:base]), list[memoryview](), 0
     ends = [*(start for start, _ in spans[1:]), len(content)]
     for table, (start, size), end in zip(_Table.at(content, 0).tables(_SEGMENTS), spans, ends, strict=True):
         twins = (

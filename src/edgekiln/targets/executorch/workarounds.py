@@ -13,6 +13,7 @@ _SETTLED = frozenset(
     {"add", "bmm", "cat", "div", "gelu", "linear", "mul", "neg", "permute_copy", "sigmoid", "slice_copy", "sub"}
     | {"_softmax", "view_copy", "getitem", "rsqrt", "tanh"}
     | {"choose_qparams", "dequantize_per_channel", "dequantize_per_tensor", "quantize_per_tensor"}
+    | {"dequantize_per_channel_group", "pow"}
 )
 
 

@@ -22,16 +22,16 @@ class LlmRunner(ProgramRunner):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.executed_by, self.loop = f"the LLM runner of {self.executed_by}", self
-        self._names = Tokenizer.from_file(str(path.with_name(TOKENIZER)))
+        self._ids = Tokenizer.from_file(str(path.with_name(TOKENIZER))).get_vocab()
 
     def prompt(self, text: str, messages: Sequence[Mapping[str, str]] | None) -> list[int]:
         return self._tokenizer.encode(text, 0, 0)
 
-    def differs(self, text: str, prompt: Sequence[int], limit: int, tokens: Sequence[int]) -> str | None:
+    def generate(self, text: str, prompt: Sequence[int], limit: int) -> list[int]:
         pieces: list[str] = []
         self._runner.reset()
         self._runner.generate(text, GenerationConfig(echo=False, max_new_tokens=limit, temperature=0), pieces.append)
-        return None if pieces == [self._names.id_to_token(token) for token in tokens] else "".join(pieces)
+        return [self._ids[piece] for piece in pieces]
 
     @cached_property
     def _runner(self) -> Any:

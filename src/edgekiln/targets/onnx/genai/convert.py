@@ -64,7 +64,7 @@ def _fuse(pasts: list[tuple[ir.Value, ir.Value, list[Any]]], model: ir.Model) ->
     total = new.op("Cast", new.op("Squeeze", new.op("Shape", mask, start=1)), to=_INT32)
     for node in [node for node in graph if node.domain == _STAND_IN]:
         given = {name: attribute.value for name, attribute in node.attributes.items()}
-        query, key, value, cos, sin = (*node.inputs, None, None)[:5]
+        (query, key, value), (cos, sin) = node.inputs[:3], node.inputs[3:] or (None, None)
         heads, kv_heads = (each.shape[-1] // given["head_size"] for each in (query, key))
         own = [ir.Value(name=f"past_key_values.{given['layer']}.{kind}") for kind in ("key", "value")]
         graph.inputs.extend(own)
@@ -86,7 +86,7 @@ def _drop_idle_reshapes(graph: ir.Graph) -> None:
         source, shape = node.inputs[0], node.outputs[0].shape
         while (earlier := source.producer()) and earlier.op_type == "Reshape":
             source = earlier.inputs[0]
-        both = (source.shape or (), shape or ())
+        both = [list(each or ()) for each in (source.shape, shape)]
         if (
             all(len(each) == 3 and each[0] == 1 and isinstance(each[2], int) for each in both)
             and both[0][2] == both[1][2]

@@ -44,13 +44,13 @@ class GenaiRunner(Runner):
         text = self._tokenizer.apply_chat_template(json.dumps(messages, ensure_ascii=False)) if messages else text
         return self._tokenizer.encode(text).tolist()
 
-    def differs(self, text: str, prompt: Sequence[int], limit: int, tokens: Sequence[int]) -> str | None:
+    def generate(self, text: str, prompt: Sequence[int], limit: int) -> list[int]:
         generator, written = self._new_generator(), list[int]()
         generator.append_tokens(np.array(prompt, np.int32))
         while len(written) < limit and not generator.is_done():
             generator.generate_next_token()
             written.append(int(generator.get_next_tokens()[0]))
-        return None if written == list(tokens) else self._tokenizer.decode(np.array(written, np.int32))
+        return written
 
     @cached_property
     def _tokenizer(self) -> Any:

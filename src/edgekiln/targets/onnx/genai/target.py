@@ -17,7 +17,6 @@ class GenaiTarget(OnnxTarget):
     artifact = "results/genai/{graph}_{recipe}/model.onnx"
     runner = "edgekiln.targets.onnx.genai.run:GenaiRunner"
     snippet = "edgekiln.targets.onnx.genai.folder:snippet"
-    fuses_rotary = True
 
     @property
     def files(self) -> dict[str, Path]:
