@@ -36,7 +36,7 @@ class Net(nn.Module):
         self.stem = unit(3, 16, 3, nn.ReLU(), nn.MaxPool2d(2), bias=False)
         self.blocks = nn.ModuleList(nn.Sequential(unit(16, 16, 3, nn.ReLU(True)), unit(16, 16, 1)) for _ in "ab")
         self.mobile = nn.Sequential(unit(16, 32, 1, nn.ReLU6()), unit(32, 32, 5, nn.SiLU(), groups=32))
-        self.along = nn.Conv1d(32, 16, 3, groups=2)
+        self.along = nn.Conv1d(32, 16, 4, padding="same", groups=2)
 
     def forward(self, image):
         x = self.stem(image)

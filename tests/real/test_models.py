@@ -150,7 +150,13 @@ def test_the_speech_example(tmp_path):
 
 @pytest.mark.parametrize(
     ("example", "script"),
-    [("translate", None), ("generate", None), ("custom-translator", "train.py"), ("code-predictor", "seed.py")],
+    [
+        ("translate", None),
+        ("generate", None),
+        ("chat", None),
+        ("custom-translator", "train.py"),
+        ("code-predictor", "seed.py"),
+    ],
 )
 def test_an_example_that_generates(tmp_path, example, script):
     project = Project(shutil.copytree(ROOT / "examples" / example, tmp_path / example))

@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from executorch.extension.llm.custom_ops import custom_ops  # noqa: F401  It registers the kernels.
-from executorch.extension.llm.runner import GenerationConfig, TextLLMRunner
-from pytorch_tokenizers import CppHFTokenizer
 from tokenizers import Tokenizer
 
 from edgekiln.host.files import TOKENIZER
@@ -28,6 +26,8 @@ class LlmRunner(ProgramRunner):
         return self._tokenizer.encode(text, 0, 0)
 
     def generate(self, text: str, prompt: Sequence[int], limit: int) -> list[int]:
+        from executorch.extension.llm.runner import GenerationConfig  # Only parity needs it, and it is slow to import.
+
         pieces: list[str] = []
         self._runner.reset()
         self._runner.generate(text, GenerationConfig(echo=False, max_new_tokens=limit, temperature=0), pieces.append)
@@ -36,6 +36,8 @@ class LlmRunner(ProgramRunner):
     @cached_property
     def _runner(self) -> Any:
         """Without the tokenizer's decoder it gives each token's name. Its binding fails on a part of a character."""
+        from executorch.extension.llm.runner import TextLLMRunner
+
         settings = json.loads(self.path.with_name(TOKENIZER).read_bytes()) | {"decoder": None}
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, TOKENIZER).write_text(json.dumps(settings))
@@ -44,6 +46,8 @@ class LlmRunner(ProgramRunner):
     @cached_property
     def _tokenizer(self) -> Any:
         """The class that the runner itself uses."""
+        from pytorch_tokenizers import CppHFTokenizer
+
         tokenizer = CppHFTokenizer()
         tokenizer.load(str(self.path.with_name(TOKENIZER)))
         return tokenizer

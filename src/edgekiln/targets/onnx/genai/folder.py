@@ -32,7 +32,7 @@ def write_files(program: Path, host: Path, outputs: Mapping[str, Path], slots: i
         "outputs": {"present_key_names": "present.%d.key", "present_value_names": "present.%d.value"},
     }
     ends = settings.end_ids
-    # genai leaves a padding token out of the mask, so it must be none that a prompt can hold.
+    # It needs both ids, although one sequence is never padded.
     model = {"type": "decoder", "context_length": slots, "vocab_size": vocabulary, "decoder": decoder}
     model |= {"eos_token_id": ends or [vocabulary - 1], "pad_token_id": ends[0] if ends else vocabulary - 1}
     search = {"max_length": slots, "chunk_size": chunk, "past_present_share_buffer": True, "do_sample": False}
