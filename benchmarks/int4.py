@@ -23,13 +23,19 @@ import yaml
 from executorch.extension.llm.custom_ops import custom_ops  # noqa: F401  It registers the kernels.
 from executorch.extension.llm.runner import GenerationConfig, TextLLMRunner
 from executorch.extension.pybindings import portable_lib
+from executorch.kernels import quantized  # noqa: F401  Likewise.
 from harness import build, timed
 
 import edgekiln.host
 from edgekiln.weights.source import snapshot
 
-PROMPT, NEW, ROUNDS, THREADS = 120, 64, 7, 2
-RELEASES = {"android": "90 MB, genai", "larger": "104 MB, genai", "edge": "90 MB, llm-runner"}
+PROMPT, NEW, ROUNDS, THREADS = 120, 64, 11, 2
+RELEASES = {
+    "smaller": "80 MB, genai",
+    "android": "90 MB, genai",
+    "larger": "104 MB, genai",
+    "edge": "90 MB, llm-runner",
+}
 Scorer = Callable[[str], np.ndarray]
 Timer = Callable[[], tuple[float, float]]  # Tokens a second, for the prompt and for decoding.
 
@@ -39,8 +45,9 @@ def prepare(project: Path) -> Path:
     if not (project / "config.yaml").exists():
         timed([str(Path(sys.executable).with_name("edgekiln")), "init", ".", "--example", "chat"], project)
     config = yaml.safe_load((project / "config.yaml").read_text())
-    config["graphs"]["larger"] = config["graphs"]["decoder"] | {"quantization": {"budget_mb": 104}}
-    config["releases"]["larger"] = config["releases"]["android"] | {"graphs": {"larger": "int4"}}
+    for name, budget in (("smaller", 80), ("larger", 104)):
+        config["graphs"][name] = config["graphs"]["decoder"] | {"quantization": {"budget_mb": budget}}
+        config["releases"][name] = config["releases"]["android"] | {"graphs": {name: "int4"}}
     (project / "config.yaml").write_text(yaml.safe_dump(config))
     for release in RELEASES:
         build(f"results/release/{release}", project)

@@ -16,6 +16,7 @@ from projects import APP, ROOT, Project, contents
 
 import edgekiln.host
 from edgekiln.quantization.simulate import Simulation
+from edgekiln.targets.executorch.convolutions import rewrite_convolutions
 from edgekiln.weights.static_convolution import IntegerConvolution, packed, unpacked
 from edgekiln.weights.treatments import Coding, Decisions, Static
 
@@ -36,7 +37,7 @@ class Net(nn.Module):
         self.stem = unit(3, 16, 3, nn.ReLU(), nn.MaxPool2d(2), bias=False)
         self.blocks = nn.ModuleList(nn.Sequential(unit(16, 16, 3, nn.ReLU(True)), unit(16, 16, 1)) for _ in "ab")
         self.mobile = nn.Sequential(unit(16, 32, 1, nn.ReLU6()), unit(32, 32, 5, nn.SiLU(), groups=32))
-        self.along = nn.Conv1d(32, 16, 4, padding="same", groups=2)
+        self.along = nn.Conv1d(32, 16, 3, groups=2)
 
     def forward(self, image):
         x = self.stem(image)
@@ -141,3 +142,16 @@ def test_rounding_keeps_the_mean_output_and_cannot_saturate(seed, shape):
     np.testing.assert_allclose(ours * unpacked(after), exact, atol=1e-3)
     codes = whole.codes.astype(int)
     assert np.abs(2 * codes if shape[1] % 2 else codes[:, ::2] + codes[:, 1::2]).max() <= 128
+
+
+def test_an_unevenly_padded_convolution_is_integer_on_executorch_too():
+    torch.manual_seed(0)
+    net, x = torch.nn.Conv2d(16, 16, (2, 4), padding="same", dilation=(3, 1)), torch.rand(1, 16, 9, 9)
+    ends = {"input": Coding(low=0, high=1), "output": Coding(low=-2, high=2)}
+    static = Static(**ends, means=packed(np.full(16, 0.5)), has_norm=False, shares_input=False)
+    module = torch.export.export(net, (x,)).module(check_guards=False)
+    rewrite_convolutions(module, lambda weight: static)
+    module.recompile()
+    (convolution,) = (node for node in module.graph.nodes if "conv2d" in str(node.target))
+    assert all("dequantize" in str(each.target) for each in convolution.args[:2])
+    assert 0 < tiny.rel_l2(module(x).detach(), net(x).detach()) < 0.05

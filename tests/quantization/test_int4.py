@@ -31,13 +31,13 @@ def test_packed_codes_come_back(seed):
     assert np.array_equal(Coded.of(codes, np.ones((3, 2)), 4).scaled().codes, codes)
 
 
-@given(seeds)
-def test_a_rotation_changes_no_product(seed):
+@given(seeds, strategies.booleans())
+def test_a_transform_changes_no_product(seed, is_rotated):
     weight, x, _ = layer(seed)
-    multipliers = gptq.multipliers_for([weight], gptq.column_costs([x.T @ x]))
-    rotated = gptq.rotated_input(x, multipliers)
-    torch.testing.assert_close(rotated @ gptq.rotated_weight(weight, multipliers).T, x @ weight.T, atol=0.01, rtol=1e-3)
-    (moment,) = gptq.rotated_moments([x.T @ x], multipliers)
+    transform = gptq.Transform(gptq.multipliers_for([weight], gptq.column_costs([x.T @ x])), is_rotated)
+    rotated = transform.input(x)
+    torch.testing.assert_close(rotated @ transform.weight(weight).T, x @ weight.T, atol=0.01, rtol=1e-3)
+    (moment,) = transform.moments([x.T @ x])
     assert (moment - rotated.T @ rotated).norm() < 1e-4 * moment.norm()
 
 

@@ -25,7 +25,7 @@ _FORMAT = {"format_version": "1"}
 class Coded:
     stored: np.ndarray  # Codes of 8 bits; or two of 4 bits in a byte, each plus 8, and the first in the low half.
     scales: np.ndarray  # float16 [rows, blocks]
-    multipliers: np.ndarray | None = None  # float16 [columns], if the input is rotated.
+    multipliers: np.ndarray | None = None  # float16 [columns], if the input is scaled.
 
     @classmethod
     def of(cls, codes: np.ndarray, scales: np.ndarray, bits: int) -> "Coded":
@@ -58,7 +58,7 @@ class Codes:
         assert layer.treatment in BLOCKS
         weight = name.removesuffix(":lookup")
         with safe_open(self._path, "numpy") as file:
-            multipliers = file.get_tensor(f"{layer.rotation}:multipliers") if layer.rotation else None
+            multipliers = file.get_tensor(f"{layer.scaling}:multipliers") if layer.scaling else None
             return Coded(file.get_tensor(weight), file.get_tensor(f"{weight}:scales"), multipliers)
 
 

@@ -71,7 +71,9 @@ class Layer(BaseModel, frozen=True):
     treatment: Treatment
     float_channels: tuple[int, ...] = ()
     static: Static | None = Field(default=None, exclude_if=_is_unset)
-    rotation: str | None = Field(default=None, exclude_if=_is_unset)  # In int4: the name of its input's multipliers.
+    # In int4: the name of the multipliers for its input's channels, and whether a Hadamard matrix follows them.
+    scaling: str | None = Field(default=None, exclude_if=_is_unset)
+    is_rotated: bool = Field(default=False, exclude_if=lambda given: not given)
 
     @classmethod
     def of(

@@ -47,17 +47,22 @@ def multipliers_for(weights: Sequence[Tensor], costs: Tensor) -> Tensor:
     return (found / found.median()).clamp(1 / 32, 8).half().float()
 
 
-def rotated_weight(weight: Tensor, multipliers: Tensor) -> Tensor:
-    return _mixed(weight / multipliers) * 2
+@dataclass(frozen=True)
+class Transform:
+    """Of a layer's input, with the inverse on its weight, so that their product stays as it was."""
 
+    multipliers: Tensor
+    is_rotated: bool
 
-def rotated_input(x: Tensor, multipliers: Tensor) -> Tensor:
-    return _mixed(x * multipliers)
+    def weight(self, weight: Tensor) -> Tensor:
+        return _mixed(weight / self.multipliers) * 2 if self.is_rotated else weight / self.multipliers
 
+    def input(self, x: Tensor) -> Tensor:
+        return _mixed(x * self.multipliers) if self.is_rotated else x * self.multipliers
 
-def rotated_moments(moments: Sequence[Tensor], multipliers: Tensor) -> list[Tensor]:
-    pairs = zip(moments, multipliers.split(len(moments[0])), strict=True)
-    return [rotated_input(rotated_input(moment, own).T, own) for moment, own in pairs]
+    def moments(self, moments: Sequence[Tensor]) -> list[Tensor]:
+        parts = (Transform(own, self.is_rotated) for own in self.multipliers.split(len(moments[0])))
+        return [part.input(part.input(moment).T) for moment, part in zip(moments, parts, strict=True)]
 
 
 def noise(weight: Tensor, block: int | None, costs: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Decides which inputs are rotated and how many bits each weight gets, and rounds the model a layer at a time."""
+"""Decides which inputs are transformed and how many bits each weight gets, and rounds the model a layer at a time."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -27,7 +27,8 @@ from edgekiln.weights.treatments import BLOCKS, Decisions, Layer, Treatment
 log = logging.getLogger(__name__)
 
 _LOOKUP = ":lookup"
-_ROTATED_GAIN = 0.85  # A rotation takes time at each token, so the least useful are left out once this share is won.
+# Each takes time at every token, a rotation far more, so the least useful are left out once this share is won.
+_SCALED_GAIN, _ROTATED_GAIN = 0.98, 0.75
 _ONE_TARGET = 0.3  # The weight of an error that only XNNPACK makes, as it rounds a token with one scale.
 _GRAPH_BYTES, _GRAPH_SHARE = 5000, 0.015  # Kept free for each layer's operators, and at most of the whole budget.
 
@@ -56,23 +57,23 @@ class Rounder:
     @torch.no_grad()
     def round(self, codes: Path) -> Decisions:
         """The model is gone by now, and each weight is read when its turn comes."""
-        options, multipliers = self._assessed()
+        options, transforms = self._assessed()
         chosen, coded = allocate(options, self._budget), dict[str, Coded]()
-        rotations = {name: first for first in multipliers for name in self._found.inputs[first].readers}
+        scalings = {name: first for first in transforms for name in self._found.inputs[first].readers}
         for first, given in progress(list(self._inputs()), "Rounding layers"):
-            own = multipliers.get(first)
-            moments = given.moments if own is None else gptq.rotated_moments(given.moments, own)
+            own = transforms.get(first)
+            moments = own.moments(given.moments) if own else given.moments
             for name in given.readers:
-                weight = self._weight(name) if own is None else gptq.rotated_weight(self._weight(name), own)
-                block = BLOCKS[chosen[name]]
+                weight, block = own.weight(self._weight(name)) if own else self._weight(name), BLOCKS[chosen[name]]
                 coded[name] = gptq.in_4_bits(weight, moments, block) if block else gptq.in_8_bits(weight)
-        save_codes(codes, coded, {first: own.half().numpy() for first, own in multipliers.items()})
+        save_codes(codes, coded, {first: own.multipliers.half().numpy() for first, own in transforms.items()})
         layers = {
             name: Layer(
                 kind="lookup" if name.endswith(_LOOKUP) else "linear",
                 shape=shape,
                 treatment=chosen[name.removesuffix(_LOOKUP)],
-                rotation=rotations.get(name),
+                scaling=scalings.get(name),
+                is_rotated=name in scalings and transforms[scalings[name]].is_rotated,
             )
             for name, shape in self._found.shapes.items()
         }
@@ -102,27 +103,41 @@ class Rounder:
             if name not in self._found.shapes:
                 yield name, Input([torch.eye(width)], [name])
 
-    def _assessed(self) -> tuple[dict[str, Options], dict[str, Tensor]]:
-        """Each weight's options, and the multipliers of the inputs that are rotated."""
-        options, rotated, gains = dict[str, Options](), {}, dict[str, float]()
-        for first, given in progress(list(self._inputs()), "Weighing layers"):
-            weights = {name: self._weight(name) for name in given.readers}
-            total = sum(float(moment.trace()) for moment in given.moments) or 1.0
-            fits = self._shapes[first][1] % len(HADAMARD) == 0
-            costs = gptq.column_costs(given.moments) if fits else torch.cat([each.diagonal() for each in given.moments])
-            options |= {name: self._options(name, weight, costs / total) for name, weight in weights.items()}
-            if fits and not any(name + _LOOKUP in self._found.shapes for name in weights):
-                own = gptq.multipliers_for(list(weights.values()), costs)
-                costs = gptq.column_costs(gptq.rotated_moments(given.moments, own)) / total
-                better = {name: self._options(name, gptq.rotated_weight(w, own), costs) for name, w in weights.items()}
-                gain = sum(options[name]["int4_32"][1] - better[name]["int4_32"][1] for name in weights)
-                rotated[first], gains[first] = (own, better), gain + _ONE_TARGET * given.rounding_kl
-        multipliers, wanted = {}, _ROTATED_GAIN * sum(max(gain, 0) for gain in gains.values())
-        for first in sorted(gains, key=gains.__getitem__, reverse=True):
-            if wanted > 0:
-                multipliers[first], better = rotated[first]
-                options, wanted = options | better, wanted - gains[first]
-        return options, multipliers
+    def _assessed(self) -> tuple[dict[str, Options], dict[str, gptq.Transform]]:
+        """Each weight's options, and the transforms of those inputs that gain most from one."""
+        forms = {first: self._forms(given) for first, given in progress(list(self._inputs()), "Weighing layers")}
+        errors = {
+            first: [sum(own["int4_32"][1] for own in options.values()) for _, options in each]
+            for first, each in forms.items()
+            if each[1:]
+        }
+        inputs = self._found.inputs
+        scaled = _best(
+            {first: each[0] - each[1] + _ONE_TARGET * inputs[first].rounding_kl for first, each in errors.items()},
+            _SCALED_GAIN,
+        )
+        rotated = _best({first: each[first in scaled] - each[2] for first, each in errors.items()}, _ROTATED_GAIN)
+        chosen = {first: each[2 if first in rotated else first in scaled] for first, each in forms.items()}
+        options = {name: own for _, each in chosen.values() for name, own in each.items()}
+        return options, {first: transform for first, (transform, _) in chosen.items() if transform}
+
+    def _forms(self, given: Input) -> list[tuple[gptq.Transform | None, dict[str, Options]]]:
+        """Its readers' options with the input as it is, and where that is possible, scaled and rotated."""
+        weights = {name: self._weight(name) for name in given.readers}
+        total = sum(float(moment.trace()) for moment in given.moments) or 1.0
+        fits = self._shapes[given.readers[0]][1] % len(HADAMARD) == 0
+        costs = gptq.column_costs(given.moments) if fits else torch.cat([each.diagonal() for each in given.moments])
+        forms: list[tuple[gptq.Transform | None, dict[str, Options]]] = [
+            (None, {name: self._options(name, weight, costs / total) for name, weight in weights.items()})
+        ]
+        if fits and not any(name + _LOOKUP in self._found.shapes for name in weights):
+            multipliers = gptq.multipliers_for(list(weights.values()), costs)
+            for own in (gptq.Transform(multipliers, is_rotated) for is_rotated in (False, True)):
+                left = gptq.column_costs(own.moments(given.moments)) if own.is_rotated else costs * multipliers**2
+                forms.append(
+                    (own, {name: self._options(name, own.weight(w), left / total) for name, w in weights.items()})
+                )
+        return forms
 
     def _options(self, name: str, weight: Tensor, costs: Tensor) -> Options:
         uses = [(name, costs), (name + _LOOKUP, torch.full_like(costs, 1 / len(costs)))]
@@ -139,3 +154,13 @@ class Rounder:
 
     def _weight(self, name: str) -> Tensor:
         return torch.from_numpy(self._weights.checked(name, self._shapes[name]))
+
+
+def _best(gains: Mapping[str, float], share: float) -> set[str]:
+    """The fewest that bring this share of what there is to gain."""
+    found, wanted = set(), share * sum(max(gain, 0) for gain in gains.values())
+    for name in sorted(gains, key=gains.__getitem__, reverse=True):
+        if wanted > 0:
+            found.add(name)
+            wanted -= gains[name]
+    return found

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import nn
 
-from edgekiln.quantization.int4.gptq import rotated_input
+from edgekiln.quantization.int4.gptq import Transform
 from edgekiln.quantization.layers import Call, Intercept
 from edgekiln.weights.codes import Codes
 from edgekiln.weights.treatments import Layer
@@ -18,7 +18,8 @@ def with_codes(model: nn.Module, layers: Mapping[str, Layer], codes: Codes) -> I
         if call.layer not in layers:
             return call.apply(x, call.weight)
         coded = codes.of(call.layer, layers[call.layer])
-        x = x if coded.multipliers is None else rotated_input(x, torch.from_numpy(coded.multipliers))
+        if coded.multipliers is not None:
+            x = Transform(torch.from_numpy(coded.multipliers), layers[call.layer].is_rotated).input(x)
         return call.apply(x, torch.from_numpy(coded.scaled().restored()))
 
     return Intercept(model, handle)

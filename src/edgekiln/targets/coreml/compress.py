@@ -10,7 +10,7 @@ from coremltools.proto import MIL_pb2
 from edgekiln.graphs.labels import labelled
 from edgekiln.targets.coreml.package import Function, Pending
 from edgekiln.targets.coreml.program import block_of, dtype_of, name_operation, set_operations, shape_of
-from edgekiln.targets.coreml.rotation import rotation
+from edgekiln.targets.coreml.transform import transform
 from edgekiln.weights.codes import Codes
 from edgekiln.weights.rounding import Scaled, block_size, compress
 from edgekiln.weights.tensor_file import Weights
@@ -32,7 +32,7 @@ def compressed(
 ) -> Function:
     block = block_of(function.spec.mlProgram.functions["main"])
     consts = {op.outputs[0].name: op for op in block.operations if op.type == "const"}
-    pending, operations, rotated = dict(function.pending), [], dict[tuple[str, str], str]()
+    pending, operations, transformed = dict(function.pending), [], dict[tuple[str, str], str]()
     for operation in block.operations:
         parameter, kind = _USES.get(operation.type, ("", "linear"))
         argument = operation.inputs[parameter].arguments[0] if parameter else None
@@ -51,14 +51,14 @@ def compressed(
                 else:
                     scaled = partial(_from_codes, source, name, layer, weights, codes)
                 operations += _unpacking(argument.name, const, cache(scaled), name, layer, pending)
-                if codes and layer.rotation:
+                if codes and layer.scaling:
                     x = operation.inputs["x"].arguments[0]
-                    if (key := (x.name, layer.rotation)) not in rotated:
+                    if (key := (x.name, layer.scaling)) not in transformed:
                         multipliers = codes.of(name, layer).multipliers
                         assert multipliers is not None
-                        operations += rotation(operation, multipliers, pending)
-                        rotated[key] = operations[-1].outputs[0].name
-                    x.name = rotated[key]
+                        operations += transform(operation, multipliers, layer.is_rotated, pending)
+                        transformed[key] = operations[-1].outputs[0].name
+                    x.name = transformed[key]
         operations.append(operation)
     set_operations(block, operations)
     return Function(function.name, function.spec, pending)

@@ -52,12 +52,14 @@ class CodedLinear(nn.Module):
         return functional.linear(_in_8_bits(x), weight, bias)
 
 
-class Rotation(nn.Module):
-    def __init__(self, multipliers: np.ndarray) -> None:
+class Transform(nn.Module):
+    def __init__(self, multipliers: np.ndarray, is_rotated: bool) -> None:
         super().__init__()
-        self.multipliers, self.hadamard = held(multipliers.astype(np.float32)), held(HADAMARD)
+        self.multipliers, self.hadamard = held(multipliers.astype(np.float32)), held(HADAMARD) if is_rotated else None
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if self.hadamard is None:
+            return x * self.multipliers
         blocks = (x * self.multipliers).reshape(*x.shape[:-1], len(self.multipliers) // len(HADAMARD), len(HADAMARD))
         return functional.linear(blocks, self.hadamard).reshape(x.shape)
 

@@ -25,7 +25,7 @@ from edgekiln.targets.executorch.layers import (
     CodedLinear,
     CodedTable,
     IntegerLinear,
-    Rotation,
+    Transform,
     TwelveBitTable,
 )
 from edgekiln.targets.executorch.rewrites import rewrite
@@ -94,7 +94,7 @@ class Methods:
             return layer.static if layer else None
 
         rewrite_convolutions(module, static_of)
-        rotated: dict[tuple[Any, str], fx.Node] = {}  # Once for all the layers that read a tensor.
+        transformed: dict[tuple[Any, str], fx.Node] = {}  # Once for all the layers that read a tensor.
         for index, node in enumerate(list(module.graph.nodes)):
             if node.target is _ATEN.linear.default:
                 x, weight, *rest = node.args
@@ -109,14 +109,14 @@ class Methods:
             source = self._weights.first_name(source) + (TRANSPOSED if node.target is _ATEN.addmm.default else "")
             if replacement := self._replacement(source, layer_name(source, kind)):
                 layer = self._layers[layer_name(source, kind)]
-                if self._codes and layer.rotation:
-                    if (key := (arguments[0], layer.rotation)) not in rotated:
+                if self._codes and layer.scaling:
+                    if (key := (arguments[0], layer.scaling)) not in transformed:
                         multipliers = self._codes.of(source, layer).multipliers
                         assert multipliers is not None
-                        module.add_submodule(f"quantized{index}_rotation", Rotation(multipliers))
+                        module.add_submodule(f"quantized{index}_input", Transform(multipliers, layer.is_rotated))
                         with module.graph.inserting_before(node):
-                            rotated[key] = module.graph.call_module(f"quantized{index}_rotation", arguments[:1])
-                    arguments = (rotated[key], *arguments[1:])
+                            transformed[key] = module.graph.call_module(f"quantized{index}_input", arguments[:1])
+                    arguments = (transformed[key], *arguments[1:])
                 module.add_submodule(f"quantized{index}", replacement)
                 node.op, node.target, node.args = "call_module", f"quantized{index}", arguments
         for node in module.graph.find_nodes(op="get_attr"):

@@ -2,93 +2,142 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
-from edgekiln.targets.onnx.writer import CONTRIB, Writer, replace
+from edgekiln.targets.onnx.writer import Writer, replace
 from edgekiln.weights.codes import HADAMARD, Coded
+from edgekiln.weights.treatments import Layer
 
 _FLOAT = ir.DataType.FLOAT
 _INT8_ACTIVATIONS = 4  # The kernel's `accuracy_level`. It rounds them block by block.
-_BLOCKS = (64, 32, 16)  # For a row with one scale, which the kernel has no form for. The first is the fastest.
+_BLOCKS = (128, 64, 32, 16)  # For a row with one scale, which the kernel has no form for. The first is the fastest.
+_WORTH_A_CALL = 400_000  # So many weights may be widened to 8 bits, if that merges their layer with others.
+_STORED, _MULTIPLIES = "edgekiln.stored", "edgekiln.multiplies"  # Notes on nodes.
+_GAINS = {"SimplifiedLayerNormalization": 1, "SkipSimplifiedLayerNormalization": 2}  # Which input that is.
 
 
-def matmul(new: Writer, x: ir.Value, name: str, coded: Coded, rotation: str | None) -> ir.Value:
+@dataclass(frozen=True)
+class _Stored:
+    codes: ir.Value
+    scales: ir.Value
+    rows: int
+    columns: int
+    bits: int
+    block: int
+
+
+def matmul(new: Writer, x: ir.Value, name: str, coded: Coded, layer: Layer) -> ir.Value:
     """x @ weight.T"""
     if coded.multipliers is not None:
-        x = _rotated(new, x, f"{rotation}:multipliers", coded.multipliers)
-    codes, scales, columns = _stored(new, name, coded)
-    rows, blocks, size = codes.const_value.shape
-    scales = new.op("Cast", scales, to=_FLOAT)  # This and the next are folded when the model is loaded.
-    scales = new.op("Expand", scales, new.ints(rows, blocks)) if coded.bits == 8 else scales
-    settings = {"K": columns, "N": rows, "bits": coded.bits, "block_size": size * 8 // coded.bits}
-    return new.contrib("MatMulNBits", 1, x, codes, scales, **settings, accuracy_level=_INT8_ACTIVATIONS)[0]
+        x = _transformed(x, layer, coded.multipliers, is_flat=new.anchor.op_type == "Gemm")
+    stored = _stored(new, name, coded)
+    output = _product(new, x, [stored])
+    output.producer().meta[_STORED] = stored
+    return output
 
 
 def lookup(new: Writer, ids: ir.Value, name: str, coded: Coded) -> ir.Value:
-    """From the very tensors that a tied output layer multiplies with."""
-    codes, scales, columns = _stored(new, name, coded)
-    values, scales = (new.op("Cast", new.op("Gather", each, ids), to=_FLOAT) for each in (codes, scales))
-    if coded.bits == 4:
-        high = new.op("Floor", new.op("Mul", values, new.number(1 / 16)))
-        halves = new.op("Sub", values, new.op("Mul", high, new.number(16))), high
-        values = new.op("Concat", *(new.op("Unsqueeze", half, new.ints(-1)) for half in halves), axis=-1)
-    shape = new.op("Shape", ids)
-    blocks = new.op("Reshape", values, new.op("Concat", shape, new.ints(coded.scales.shape[1], -1), axis=0))
-    centred = new.op("Sub", blocks, new.number(1 << coded.bits - 1))
-    rows = new.op("Mul", centred, new.op("Unsqueeze", scales, new.ints(-1)))
-    rows = new.op("Reshape", rows, new.op("Concat", shape, new.ints(-1), axis=0))
-    return new.op("Slice", rows, new.ints(0), new.ints(columns), new.ints(-1))
+    """From the very tensors that a tied output layer multiplies with. `ids` are [1, n]."""
+    stored = _stored(new, name, coded)
+    values, scales = (new.op("Cast", new.op("Gather", each, ids), to=_FLOAT) for each in (stored.codes, stored.scales))
+    blocks = new.op(
+        "Reshape", _unpacked(new, values) if coded.bits == 4 else values, new.ints(0, 0, coded.scales.shape[1], -1)
+    )
+    rows = new.op(
+        "Mul", new.op("Sub", blocks, new.number(1 << coded.bits - 1)), new.op("Unsqueeze", scales, new.ints(-1))
+    )
+    rows = new.op("Reshape", rows, new.ints(0, 0, -1))
+    return (
+        new.op("Slice", rows, new.ints(0), new.ints(stored.columns), new.ints(-1))
+        if stored.columns % stored.block
+        else rows
+    )
 
 
 def merge_siblings(graph: ir.Graph) -> None:
     """Layers that read one tensor become one, as each call rounds its input and wakes the threads."""
-    groups: dict[tuple[object, ...], list[ir.Node]] = {}
+    groups: dict[ir.Value, list[ir.Node]] = {}
     for node in graph:
-        if (node.domain, node.op_type) == (CONTRIB, "MatMulNBits") and len(node.inputs[1].uses()) == 1:
-            form = (node.attributes.get_int(name) for name in ("bits", "block_size"))
-            groups.setdefault((node.inputs[0], *form), []).append(node)
-    for nodes in (nodes for nodes in groups.values() if nodes[1:]):
-        _merge(nodes)
+        if _STORED in node.meta:
+            groups.setdefault(node.inputs[0], []).append(node)
+    for x, nodes in groups.items():
+        parts: list[_Stored] = [node.meta[_STORED] for node in nodes]
+        widened = sum(part.rows * part.columns for part in parts if part.bits < max(each.bits for each in parts))
+        if nodes[1:] and widened <= _WORTH_A_CALL:
+            new = Writer(nodes[0], "merged")
+            whole = _product(new, x, parts)
+            outputs = new.ops("Split", len(nodes), whole, new.ints(*(part.rows for part in parts)), axis=-1)
+            for node, output in zip(nodes, outputs, strict=True):
+                replace(node, [output])
+            _feed_whole(whole, outputs)
 
 
-def _merge(nodes: Sequence[ir.Node]) -> None:
-    new, (x, codes, _) = Writer(nodes[0], "merged"), nodes[0].inputs
-    settings = {name: attribute.value for name, attribute in nodes[0].attributes.items()}
-    sizes = [node.attributes.get_int("N") for node in nodes]
-    codes, scales = (
-        new.constant(
-            np.concatenate([x.graph.initializers[node.inputs[1].name + part].const_value.numpy() for node in nodes]),
-            f"{codes.name}:merged{part}",
-        )
-        for part in ("", ":scales")
-    )
-    scales = new.op("Expand", new.op("Cast", scales, to=_FLOAT), new.ints(*codes.const_value.shape[:2]))
-    (whole,) = new.contrib("MatMulNBits", 1, x, codes, scales, **settings | {"N": sum(sizes)})
-    for node, part in zip(nodes, new.ops("Split", len(nodes), whole, new.ints(*sizes), axis=-1), strict=True):
-        replace(node, [part])
+def _feed_whole(whole: ir.Value, parts: Sequence[ir.Value]) -> None:
+    """The fused attention takes queries, keys and values as one tensor too."""
+    for reader, _ in list(parts[0].uses()):
+        if reader.op_type == "GroupQueryAttention" and list(reader.inputs[:3]) == list(parts):
+            for place, value in enumerate((whole, None, None)):
+                reader.replace_input_with(place, value)
 
 
-def _rotated(new: Writer, x: ir.Value, name: str, multipliers: np.ndarray) -> ir.Value:
-    """Once for all the layers that read `x`. The linker may come to a later one first."""
-    if name not in x.meta:
-        new = Writer(next(node for node in x.graph if x in node.inputs), "rotated")
-        scaled = new.op("Mul", x, new.constant(multipliers.astype(np.float32), name))
-        blocks = new.op("Reshape", scaled, new.ints(-1, len(HADAMARD)))
-        x.meta[name] = new.op(
-            "Reshape", new.op("MatMul", blocks, new.constant(HADAMARD, "hadamard")), new.op("Shape", x)
-        )
+def _product(new: Writer, x: ir.Value, parts: Sequence[_Stored]) -> ir.Value:
+    """With the parts' rows one after another, in the finest of their forms. The runtime folds that as it loads."""
+    bits, block, columns = max(part.bits for part in parts), min(part.block for part in parts), parts[0].columns
+    blocks, codes, scales = math.ceil(columns / block), [], []
+    for part in parts:
+        own, count = part.codes, part.scales.const_value.shape[1]
+        if part.bits < bits:
+            own = new.op("Add", _unpacked(new, new.op("Cast", own, to=_FLOAT)), new.number(128 - 8))
+            own = new.op("Cast", own, to=ir.DataType.UINT8)
+        codes.append(new.op("Reshape", own, new.ints(part.rows, blocks, -1)))
+        each = new.op("Unsqueeze", new.op("Cast", part.scales, to=_FLOAT), new.ints(-1))
+        scales.append(new.op("Reshape", new.op("Expand", each, new.ints(1, 1, blocks // count)), new.ints(-1, blocks)))
+    given = (new.op("Concat", *each, axis=0) if each[1:] else each[0] for each in (codes, scales))
+    settings = {"K": columns, "N": sum(part.rows for part in parts), "bits": bits, "block_size": block}
+    return new.contrib("MatMulNBits", 1, x, *given, **settings, accuracy_level=_INT8_ACTIVATIONS)[0]
+
+
+def _unpacked(new: Writer, pairs: ir.Value) -> ir.Value:
+    """Both halves of each byte, along one more axis."""
+    high = new.op("Floor", new.op("Mul", pairs, new.number(1 / 16)))
+    halves = new.op("Sub", pairs, new.op("Mul", high, new.number(16))), high
+    return new.op("Concat", *(new.op("Unsqueeze", half, new.ints(-1)) for half in halves), axis=-1)
+
+
+def _transformed(x: ir.Value, layer: Layer, multipliers: np.ndarray, *, is_flat: bool) -> ir.Value:
+    """Once for all the layers that read `x`, which is [1, n, width] or flat. They are linked in any order."""
+    if (name := f"{layer.scaling}:multipliers") not in x.meta:
+        new = Writer(next(node for node in x.graph if x in node.inputs), "transformed")
+        made = new.op("Mul", x, new.constant(multipliers.astype(np.float32), name))
+        made.producer().meta[_MULTIPLIES] = True
+        if layer.is_rotated:
+            blocks = new.op("Reshape", made, new.ints(-1, len(HADAMARD)))
+            made = new.op("MatMul", blocks, new.constant(HADAMARD, "hadamard"))
+            made = new.op("Reshape", made, new.ints(*(1, -1, len(multipliers))[is_flat:]))
+        x.meta[name] = made
     return x.meta[name]
 
 
-def _stored(new: Writer, name: str, coded: Coded) -> tuple[ir.Value, ir.Value, int]:
-    """The codes as [rows, blocks, bytes], the scales, and the number of columns."""
+def fold_multipliers(graph: ir.Graph) -> None:
+    """Into the gain of a fused norm whose output nothing else reads."""
+    for node in [node for node in graph if _MULTIPLIES in node.meta]:
+        x, multipliers = node.inputs
+        norm = x.producer()
+        if norm and norm.op_type in _GAINS and x is norm.outputs[0] and len(x.uses()) == 1 and not x.is_graph_output():
+            gain = norm.inputs[place := _GAINS[norm.op_type]]
+            norm.replace_input_with(place, Writer(norm, "gain").op("Mul", gain, multipliers))
+            replace(node, [x])
+
+
+def _stored(new: Writer, name: str, coded: Coded) -> _Stored:
     rows, columns = len(coded.stored), coded.stored.shape[1] * 8 // coded.bits
     if coded.bits == 4:
-        codes = coded.stored.reshape(*coded.scales.shape, -1)
+        codes, block = coded.stored, columns // coded.scales.shape[1]
     else:
         block = next((size for size in _BLOCKS if columns % size == 0), _BLOCKS[-1])
-        padded = np.pad(coded.stored, [(0, 0), (0, -columns % block)])
-        codes = (padded.view(np.uint8) ^ 128).reshape(rows, math.ceil(columns / block), block)
-    return new.constant(codes, f"{name}:codes"), new.constant(coded.scales, f"{name}:codes:scales"), columns
+        codes = np.pad(coded.stored, [(0, 0), (0, -columns % block)]).view(np.uint8) ^ 128
+    given = new.constant(codes, f"{name}:codes"), new.constant(coded.scales, f"{name}:scales")
+    return _Stored(*given, rows, columns, coded.bits, block)

@@ -45,6 +45,7 @@ def link(template: Path, weights: Weights, decided: Mapping[str, Layer], codes: 
             _bind(graph, name, value, weights, decided, codes)
     quantize_convolutions(graph, decided)
     coded.merge_siblings(graph)
+    coded.fold_multipliers(graph)
     RemoveUnusedNodesPass()(model)
     return model
 
@@ -113,7 +114,7 @@ def _bind(
 
 def _matmul(new: Writer, x: ir.Value, name: str, weight: np.ndarray, layer: Layer, codes: Codes | None) -> ir.Value:
     if codes:
-        return coded.matmul(new, x, name, codes.of(name, layer), layer.rotation)
+        return coded.matmul(new, x, name, codes.of(name, layer), layer)
     return layers.matmul(new, x, name, weight, layer)
 
 

@@ -1,4 +1,4 @@
-"""Writes the operators that rotate the input of a linear layer in int4."""
+"""Writes the operators that scale, and perhaps rotate, the input of a linear layer in int4."""
 
 from math import prod
 from typing import Any
@@ -11,9 +11,9 @@ from edgekiln.targets.coreml.program import immediate, name_operation, shape_of
 from edgekiln.weights.codes import HADAMARD
 
 
-def rotation(linear: Any, multipliers: np.ndarray, pending: dict[str, Pending]) -> list[Any]:
+def transform(linear: Any, multipliers: np.ndarray, is_rotated: bool, pending: dict[str, Pending]) -> list[Any]:
     """The last one gives the layer's new input."""
-    stem, shape = f"{linear.outputs[0].name}_rotated", (*shape_of(linear.outputs[0].type)[:-1], len(multipliers))
+    stem, shape = f"{linear.outputs[0].name}_transformed", (*shape_of(linear.outputs[0].type)[:-1], len(multipliers))
     blocks, operations = (1, prod(shape) // len(HADAMARD), len(HADAMARD)), list[Any]()
 
     def added(op: str, data_type: int, sizes: tuple[int, ...]) -> Any:
@@ -43,6 +43,8 @@ def rotation(linear: Any, multipliers: np.ndarray, pending: dict[str, Pending]) 
         return made.outputs[0].name
 
     x = computed("mul", shape, x=linear.inputs["x"].arguments[0].name, y=constant(multipliers))
+    if not is_rotated:
+        return operations
     x = computed("reshape", blocks, x=x, shape=constant(np.array(blocks, np.int32)))
     zeros = constant(np.zeros(len(HADAMARD), np.float16))
     x = computed("linear", blocks, x=x, weight=constant(HADAMARD.astype(np.float16)), bias=zeros)
