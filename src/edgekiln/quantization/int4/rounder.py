@@ -30,7 +30,7 @@ _LOOKUP = ":lookup"
 # Each takes time at every token, a rotation far more, so the least useful are left out once this share is won.
 _SCALED_GAIN, _ROTATED_GAIN = 0.98, 0.75
 _ONE_TARGET = 0.3  # The weight of an error that only XNNPACK makes, as it rounds a token with one scale.
-_GRAPH_BYTES, _GRAPH_SHARE = 5000, 0.015  # Kept free for each layer's operators, and at most of the whole budget.
+_GRAPH_BYTES, _GRAPH_SHARE = 8000, 0.02  # Kept free for each layer's operators, and at most of the whole budget.
 
 
 class Rounder:

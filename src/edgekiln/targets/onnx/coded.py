@@ -32,7 +32,7 @@ class _Stored:
 def matmul(new: Writer, x: ir.Value, name: str, coded: Coded, layer: Layer) -> ir.Value:
     """x @ weight.T"""
     if coded.multipliers is not None:
-        x = _transformed(x, layer, coded.multipliers, is_flat=new.anchor.op_type == "Gemm")
+        x = _transformed(x, layer, coded.multipliers)
     stored = _stored(new, name, coded)
     output = _product(new, x, [stored])
     output.producer().meta[_STORED] = stored
@@ -107,16 +107,16 @@ def _unpacked(new: Writer, pairs: ir.Value) -> ir.Value:
     return new.op("Concat", *(new.op("Unsqueeze", half, new.ints(-1)) for half in halves), axis=-1)
 
 
-def _transformed(x: ir.Value, layer: Layer, multipliers: np.ndarray, *, is_flat: bool) -> ir.Value:
-    """Once for all the layers that read `x`, which is [1, n, width] or flat. They are linked in any order."""
+def _transformed(x: ir.Value, layer: Layer, multipliers: np.ndarray) -> ir.Value:
+    """Once for all the layers that read `x`. They are linked in any order."""
     if (name := f"{layer.scaling}:multipliers") not in x.meta:
         new = Writer(next(node for node in x.graph if x in node.inputs), "transformed")
         made = new.op("Mul", x, new.constant(multipliers.astype(np.float32), name))
         made.producer().meta[_MULTIPLIES] = True
         if layer.is_rotated:
             blocks = new.op("Reshape", made, new.ints(-1, len(HADAMARD)))
-            made = new.op("MatMul", blocks, new.constant(HADAMARD, "hadamard"))
-            made = new.op("Reshape", made, new.ints(*(1, -1, len(multipliers))[is_flat:]))
+            mixed = new.op("MatMul", blocks, new.constant(HADAMARD, "hadamard"))
+            made = new.op("Reshape", mixed, new.op("Shape", made))
         x.meta[name] = made
     return x.meta[name]
 

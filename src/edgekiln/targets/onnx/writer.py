@@ -14,15 +14,15 @@ class Writer:
 
     def __init__(self, anchor: ir.Node, prefix: str = "") -> None:
         """A second writer on the same anchor needs a `prefix` for its names."""
-        self.anchor, self._graph, self._prefix, self._count = anchor, anchor.graph, prefix, 0
+        self._anchor, self._graph, self._prefix, self._count = anchor, anchor.graph, prefix, 0
 
     def op(self, op: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
         return self.ops(op, 1, *inputs, **attributes)[0]
 
     def ops(self, op: str, count: int, *inputs: ir.Value | None, **attributes: Any) -> Sequence[ir.Value]:
         outputs = [ir.Value(name=self._name(op)) for _ in range(count)]
-        name = f"{self.anchor.name}/{self._prefix}{op}{self._count}"
-        self.anchor.prepend(ir.node(op, inputs, attributes, outputs=outputs, name=name))
+        name = f"{self._anchor.name}/{self._prefix}{op}{self._count}"
+        self._anchor.prepend(ir.node(op, inputs, attributes, outputs=outputs, name=name))
         return outputs
 
     def contrib(self, op: str, count: int, *inputs: ir.Value | None, **attributes: Any) -> Sequence[ir.Value]:
@@ -51,7 +51,7 @@ class Writer:
 
     def _name(self, what: str) -> str:
         self._count += 1
-        return f"{self.anchor.outputs[0].name}/{self._prefix}{what}{self._count}"
+        return f"{self._anchor.outputs[0].name}/{self._prefix}{what}{self._count}"
 
 
 def replace(node: ir.Node, values: Sequence[ir.Value]) -> None:
