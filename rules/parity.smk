@@ -37,7 +37,7 @@ rule measure:
         mem_mb=kiln.memory(base=1000, copies=6, in_int4=1.6),
         runtime=kiln.minutes(base=10, per_gb=60),
     params:
-        task=kiln.graph.hosted_task,
+        task=kiln.measurement.task,
         adapter=kiln.model.adapter,
         hub=kiln.model.hub_weights,
         target="{target}",

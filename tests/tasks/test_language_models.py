@@ -124,7 +124,7 @@ def test_a_planted_fault_fails(chat, monkeypatch, fault):
     rule = {"layer": "genai_link", "runtime's template": "genai_files"}.get(fault, "measure")
     with pytest.raises(KilnError, match="the gate failed"):
         chat.build(APP, "--forcerun", rule)
-    assert ("chat template" if "template" in fault else "kl_runtime") in str(
+    assert ("chat template" if "template" in fault else "runtime_kl_ratio") in str(
         chat.json("results/parity/app.json")["reasons"]
     )
 

@@ -39,8 +39,8 @@ class Gates(Section):
     """Highest KL(model || artifact) of a causal model, in nats, over the samples' tokens. Default for int4: 0.1."""
     kl_edges: Error | None = None
     """The same over the made-up inputs that cross chunks and fill the cache. Default: twice kl_mean."""
-    kl_runtime: Error | None = None
-    """In int4: the highest KL of any such input from the rounded weights run in torch. Default: 0.03."""
+    runtime_kl_ratio: Error | None = None
+    """In int4: the highest KL from its weights run in torch, over what int8 activations cause there. Default: 5."""
     perplexity_ratio: Error | None = None
     """Highest perplexity on the samples, over the model's. Default for int4: 1.15."""
     neighbor_agreement: Share | None = None
@@ -134,7 +134,7 @@ DEFAULTS = {
     "lut4": _QUANTIZED,
     "int4": Gates(
         kl_mean=0.1,
-        kl_runtime=0.03,
+        runtime_kl_ratio=5,
         perplexity_ratio=1.15,
         label_agreement=0.8,
         rel_l2_mean=0.3,

@@ -36,7 +36,7 @@ class Comparison(Distance):
     embeddings: tuple[np.ndarray, np.ndarray] | None = None  # Likewise.
     ranked: Ranked | None = None
     divergence: Divergence | None = None
-    kl_runtime: float | None = None  # From the model with the artifact's own rounded weights.
+    runtime_kl_ratio: float | None = None  # See `RoundedModel`.
 
 
 def spread(count: int) -> range:
@@ -108,8 +108,8 @@ def pool(comparisons: Sequence[Comparison], text_metrics: TextMetrics | None = N
         ours, models = np.mean(scores, axis=0)
         metrics |= {"score": ours, "model_score": models, "score_drop": models - ours}
     metrics |= pooled_divergences([each.divergence for each in comparisons if each.divergence])
-    if from_rounded := [each.kl_runtime for each in comparisons if each.kl_runtime is not None]:
-        metrics["kl_runtime"] = np.max(from_rounded)
+    if from_rounded := [each.runtime_kl_ratio for each in comparisons if each.runtime_kl_ratio is not None]:
+        metrics["runtime_kl_ratio"] = np.max(from_rounded)
     metrics |= neighbor_agreement([each.embeddings for each in comparisons if each.embeddings])
     metrics |= ranking_agreement([each.ranked for each in comparisons if each.ranked])
     return {name: stored(value) for name, value in metrics.items()}

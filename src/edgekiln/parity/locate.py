@@ -18,6 +18,7 @@ from edgekiln.parity.compare import Output, compare_outputs
 from edgekiln.parity.hosted import HostedRunner, RunnerSpec
 from edgekiln.parity.report import Culprit, Diagnosis, Stage
 from edgekiln.parity.rewritten import PartRunner
+from edgekiln.parity.rounded import RoundedModel
 from edgekiln.quantization.simulate import Simulation
 from edgekiln.tasks.task import Trial
 from edgekiln.weights.treatments import Layer
@@ -141,7 +142,7 @@ def by_stage(
     runners: Mapping[str, HostedRunner],
     reference: nn.Module,
     merged: nn.Module | None,
-    rounded: Callable[[Trial], Output] | None,
+    rounded: RoundedModel | None,
 ) -> Diagnosis:
     """For an artifact whose inner values resemble none of the model's, so that no module can be named."""
     model_run, errors = trial.quick or trial.reference, dict[Stage, float]()
@@ -154,7 +155,7 @@ def by_stage(
         return Diagnosis(trial=trial.name, function=trial.function)
     whole = _error(actual, expected)
     if rounded:
-        errors["conversion"] = _error(actual, rounded(trial))
+        errors["conversion"] = _error(actual, rounded.run(trial))
     else:
         errors["conversion"] = whole if baseline is None else _error(baseline, expected)
     errors |= {"quantization": whole} if rounded or baseline is not None else {}

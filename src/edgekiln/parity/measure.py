@@ -29,6 +29,7 @@ from edgekiln.parity.gate import strays
 from edgekiln.parity.hosted import HostedRunner, RunnerSpec
 from edgekiln.parity.instability import Instability
 from edgekiln.parity.report import NO_CHOICE, Diagnosis, Excerpt, Measurement, Result, TrialScore, Unstable
+from edgekiln.parity.rounded import RoundedModel
 from edgekiln.progress import progress
 from edgekiln.tasks.answers import Answer, Timing
 from edgekiln.tasks.task import Trial
@@ -58,14 +59,13 @@ class Comparator:
     pooled_metrics: Collection[str] = ()
     samples: Mapping[str, str] = field(default_factory=dict)  # What to show of a trial's input, by its name.
     shared: Path | None = None  # The folder in which the model's answers are kept.
-    rounded: Callable[[Trial], Output] | None = None  # Runs the model with an int4 artifact's own weights.
+    rounded: RoundedModel | None = None  # Of an int4 artifact.
     # These two are the artifact's, once it is measured.
     timings: list[Timing] = field(default_factory=list)
     call_ms: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._answers = Answers(self.model, self.trials, self.shared)
-        self._last_rounded: tuple[int, Output] | None = None  # Each variant asks for it.
         self._early = {index: self._answers[index] for index in spread(len(self.trials))}
         self._constants = constants_of(list(self._early.values()))
 
@@ -124,7 +124,8 @@ class Comparator:
         functions = dict.fromkeys([*self.functions, *(name for name in artifact.functions if name != DYNAMIC)])
         results, suspects = {}, {}
         for role in ("artifact", *variants):
-            unstable = instability.explain([score.rel_l2 for _, score in scores[role]], *bounds)
+            # The probe takes a second copy of the weights, and its steps are far finer than those of int4.
+            unstable = {} if self.rounded else instability.explain([s.rel_l2 for _, s in scores[role]], *bounds)
             results[role] = self._result(scores[role], functions, unstable)
             suspects[role] = [pair for index, pair in enumerate(scores[role]) if index not in unstable]
         problems = [artifact.problem] if artifact.problem else [v.problem for v in variants.values() if v.problem]
@@ -183,21 +184,9 @@ class Comparator:
     def _score(self, index: int, actual: Output, expected: Output) -> tuple[Trial, Comparison]:
         trial = self.trials[index]
         score = compare_outputs(actual, expected, trial.truth, labels=self.labels, constants=self._constants)
-        # Four bits move the logits so far that a fault could hide behind them. Here that error is on both sides.
-        if (
-            self.rounded
-            and trial.edge
-            and score.divergence
-            and (found := compare_outputs(actual, self._rounded(index)).divergence)
-        ):
-            score = replace(score, kl_runtime=float(found.kl.mean()))
+        if self.rounded and trial.edge and score.divergence:
+            score = replace(score, runtime_kl_ratio=self.rounded.kl_ratio(trial, actual))
         return trial, score
-
-    def _rounded(self, index: int) -> Output:
-        assert self.rounded
-        if self._last_rounded is None or self._last_rounded[0] != index:
-            self._last_rounded = index, self.rounded(self.trials[index])
-        return self._last_rounded[1]
 
     def _result(self, scored: Scored, functions: Iterable[str], unstable: Mapping[int, Unstable]) -> Result:
         return result_of(scored, functions, self.text_metrics, self.pooled_metrics, unstable)

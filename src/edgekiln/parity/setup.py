@@ -7,7 +7,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import nn
 
 from edgekiln.buckets import bucket_of
@@ -20,7 +19,6 @@ from edgekiln.graphs.part import Part
 from edgekiln.host.checksums import sha256
 from edgekiln.host.hosts import open_host
 from edgekiln.host.runner import DYNAMIC, open_runner
-from edgekiln.parity.compare import Output
 from edgekiln.parity.costs import decoding_latency
 from edgekiln.parity.fixes import fix_for
 from edgekiln.parity.hosted import HostedRunner, RunnerSpec
@@ -30,9 +28,8 @@ from edgekiln.parity.reference import Reference, load_reference, pretrained_fold
 from edgekiln.parity.repeatable import check_repeatable
 from edgekiln.parity.report import CallTimes, Diagnosis, Measurement
 from edgekiln.parity.rewritten import RewrittenRunner
+from edgekiln.parity.rounded import RoundedModel
 from edgekiln.parity.trials import read_trials
-from edgekiln.quantization.int4.simulate import with_codes
-from edgekiln.tasks.bands import banded
 from edgekiln.tasks.load import load_task
 from edgekiln.tasks.span import Span
 from edgekiln.tasks.task import Trial
@@ -111,7 +108,8 @@ class _Setup:
         comparator = Comparator(
             model, trials, functions, task.gives_labels, settings.truncate, settings.recipe, *metrics, shown, shared
         )
-        comparator.rounded = self._with_codes if "codes" in inputs else None
+        if self.decisions and "codes" in inputs:
+            comparator.rounded = RoundedModel(self._merged, self.decisions.layers, Codes(inputs["codes"]))
         rewritten = self._rewritten(settings.precision, scaled=self.is_scaled) if self.graphs else None
         layers = self.decisions.layers if self.decisions else {}
         is_merged = bool(settings.adapter or settings.task.get("merge_layers"))
@@ -165,12 +163,6 @@ class _Setup:
             runner = self._saved("shipped").open()
             measured.neural_engine = dict(runner.review(modules | sizes))
             measured.remarks += runner.remarks()
-
-    @torch.inference_mode()
-    def _with_codes(self, trial: Trial) -> Output:
-        assert self.decisions
-        with with_codes(banded(self._merged), self.decisions.layers, Codes(self.inputs["codes"])):
-            return (trial.quick or trial.reference)(self._merged)
 
     def _saved(self, role: str) -> RunnerSpec:
         inputs, settings = self.inputs, self.settings

@@ -80,6 +80,11 @@ class MeasurementView:
         )
 
     @property
+    def task(self) -> dict[str, Any]:
+        form = paths.IN_BANDS if self.artifact.codes else ""
+        return self._project.graphs[self.artifact.graph_name + form].hosted_task
+
+    @property
     def shipped(self) -> Files:
         return _runnable(self.artifact)
 

@@ -47,7 +47,7 @@ def golden_error(actual: np.ndarray, expected: np.ndarray) -> float:
 
 def tolerance(graph: GraphParity) -> float:
     """The golden run and another may each be as far from the model as the gate allows."""
-    if "kl_runtime" in graph.gates:  # In int4 most of that is the weights' rounding, which both runs share.
+    if "runtime_kl_ratio" in graph.gates:  # In int4 most of that is the weights' rounding, which both runs share.
         return _OF_INT8_ACTIVATIONS
     return 2 * graph.gates.get("rel_l2_mean", graph.gates.get("rel_l2_max", graph.metrics["rel_l2_max"] or 0))
 

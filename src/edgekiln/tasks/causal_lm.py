@@ -24,6 +24,7 @@ from edgekiln.tasks.samples import Sample
 from edgekiln.weights.layout import Layout
 
 _STEPS = 128  # In a row, in an edge trial. Each gives a row of logits.
+_STEPS_IN_INT4 = 24  # After a prompt. Where activations are rounded too, the KL of a few tokens is mostly chance.
 
 
 class CausalLM(LanguageModel):
@@ -143,8 +144,9 @@ class CausalLM(LanguageModel):
         """Each bucket just above the one below and full; a prompt in two pieces; and single steps to the last slot."""
         ids, slots = [token for case in cases for token in case.prompt], self.sizes.cache
         counts = {count for below, length in zip([0, *lengths], lengths, strict=False) for count in (below + 1, length)}
+        steps = _STEPS_IN_INT4 if self.sizes.in_bands else 3
         for count in sorted(count for count in {*counts, lengths[-1] + 2} if count <= slots):
-            row = self.filler(ids, min(count + 3, slots + 1))
+            row = self.filler(ids, min(count + steps, slots + 1))
             yield Case(
                 f"{count} tokens",
                 self._function(count, lengths),

@@ -42,7 +42,7 @@ class Generative(Task):
     # One near tie would be a large share of a single function's few tokens.
     pooled_metrics = frozenset(
         {"label_agreement", "text_agreement", "chrf", "model_chrf", "chrf_drop", "empty_outputs"}
-        | {"kl_mean", "kl_edges", "kl_runtime", "perplexity_ratio"}
+        | {"kl_mean", "kl_edges", "runtime_kl_ratio", "perplexity_ratio"}
     )
     output = "logits"
     prefills = False  # Whether `step` takes several tokens at once.

@@ -11,7 +11,9 @@ from edgekiln.weights.codes import Codes
 from edgekiln.weights.treatments import Layer
 
 
-def with_codes(model: nn.Module, layers: Mapping[str, Layer], codes: Codes) -> Intercept:
+def with_codes(
+    model: nn.Module, layers: Mapping[str, Layer], codes: Codes, *, rounds_inputs: bool = False
+) -> Intercept:
     """Each weight is unpacked when it is used, so that memory holds no second model."""
 
     def handle(call: Call, x: torch.Tensor) -> torch.Tensor:
@@ -20,6 +22,9 @@ def with_codes(model: nn.Module, layers: Mapping[str, Layer], codes: Codes) -> I
         coded = codes.of(call.layer, layers[call.layer])
         if coded.multipliers is not None:
             x = Transform(torch.from_numpy(coded.multipliers), layers[call.layer].is_rotated).input(x)
+        if rounds_inputs and call.kind == "linear":  # As XNNPACK does, which is the coarsest of the runtimes.
+            step = (x.amax(-1, keepdim=True) - x.amin(-1, keepdim=True)).clamp_min(1e-30) / 255
+            x = (x / step).round_().mul_(step)
         return call.apply(x, torch.from_numpy(coded.scaled().restored()))
 
     return Intercept(model, handle)
