@@ -17,8 +17,9 @@ from projects import APP, ROOT, Project, contents
 import edgekiln.host
 from edgekiln.quantization.simulate import Simulation
 from edgekiln.targets.executorch.convolutions import rewrite_convolutions
-from edgekiln.weights.static_convolution import IntegerConvolution, packed, unpacked
+from edgekiln.weights.static_convolution import IntegerConvolution
 from edgekiln.weights.treatments import Coding, Decisions, Static
+from edgekiln.weights.vectors import packed, unpacked
 
 MODEL = """
 from torch import nn

@@ -28,8 +28,8 @@ from edgekiln.pipeline import workflow
 from edgekiln.targets.qnn.divisors import divided, groups
 from edgekiln.targets.qnn.function import Function
 from edgekiln.tasks.task import Trial
-from edgekiln.weights.static_convolution import packed
 from edgekiln.weights.tensor_file import Weights
+from edgekiln.weights.vectors import packed
 
 qnn = pytest.mark.skipif(not find_spec("onnxruntime_qnn"), reason="the extra `qnn` is not installed")
 coreai = pytest.mark.skipif(not find_spec("coreai_torch"), reason="the extra `coreai` is not installed")

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgekiln.weights.static_convolution import packed, unpacked
 from edgekiln.weights.treatments import Coding
+from edgekiln.weights.vectors import packed, unpacked
 
 _POWERS = (0.25, 0.5, 0.75, 1)  # A divisor is one of these powers of its channel's peak.
 _FLOOR = 0.4  # No peak counts as less than this share of the median.

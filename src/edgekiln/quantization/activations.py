@@ -19,8 +19,8 @@ from edgekiln.calibration.codings import Extremes, choose_codings
 from edgekiln.graphs.graph import leaves
 from edgekiln.quantization.layers import Call, Intercept
 from edgekiln.tasks.task import Batch
-from edgekiln.weights.static_convolution import packed
 from edgekiln.weights.treatments import Coding, Static
+from edgekiln.weights.vectors import packed
 
 _ROLES = {"batch_norm": "norm", "relu": "relu", "relu6": "clip", "hardtanh": "clip", "add": "add", "iadd": "add"}
 _ROLES |= {"max_pool1d": "pool", "max_pool2d": "pool"}

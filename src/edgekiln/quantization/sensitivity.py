@@ -8,7 +8,7 @@ import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle, islice
 
 import torch
@@ -20,17 +20,18 @@ from edgekiln.progress import progress
 from edgekiln.quantization.activations import Calibrated, calibrate
 from edgekiln.quantization.layers import Call, Intercept
 from edgekiln.quantization.simulate import treated
+from edgekiln.quantization.smoothing import Reader, prepared
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.task import Batch, Task
-from edgekiln.weights.static_convolution import scale_and_zero, unpacked
-from edgekiln.weights.treatments import Kind, Layer, LayerSensitivity, Sensitivity, Treatment
+from edgekiln.weights.static_convolution import scale_and_zero
+from edgekiln.weights.treatments import Kind, Layer, LayerSensitivity, Sensitivity, Smoothing, Treatment
+from edgekiln.weights.vectors import unpacked
 
 _TREATMENTS: dict[Kind, tuple[Treatment, ...]] = {
-    "linear": ("channelwise", "blockwise", "integer7", "integer", "rotated7", "rotated", "lut6", "lut4"),
+    "linear": ("channelwise", "blockwise", "integer7", "integer", "smoothed7", "rotated7", "rotated", "lut6", "lut4"),
     "conv": ("static", "channelwise", "lut6", "lut4"),
     "lookup": ("channelwise", "blockwise", "int12", "lut6", "lut4"),
 }
-_OUTLIERS = 16
 _SAMPLES_AN_EDGE = 3  # Edge trials are judged apart, so the few shortest count for much.
 _KEPT_BYTES = 1.2e9  # Samples are read, in a fixed shuffle, until their activations take this much.
 
@@ -61,8 +62,8 @@ def analyse(task: Task, model: nn.Module, samples: Sequence[Sample]) -> Sensitiv
     batches = (batch for sample in progress(samples, "Calibrating activations") for batch in task.batches([sample]))
     calibrated = calibrate(model, batches) if has_convolutions else {}
     with torch.no_grad():
-        outliers, names = _outliers(uses), progress(list(uses), "Ranking layers")
-        layers = {name: _assess(uses.pop(name), outliers.get(name, []), calibrated.get(name)) for name in names}
+        inputs, names = _prepared_inputs(uses), progress(list(uses), "Ranking layers")
+        layers = {name: _assess(uses.pop(name), *inputs.get(name, ([], None)), calibrated.get(name)) for name in names}
     ranked = sorted(layers, key=lambda name: -layers[name].errors.get("integer", layers[name].errors["channelwise"]))
     return Sensitivity(samples=count, layers={name: layers[name] for name in ranked})
 
@@ -104,35 +105,38 @@ def _rough_error(call: Call, x: torch.Tensor, gradient: torch.Tensor) -> float:
     return float((gradient.square().sum(-1) * x.float().square().sum(-1)).sum() * call.weight[:64].square().mean())
 
 
-def _outliers(uses: Mapping[str, list[_Use]]) -> dict[str, list[int]]:
-    """Layers that read one tensor get the same, so that a runtime can split, rotate and round it once for all."""
-    linear = {name: own for name, own in uses.items() if own[0].call.kind == "linear"}
-    carried: dict[str, torch.Tensor] = {}
-    for own in linear.values():
-        x, gradient = _rows([use.x for use in own]), _rows([use.gradient for use in own])
-        error = gradient.square().sum(-1) @ x.square() * own[0].call.weight.square().mean()
-        carried[own[0].first_reader] = error + carried.get(own[0].first_reader, 0)
-    best = {name: each.topk(min(_OUTLIERS, len(each) // 16)).indices.tolist() for name, each in carried.items()}
-    return {name: sorted(best[own[0].first_reader]) for name, own in linear.items()}
+def _prepared_inputs(uses: Mapping[str, list[_Use]]) -> dict[str, tuple[list[int], Smoothing]]:
+    siblings = defaultdict(list)
+    for name, own in uses.items():
+        if own[0].call.kind == "linear":
+            siblings[own[0].first_reader].append(name)
+    found: dict[str, tuple[list[int], Smoothing]] = {}
+    for names in siblings.values():
+        joined = (_joined(uses[name]) for name in names)
+        found |= dict.fromkeys(names, prepared(Reader(use.call.weight, use.x, use.gradient) for use in joined))
+    return found
 
 
-def _assess(uses: list[_Use], outliers: list[int], calibrated: Calibrated | None) -> LayerSensitivity:
+def _assess(
+    uses: list[_Use], outliers: list[int], smoothing: Smoothing | None, calibrated: Calibrated | None
+) -> LayerSensitivity:
     call, static = uses[0].call, calibrated.static if calibrated else None
     # A weight's error is the same at all places of a convolution's output, so there it adds up.
     summed = tuple(range(2 - call.weight.ndim, 0)) or (-1,)
-    if call.kind == "linear":  # All rows in one matrix product.
-        uses = [_Use(call, _rows([use.x for use in uses]), _rows([use.gradient for use in uses]), call.layer)]
+    uses = [_joined(uses)] if call.kind == "linear" else uses
     exact = [use.call.apply(_wide(use.x), call.weight) for use in uses]
     errors: dict[Treatment, float] = {}
     for treatment in _TREATMENTS[call.kind]:
-        run = treated(call.weight, Layer.of(call.kind, call.weight.shape, treatment, outliers, static))
+        run = treated(call.weight, Layer.of(call.kind, call.weight.shape, treatment, outliers, static, smoothing))
         moves = ((run(u.call, _wide(u.x)) - y).mul_(u.gradient).sum(summed) for u, y in zip(uses, exact, strict=True))
         error = sum(float(move.square().sum()) for move in moves)
         error += _output_rounding(uses, calibrated, summed) if calibrated and treatment == "static" else 0
         errors[treatment] = float(f"{error:.3g}")  # Three digits are plenty, and the same on most CPUs.
     shape = list(call.weight.shape)
     work = 0 if call.kind == "lookup" else sum(y.numel() for y in exact) * call.weight[0].numel()
-    return LayerSensitivity(kind=call.kind, shape=shape, outliers=outliers, errors=errors, work=work, static=static)
+    return LayerSensitivity(
+        kind=call.kind, shape=shape, outliers=outliers, errors=errors, work=work, static=static, smoothing=smoothing
+    )
 
 
 def _output_rounding(uses: list[_Use], calibrated: Calibrated, spatial: tuple[int, ...]) -> float:
@@ -140,6 +144,11 @@ def _output_rounding(uses: list[_Use], calibrated: Calibrated, spatial: tuple[in
     coding = calibrated.static.output
     steps = torch.from_numpy(scale_and_zero(coding)[0] * unpacked(coding.divisors) / calibrated.gain)
     return sum(float((_wide(use.gradient).square().sum(spatial).sqrt() * steps).square().sum()) for use in uses) / 12
+
+
+def _joined(uses: list[_Use]) -> _Use:
+    """All of a linear layer's rows, for one matrix product."""
+    return replace(uses[0], x=_rows([use.x for use in uses]), gradient=_rows([use.gradient for use in uses]))
 
 
 def _rows(tensors: list[torch.Tensor]) -> torch.Tensor:

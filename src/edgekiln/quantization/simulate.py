@@ -11,8 +11,9 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from edgekiln.quantization.layers import Call, Intercept
 from edgekiln.weights.rounding import IntegerMatmul, compress, halved
-from edgekiln.weights.static_convolution import LEVELS, IntegerConvolution, along_channels, scale_and_zero, unpacked
+from edgekiln.weights.static_convolution import LEVELS, IntegerConvolution, along_channels, scale_and_zero
 from edgekiln.weights.treatments import INTEGER_MATMULS, Coding, Layer, Static, Treatment
+from edgekiln.weights.vectors import unpacked
 
 Treated = Callable[[Call, torch.Tensor], torch.Tensor]
 
@@ -95,10 +96,11 @@ def _rounded(x: torch.Tensor, coding: Coding, spatial_axes: int) -> torch.Tensor
 
 
 def _integer_matmul(matmul: IntegerMatmul, restored: torch.Tensor, call: Call, x: torch.Tensor) -> torch.Tensor:
-    rest = x * torch.from_numpy(matmul.keep)
+    rest = (x if matmul.means is None else x - torch.from_numpy(matmul.means)) * torch.from_numpy(matmul.keep)
     if matmul.rotation is not None:
         rest = (rest.reshape(-1, len(matmul.rotation)) @ torch.from_numpy(matmul.rotation)).reshape(x.shape)
     # Runtimes also shift the range, which is a little more exact.
     step = rest.abs().amax(-1, keepdim=True).clamp_min(1e-30) / 127
     output = call.apply((rest / step).round() * step, restored)
+    output = output if matmul.offsets is None else output + torch.from_numpy(matmul.offsets)
     return output + x[..., matmul.channels] @ torch.from_numpy(matmul.columns).T if len(matmul.channels) else output

@@ -52,6 +52,7 @@ def saved_bytes(layer: Layer, prices: Prices) -> float:
     """A float channel takes a column of weights, and on some targets a row that picks it out. Each row has a scale."""
     size, _ = prices[layer.kind][layer.treatment]
     extras = len(layer.float_channels) * sum(layer.shape) + layer.shape[0] * (layer.treatment not in ("half", "float"))
+    extras += (2 * layer.shape[1] + layer.shape[0]) * bool(layer.smoothing)
     return 4 * ((1 - size) * prod(layer.shape) - extras)
 
 
@@ -80,4 +81,4 @@ def _error(layer: LayerSensitivity, treatment: Treatment) -> float:
 
 
 def _decided(layer: LayerSensitivity, treatment: Treatment) -> Layer:
-    return Layer.of(layer.kind, layer.shape, treatment, layer.outliers, layer.static)
+    return Layer.of(layer.kind, layer.shape, treatment, layer.outliers, layer.static, layer.smoothing)

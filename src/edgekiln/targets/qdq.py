@@ -10,8 +10,9 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from edgekiln.weights.static_convolution import along_channels, unpacked
+from edgekiln.weights.static_convolution import along_channels
 from edgekiln.weights.treatments import Coding, Static
+from edgekiln.weights.vectors import unpacked
 
 Role = Literal["relu", "clip", "pool", "add", "shape"]
 Value = Hashable

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgekiln.weights.treatments import Layer
+from edgekiln.weights.treatments import ROTATIONS, Layer
+from edgekiln.weights.vectors import ordered_sum, unpacked
 
 BLOCK = 32
-_ROTATION = 64
 _GRID = 1023  # A palette is fitted to the histogram of weights on twice this many levels.
 
 
@@ -56,28 +56,34 @@ def block_size(shape: tuple[int, ...]) -> int:
 
 @dataclass(frozen=True)
 class IntegerMatmul:
-    """x @ W.T as round((x * keep) @ rotation) @ weights.T + x[channels] @ columns.T, rotated block by block."""
+    """x @ W.T as round(((x - means) * keep) @ rotation) @ weights.T + x[channels] @ columns.T + offsets."""
 
     weights: Scaled
     channels: np.ndarray  # Outliers: they would set every token's scale, and magnify their weights' rounding.
     columns: np.ndarray  # Their weights, in float.
-    keep: np.ndarray  # 0 on those channels and 1 on the rest.
+    keep: np.ndarray  # 0 on those channels. On the rest, the smoothing's multipliers or 1.
     rotation: np.ndarray | None  # It spreads the outliers that change from token to token over a block.
+    means: np.ndarray | None = None
+    offsets: np.ndarray | None = None  # The product of the means, which the rounded input lacks.
 
     @classmethod
     def of(cls, weight: np.ndarray, layer: Layer) -> "IntegerMatmul":
         channels = np.array(layer.float_channels, np.int64)
         keep = np.ones(weight.shape[1], np.float32)
         keep[channels] = 0
-        rest, rotation = weight * keep, None
-        if layer.treatment.startswith("rotated") and (size := math.gcd(weight.shape[1], _ROTATION)) > 1:
+        rest, rotation, means, offsets = weight * keep, None, None, None
+        if layer.smoothing:
+            means, multipliers = unpacked(layer.smoothing.means), unpacked(layer.smoothing.multipliers)
+            offsets = ordered_sum(rest * means).copy()
+            rest, keep = rest / multipliers, keep * multipliers
+        if (size := math.gcd(weight.shape[1], ROTATIONS.get(layer.treatment, 1))) > 1:
             rest, rotation = _hadamard(rest, size) / np.float32(size), _hadamard(np.eye(size, dtype=np.float32), size)
         if layer.treatment.endswith("7"):
             scales = paired_scales(rest, 127)
             weights = Scaled(np.rint(rest / scales).astype(np.int8), scales)
         else:
             weights = _rounded(rest[:, None], 127)
-        return cls(weights, channels, np.ascontiguousarray(weight[:, channels]), keep, rotation)
+        return cls(weights, channels, np.ascontiguousarray(weight[:, channels]), keep, rotation, means, offsets)
 
 
 def paired_scales(weight: np.ndarray, largest: int) -> np.ndarray:

@@ -1,26 +1,16 @@
 """Rounds a convolution whose input and output are integers too. Every CPU gives the same bytes."""
 
-import base64
 from dataclasses import dataclass
 
 import numpy as np
 
 from edgekiln.weights.rounding import compress, paired_scales
 from edgekiln.weights.treatments import Coding, Static
+from edgekiln.weights.vectors import ordered_sum, unpacked
+from edgekiln.weights.vectors import packed as packed  # A released name.
 
 LEVELS = 255
 _LARGEST_BIAS = 2**30  # It is an int32, to which the products are added.
-
-
-def packed(vector: np.ndarray) -> str:
-    """Base64 of the upper half of each fp32. As JSON numbers, a ResNet's would take 70,000 lines."""
-    return base64.b64encode(((vector.astype("<f4").view("<u4") + 0x8000) >> 16).astype("<u2").tobytes()).decode()
-
-
-def unpacked(text: str) -> np.ndarray:
-    """The empty text is a single 1."""
-    halves = np.frombuffer(base64.b64decode(text), "<u2")
-    return (halves.astype("<u4") << 16).view("<f4") if text else np.ones(1, np.float32)
 
 
 def along_channels(vector: np.ndarray, spatial_axes: int) -> np.ndarray:
@@ -67,7 +57,7 @@ class IntegerConvolution:
         scales = np.maximum(scales, np.abs(bias) / np.float32(_LARGEST_BIAS * scale_and_zero(static.input)[0]))
         codes = keeping_sums(taps / scales[:, None, None]).clip(-127, 127)
         # The mean of the error that rounding has added is known, so the bias takes it away.
-        added = _sum(_sum(codes * scales[:, None, None] - taps) * (by_weight(means) / spread)[..., 0])
+        added = ordered_sum(ordered_sum(codes * scales[:, None, None] - taps) * (by_weight(means) / spread)[..., 0])
         return cls(codes.astype(np.int8).reshape(weight.shape), scales, bias - added)
 
     def restored(self) -> np.ndarray:
@@ -79,11 +69,6 @@ def keeping_sums(taps: np.ndarray) -> np.ndarray:
     nearest = np.rint(taps)
     if taps.shape[-1] == 1:
         return nearest
-    missing = np.rint(_sum(taps - nearest))[..., None]
+    missing = np.rint(ordered_sum(taps - nearest))[..., None]
     ranks = ((nearest - taps) * np.sign(missing)).argsort(-1, kind="stable").argsort(-1, kind="stable")
     return nearest + np.sign(missing) * (ranks < np.abs(missing))
-
-
-def _sum(values: np.ndarray) -> np.ndarray:
-    """Over the last axis, in a fixed order."""
-    return values.cumsum(-1)[..., -1]

@@ -11,12 +11,14 @@ from edgekiln.documents import Document
 
 Kind = Literal["linear", "conv", "lookup"]
 Treatment = Literal[
-    "plain", "integer7", "integer", "rotated7", "rotated", "static",
+    "plain", "integer7", "integer", "smoothed7", "rotated7", "rotated", "static",
     "channelwise", "blockwise", "int12", "lut6", "lut4", "half", "float",
     "int4_32", "int4_64", "int4_128", "int8_row",
 ]  # fmt: skip
 # These round the activations too, token by token. With a 7, each two neighbouring weights add up to 7 bits at most.
-INTEGER_MATMULS = ("integer7", "integer", "rotated7", "rotated")
+INTEGER_MATMULS = ("integer7", "integer", "smoothed7", "rotated7", "rotated")
+# These smooth their input first, and mix it by a Hadamard matrix of up to this size.
+ROTATIONS = {"smoothed7": 32, "rotated7": 64, "rotated": 64}
 # Those of the int4 recipe, with the weights that share a scale. Their codes are stored, and not worked out in linking.
 BLOCKS: dict[Treatment, int | None] = {"int4_128": 128, "int4_64": 64, "int4_32": 32, "int8_row": None}
 
@@ -34,7 +36,7 @@ class Coding(BaseModel, frozen=True):
 
     low: float
     high: float
-    divisors: str = ""  # As `static_convolution.packed` writes a vector. Empty for all ones.
+    divisors: str = ""  # As `vectors.packed` writes a vector. Empty for all ones.
 
 
 class Static(BaseModel, frozen=True):
@@ -45,6 +47,13 @@ class Static(BaseModel, frozen=True):
     means: str  # Of the input's channels, packed.
     has_norm: bool
     shares_input: bool  # Later readers of the input, such as a skip connection, get it rounded too.
+
+
+class Smoothing(BaseModel, frozen=True):
+    """A linear layer rounds (input - means) * multipliers, and its weights and bias undo that. Both are packed."""
+
+    means: str
+    multipliers: str
 
 
 def _is_unset(value: object) -> bool:
@@ -58,6 +67,7 @@ class LayerSensitivity(BaseModel):
     errors: dict[Treatment, float]  # The squared error that each treatment adds to the output, comparable only here.
     work: int = 0  # Multiplications over all samples. A convolution uses each weight many times.
     static: Static | None = Field(default=None, exclude_if=_is_unset)
+    smoothing: Smoothing | None = Field(default=None, exclude_if=_is_unset)
 
 
 class Sensitivity(Document):
@@ -71,6 +81,7 @@ class Layer(BaseModel, frozen=True):
     treatment: Treatment
     float_channels: tuple[int, ...] = ()
     static: Static | None = Field(default=None, exclude_if=_is_unset)
+    smoothing: Smoothing | None = Field(default=None, exclude_if=_is_unset)
     # In int4: the name of the multipliers for its input's channels, and whether a Hadamard matrix follows them.
     scaling: str | None = Field(default=None, exclude_if=_is_unset)
     is_rotated: bool = Field(default=False, exclude_if=lambda given: not given)
@@ -83,10 +94,16 @@ class Layer(BaseModel, frozen=True):
         treatment: Treatment,
         outliers: Sequence[int] = (),
         static: Static | None = None,
+        smoothing: Smoothing | None = None,
     ) -> "Layer":
-        channels = tuple(outliers) if treatment.startswith("rotated") else ()
-        static = static if treatment == "static" else None
-        return cls(kind=kind, shape=tuple(shape), treatment=treatment, float_channels=channels, static=static)
+        return cls(
+            kind=kind,
+            shape=tuple(shape),
+            treatment=treatment,
+            float_channels=tuple(outliers) if treatment.startswith("rotated") else (),
+            static=static if treatment == "static" else None,
+            smoothing=smoothing if treatment in ROTATIONS else None,
+        )
 
 
 class Attempt(BaseModel):

@@ -18,20 +18,25 @@ class IntegerLinear(nn.Module):
         self.codes, self.scales = held(matmul.weights.codes), held(matmul.weights.scales[:, 0])
         self.zeros = held(np.zeros(len(self.codes), np.int64))
         self.rotation = None if matmul.rotation is None else held(matmul.rotation)
+        self.keep = held(matmul.keep) if (matmul.keep != 1).any() else None
+        self.means, self.offsets = (None if each is None else held(each) for each in (matmul.means, matmul.offsets))
         self.is_split = bool(len(matmul.channels))
         if self.is_split:
             # A product with one-hot rows, as XNNPACK has no gather and the delegate would be cut in two here.
             picks = (np.arange(len(matmul.keep)) == matmul.channels[:, None]).astype(np.float32)
-            self.keep, self.picks, self.columns = held(matmul.keep), held(picks), held(matmul.columns)
+            self.picks, self.columns = held(picks), held(matmul.columns)
 
     def forward(self, x: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-        rest = x * self.keep if self.is_split else x
+        rest = x if self.means is None else x - self.means
+        rest = rest if self.keep is None else rest * self.keep
         if self.rotation is not None:
             blocks = rest.reshape(*x.shape[:-1], -1, len(self.rotation))
             rest = functional.linear(blocks, self.rotation).reshape(x.shape)
         weight = _OPS.dequantize_per_channel.default(self.codes, self.scales, self.zeros, 0, -127, 127, torch.int8)
         output = functional.linear(_in_8_bits(rest), weight, bias)
-        return output + functional.linear(functional.linear(x, self.picks), self.columns) if self.is_split else output
+        if self.is_split:
+            return output + functional.linear(functional.linear(x, self.picks), self.columns, self.offsets)
+        return output if self.offsets is None else output + self.offsets
 
 
 class CodedLinear(nn.Module):

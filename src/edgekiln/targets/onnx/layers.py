@@ -1,14 +1,17 @@
 """Writes each quantization treatment of a layer in standard ONNX operators."""
 
+import hashlib
+
 import numpy as np
 import onnx_ir as ir
 
-from edgekiln.targets.onnx.writer import Writer
+from edgekiln.targets.onnx.writer import Writer, replace
 from edgekiln.weights.rounding import IntegerMatmul, Scaled, bytes_and_nibbles, compress, halved
 from edgekiln.weights.treatments import INTEGER_MATMULS, Layer
 
 _FLOAT = ir.DataType.FLOAT
 _MIDDLE = 128
+_OFFSETS = ":offsets"
 
 
 def matmul(new: Writer, x: ir.Value, name: str, weight: np.ndarray, layer: Layer) -> ir.Value:
@@ -57,10 +60,8 @@ def _stored(new: Writer, name: str, scaled: Scaled, layer: Layer) -> tuple[ir.Va
 
 
 def _integer_matmul(new: Writer, x: ir.Value, name: str, matmul: IntegerMatmul, *, signed: bool) -> ir.Value:
-    is_split = len(matmul.channels) > 0
-    # By content, so that onnxruntime prepares an input once for all the layers that split it alike.
-    split = f"split:{len(matmul.keep)}:{','.join(map(str, matmul.channels))}"
-    rest = new.op("Mul", x, new.constant(matmul.keep, f"{split}:keep")) if is_split else x
+    rest = x if matmul.means is None else new.op("Sub", x, _shared(new, matmul.means, "means"))
+    rest = new.op("Mul", rest, _shared(new, matmul.keep, "keep")) if (matmul.keep != 1).any() else rest
     if matmul.rotation is not None:
         size = len(matmul.rotation)
         blocks = new.op("Reshape", rest, new.ints(-1, size))
@@ -72,10 +73,28 @@ def _integer_matmul(new: Writer, x: ir.Value, name: str, matmul: IntegerMatmul, 
     # with paired scales cannot saturate it. Others could, so they are stored unsigned.
     codes = matmul.weights.codes.T if signed else (matmul.weights.codes.T.astype(np.int16) + _MIDDLE).astype(np.uint8)
     output = new.op("Mul", _product(new, new.op("Div", rest, peak), name, codes, matmul.weights.scales[:, 0]), peak)
-    if not is_split:
-        return output
-    outliers = new.op("Gather", x, new.constant(matmul.channels, f"{split}:channels"), axis=-1)
-    return new.op("Add", new.op("MatMul", outliers, new.constant(matmul.columns.T, f"{name}:columns")), output)
+    if len(matmul.channels):
+        outliers = new.op("Gather", x, _shared(new, matmul.channels, "channels"), axis=-1)
+        output = new.op("Add", new.op("MatMul", outliers, new.constant(matmul.columns.T, f"{name}:columns")), output)
+    return output if matmul.offsets is None else new.op("Add", output, new.constant(matmul.offsets, name + _OFFSETS))
+
+
+def _shared(new: Writer, vector: np.ndarray, role: str) -> ir.Value:
+    """Named by content, so that onnxruntime prepares an input once for all the layers that treat it alike."""
+    return new.constant(vector, f"{role}:{hashlib.sha256(vector.tobytes()).hexdigest()[:16]}")
+
+
+def fold_offsets(graph: ir.Graph) -> None:
+    """Into the bias, where one follows."""
+    for offsets in [value for name, value in graph.initializers.items() if name.endswith(_OFFSETS)]:
+        for node in offsets.consumers():
+            (product, _), (summed,) = node.inputs, node.outputs
+            readers = () if summed.is_graph_output() else summed.consumers()
+            if len(readers) == 1 and readers[0].op_type == "Add":
+                biases = [value for value in readers[0].inputs if value.is_initializer()]
+                if biases:
+                    new = Writer(readers[0], "folded")
+                    replace(readers[0], [new.op("Add", product, new.op("Add", biases[0], offsets))])
 
 
 def _plain_matmul(new: Writer, x: ir.Value, name: str, weight: np.ndarray) -> ir.Value:

@@ -44,6 +44,7 @@ def link(template: Path, weights: Weights, decided: Mapping[str, Layer], codes: 
         if value.uses():
             _bind(graph, name, value, weights, decided, codes)
     quantize_convolutions(graph, decided)
+    layers.fold_offsets(graph)
     coded.merge_siblings(graph)
     coded.fold_multipliers(graph)
     RemoveUnusedNodesPass()(model)

@@ -18,9 +18,10 @@ class OnnxTarget(Target):
     prices = {
         "int8": {
             "linear": {
-                "integer7": (0.25, 0.54),
-                "rotated7": (0.25, 0.64),
-                "rotated": (0.25, 0.79),
+                "integer7": (0.25, 0.53),
+                "smoothed7": (0.25, 0.58),
+                "rotated7": (0.25, 0.65),
+                "rotated": (0.25, 0.8),
                 "blockwise": (0.282, 1),
                 "half": (0.5, 1),
                 "float": (1, 1),

@@ -10,7 +10,8 @@ import numpy as np
 
 from edgekiln.graphs.graph import Node
 from edgekiln.targets.qnn.function import CONVOLUTIONS, Function, kind_of
-from edgekiln.weights.static_convolution import along_channels, unpacked
+from edgekiln.weights.static_convolution import along_channels
+from edgekiln.weights.vectors import unpacked
 
 _PASSING = ("relu", "leaky_relu", "max_pool2d", "avg_pool2d", "_adaptive_avg_pool2d", "mean", "reshape", "add")
 

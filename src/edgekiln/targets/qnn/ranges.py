@@ -17,7 +17,7 @@ from edgekiln.host.runner import Arrays, Runner
 from edgekiln.targets.qnn.divisors import groups
 from edgekiln.targets.qnn.function import CLIPS, Function, is_move, kind_of, limits_of
 from edgekiln.targets.qnn.plan import Plan, Range
-from edgekiln.weights.static_convolution import packed, unpacked
+from edgekiln.weights.vectors import packed, unpacked
 
 _OUT_OF_SIGHT = 20  # A score this far below the highest has no weight left after a softmax.
 # Beyond these, the result no longer changes.

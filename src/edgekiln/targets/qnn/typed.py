@@ -14,8 +14,9 @@ from edgekiln.targets.qnn.divisors import divided
 from edgekiln.targets.qnn.function import PRODUCTS, Function, bind, is_move, kind_of, limits_of
 from edgekiln.targets.qnn.plan import FIRST_PRECISION, Plan, Precision
 from edgekiln.targets.qnn.rounding import Rounded, Steps, as_activation, as_layer, symmetric
-from edgekiln.weights.static_convolution import along_channels, unpacked
+from edgekiln.weights.static_convolution import along_channels
 from edgekiln.weights.tensor_file import Weights
+from edgekiln.weights.vectors import unpacked
 
 # The NPU fixes these results' steps: the lowest value, and the width of the range.
 _FIXED = {"softmax": (0, 1), "sigmoid": (0, 1), "tanh": (-1, 2)}

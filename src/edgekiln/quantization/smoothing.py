@@ -1,0 +1,47 @@
+"""Chooses what is done to a linear layer's input before it is rounded: its float channels, and its smoothing."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from edgekiln.weights.treatments import Smoothing
+from edgekiln.weights.vectors import packed
+
+_OUTLIERS = 16
+_TOKEN_POWER = 0.75  # A token counts by its effect on the output. Under 1, so that a few do not decide alone.
+_STRENGTH = 0.45  # SmoothQuant's alpha. At 0.5, input and weights would have the same spread in every channel.
+_FLOOR = 0.3  # Of the typical channel's spread. One that is quiet in calibration may be loud on other input.
+
+
+@dataclass(frozen=True)
+class Reader:
+    weight: Tensor
+    x: Tensor  # [tokens, inputs]
+    gradient: Tensor  # [tokens, outputs]
+
+
+def prepared(readers: Iterable[Reader]) -> tuple[list[int], Smoothing]:
+    """One choice for all the layers that read a tensor, so that a runtime can prepare and round it once."""
+    carried, count, sums, squares, felt = (sum(each) for each in zip(*map(_moments, readers), strict=True))
+    means = sums / count
+    inputs, weights = _spread(squares / count - means.square()), _spread(felt)
+    outliers = carried.topk(min(_OUTLIERS, len(carried) // 16)).indices.tolist()
+    multipliers = (weights / inputs) ** _STRENGTH
+    return sorted(outliers), Smoothing(means=packed(means.numpy()), multipliers=packed(multipliers.numpy()))
+
+
+def _moments(reader: Reader) -> tuple[Tensor, ...]:
+    """Per channel: the error it carries, the weighted tokens' count, sum and squares, and its weights' effect."""
+    x, effects, weights = reader.x.double(), reader.gradient.square(), reader.weight.square()
+    by_token = effects.sum(-1).double() * weights.mean()
+    counts = by_token**_TOKEN_POWER + 1e-100  # The output may not depend on this layer at all.
+    return by_token @ x.square(), counts.sum(), counts @ x, counts @ x.square(), (effects.sum(0) @ weights).double()
+
+
+def _spread(variances: Tensor) -> Tensor:
+    """Over the typical channel's. After a ReLU, most channels can be 0 throughout."""
+    spread = variances.clamp_min(0).sqrt()
+    typical = max(float(spread.median()), float(spread.mean()) / 10)
+    return spread / typical + _FLOOR if typical else torch.ones_like(spread)
