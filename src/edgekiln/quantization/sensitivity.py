@@ -19,12 +19,21 @@ from edgekiln.errors import KilnError
 from edgekiln.progress import progress
 from edgekiln.quantization.activations import Calibrated, calibrate
 from edgekiln.quantization.layers import Call, Intercept
-from edgekiln.quantization.simulate import treated
+from edgekiln.quantization.simulate import before_and_after_rounding, treated
 from edgekiln.quantization.smoothing import Reader, prepared
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.task import Batch, Task
+from edgekiln.weights.rounding import IntegerMatmul
 from edgekiln.weights.static_convolution import scale_and_zero
-from edgekiln.weights.treatments import Kind, Layer, LayerSensitivity, Sensitivity, Smoothing, Treatment
+from edgekiln.weights.treatments import (
+    INTEGER_MATMULS,
+    Kind,
+    Layer,
+    LayerSensitivity,
+    Sensitivity,
+    Smoothing,
+    Treatment,
+)
 from edgekiln.weights.vectors import unpacked
 
 _TREATMENTS: dict[Kind, tuple[Treatment, ...]] = {
@@ -127,9 +136,13 @@ def _assess(
     exact = [use.call.apply(_wide(use.x), call.weight) for use in uses]
     errors: dict[Treatment, float] = {}
     for treatment in _TREATMENTS[call.kind]:
-        run = treated(call.weight, Layer.of(call.kind, call.weight.shape, treatment, outliers, static, smoothing))
-        moves = ((run(u.call, _wide(u.x)) - y).mul_(u.gradient).sum(summed) for u, y in zip(uses, exact, strict=True))
-        error = sum(float(move.square().sum()) for move in moves)
+        layer = Layer.of(call.kind, call.weight.shape, treatment, outliers, static, smoothing)
+        if treatment in INTEGER_MATMULS:
+            error = _expected_error(uses[0], IntegerMatmul.of(call.weight.detach().numpy(), layer))
+        else:
+            run, pairs = treated(call.weight, layer), zip(uses, exact, strict=True)
+            moves = ((run(use.call, _wide(use.x)) - y).mul_(use.gradient).sum(summed) for use, y in pairs)
+            error = sum(float(move.square().sum()) for move in moves)
         error += _output_rounding(uses, calibrated, summed) if calibrated and treatment == "static" else 0
         errors[treatment] = float(f"{error:.3g}")  # Three digits are plenty, and the same on most CPUs.
     shape = list(call.weight.shape)
@@ -137,6 +150,14 @@ def _assess(
     return LayerSensitivity(
         kind=call.kind, shape=shape, outliers=outliers, errors=errors, work=work, static=static, smoothing=smoothing
     )
+
+
+def _expected_error(use: _Use, matmul: IntegerMatmul) -> float:
+    """Over all the ways that the roundings might fall. A few tokens carry most of it, so any one way is luck."""
+    exact, rounded = before_and_after_rounding(matmul, use.x)
+    of_inputs = (use.gradient @ torch.from_numpy(matmul.weights.restored())).mul_(rounded - exact).square_().sum()
+    variances = torch.from_numpy(matmul.weights.scales[:, 0]).square() / 12
+    return float(of_inputs + (use.gradient.square() @ variances) @ exact.square().sum(-1))
 
 
 def _output_rounding(uses: list[_Use], calibrated: Calibrated, spatial: tuple[int, ...]) -> float:

@@ -95,12 +95,17 @@ def _rounded(x: torch.Tensor, coding: Coding, spatial_axes: int) -> torch.Tensor
     return rounded.add_(x.clamp_max(0)) if coding.low == 0 else rounded
 
 
-def _integer_matmul(matmul: IntegerMatmul, restored: torch.Tensor, call: Call, x: torch.Tensor) -> torch.Tensor:
+def before_and_after_rounding(matmul: IntegerMatmul, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The input of the integer product."""
     rest = (x if matmul.means is None else x - torch.from_numpy(matmul.means)) * torch.from_numpy(matmul.keep)
     if matmul.rotation is not None:
         rest = (rest.reshape(-1, len(matmul.rotation)) @ torch.from_numpy(matmul.rotation)).reshape(x.shape)
     # Runtimes also shift the range, which is a little more exact.
     step = rest.abs().amax(-1, keepdim=True).clamp_min(1e-30) / 127
-    output = call.apply((rest / step).round() * step, restored)
+    return rest, (rest / step).round_().mul_(step)
+
+
+def _integer_matmul(matmul: IntegerMatmul, restored: torch.Tensor, call: Call, x: torch.Tensor) -> torch.Tensor:
+    output = call.apply(before_and_after_rounding(matmul, x)[1], restored)
     output = output if matmul.offsets is None else output + torch.from_numpy(matmul.offsets)
     return output + x[..., matmul.channels] @ torch.from_numpy(matmul.columns).T if len(matmul.channels) else output
