@@ -58,6 +58,8 @@ def search(candidates: Sequence[C], gate: Gate, to_save: float) -> C:
         failed, passed = (failed, index) if attempt.met else (index, passed)
         # Errors grow about as predicted. Late runs aim lower, so that there are few.
         allowed[attempt.met] = candidates[index].error / excess(attempt, gate.aims)
+        if passed < all_float and allowed.get(False, math.inf) < candidates[passed].error:
+            del allowed[False]  # A pass has refuted it: that run was spoilt by one trial.
         wanted = sum(allowed.values()) / len(allowed) * (0.97 if runs < _RUNS else 0.8)
         allowed = allowed if index else {}  # The cheapest candidate is too far off to go on counting.
         index = next((i for i in range(failed + 1, passed) if candidates[i].error <= wanted), passed - 1)
