@@ -1,5 +1,9 @@
 """Defines the base class of every section of config.yaml, which refuses unknown keys."""
 
+import ast
+import inspect
+import textwrap
+from itertools import pairwise
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
@@ -7,8 +11,21 @@ from pydantic import BaseModel, ConfigDict, model_validator
 from edgekiln.errors import nearest
 
 
+def _describe(schema: dict[str, Any], section: type) -> None:
+    """Gives each key its docstring. `use_attribute_docstrings` would read them in every process, for 0.3 s."""
+    for base in (base for base in section.__mro__ if issubclass(base, Section)):
+        try:
+            (definition,) = ast.parse(textwrap.dedent(inspect.getsource(base))).body
+        except OSError:  # It was made by `create_model`.
+            continue
+        for pair in pairwise(ast.iter_child_nodes(definition)):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(id=key)), ast.Expr(value=ast.Constant(value=str(text))):
+                    schema["properties"].get(key, {}).setdefault("description", inspect.cleandoc(text))
+
+
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, json_schema_extra=_describe, coerce_numbers_to_str=True)
 
     @classmethod
     def expand(cls, value: Any) -> Any:
