@@ -3,14 +3,18 @@ import onnx
 import onnxruntime
 import pytest
 import scipy.linalg
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.cluster import KMeans
 
+from edgekiln.quantization.simulate import before_and_after_rounding
+from edgekiln.quantization.smoothing import Reader, prepared
 from edgekiln.quantization.upgrades import cost, steps
 from edgekiln.targets.onnx.target import OnnxTarget
 from edgekiln.weights.rounding import IntegerMatmul, compress
-from edgekiln.weights.treatments import Layer, LayerSensitivity
+from edgekiln.weights.treatments import INTEGER_MATMULS, Layer, LayerSensitivity, Smoothing
+from edgekiln.weights.vectors import packed
 
 seeds, widths = st.integers(0, 1000), st.sampled_from([17, 24, 32, 96, 128])
 
@@ -45,10 +49,14 @@ def test_a_palette_is_as_good_as_scikit_learns(bits):
     assert (((scaled.restored() - weight) / peaks) ** 2).sum() < 1.15 * theirs
 
 
-@given(seeds, widths, st.sampled_from(["integer7", "integer", "rotated7", "rotated"]))
-def test_splitting_and_rotating_keep_the_product(seed, columns, treatment):
-    weight = weights(seed, columns)
-    matmul = IntegerMatmul.of(weight, Layer.of("linear", weight.shape, treatment, [1, 5]))
+@given(seeds, widths, st.sampled_from(INTEGER_MATMULS), st.booleans())
+def test_splitting_smoothing_and_rotating_keep_the_product(seed, columns, treatment, smooths):
+    weight, (means, multipliers) = weights(seed, columns), np.random.default_rng(seed).uniform(0.8, 1.25, (2, columns))
+    smoothing = Smoothing(means=packed(means), multipliers=packed(multipliers)) if smooths else None
+    matmul = IntegerMatmul.of(weight, Layer.of("linear", weight.shape, treatment, [1, 5], smoothing=smoothing))
+    if matmul.means is not None:
+        whole = matmul.offsets + matmul.columns @ matmul.means[matmul.channels]
+        assert (np.abs(whole - weight @ matmul.means) < 1e-5 * np.abs(weight).sum(1)).all()
     rest = np.diag(matmul.keep)
     if matmul.rotation is not None:
         assert (matmul.rotation == scipy.linalg.hadamard(len(matmul.rotation))).all()
@@ -56,6 +64,24 @@ def test_splitting_and_rotating_keep_the_product(seed, columns, treatment):
     product = rest @ matmul.weights.restored().T + np.eye(columns)[:, matmul.channels] @ matmul.columns.T
     assert (np.linalg.norm(product.T - weight, axis=1) < 0.06 * np.linalg.norm(weight, axis=1)).all()
     assert np.abs(matmul.weights.codes).max() > 62
+
+
+@pytest.mark.parametrize("spoil", [lambda x: x + 50, lambda x: x * torch.tensor([100.0] + [1] * 63)])
+def test_smoothing_rescues_an_input_that_is_off_centre_or_loud_in_one_channel(spoil):
+    torch.manual_seed(0)
+    weight, seen, unseen = torch.randn(32, 64), spoil(torch.randn(500, 64)), spoil(torch.randn(50, 64))
+    weight[:, 0] /= 100
+    errors = []
+    for smoothing in (None, prepared([Reader(weight, seen, torch.randn(500, 32))])[1]):
+        matmul = IntegerMatmul.of(weight.numpy(), Layer.of("linear", weight.shape, "smoothed7", smoothing=smoothing))
+        product = before_and_after_rounding(matmul, unseen)[1].numpy() @ matmul.weights.restored().T
+        errors.append(np.linalg.norm(product + (matmul.offsets if smoothing else 0) - (unseen @ weight.T).numpy()))
+    assert errors[1] < errors[0] / 4
+
+
+def test_a_layer_that_calibration_never_moves_is_left_unscaled():
+    _, smoothing = prepared([Reader(torch.ones(16, 16), torch.zeros(5, 16), torch.zeros(5, 16))])
+    assert smoothing == Smoothing(means=packed(np.zeros(16)), multipliers=packed(np.ones(16)))
 
 
 @pytest.mark.parametrize("rows", [1, 7])

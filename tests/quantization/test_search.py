@@ -19,6 +19,7 @@ from edgekiln.quantization.upgrades import Step
 from edgekiln.targets.onnx.target import OnnxTarget
 from edgekiln.tasks.text_encoder import TextEncoder
 from edgekiln.weights.treatments import Attempt, Decisions, Layer
+from edgekiln.weights.vectors import unpacked
 
 DECISIONS = "results/quantization/onnx/encoder_static_int8.json"
 SENSITIVITY = "results/sensitivity/tiny.json"
@@ -45,7 +46,8 @@ def test_the_analysis_agrees_with_treating_one_layer_at_a_time(spiky):
     simulation, exact, ratios = Simulation(model), [tiny.output(model, text) for text in texts], []
     for name, layer in ((name, layer) for name, layer in layers.items() if "pooler" not in name):
         for treatment in {"integer", "rotated", "channelwise"} & layer.errors.keys():
-            with simulation.under({name: Layer.of(layer.kind, layer.shape, treatment, layer.outliers)}):
+            treated = Layer.of(layer.kind, layer.shape, treatment, layer.outliers, smoothing=layer.smoothing)
+            with simulation.under({name: treated}):
                 moved = [tiny.rel_l2(tiny.output(model, t), y) ** 2 for t, y in zip(texts, exact, strict=True)]
             ratios.append((layer.errors[treatment] / sum(moved), sum(moved)))
     ratios, measured = np.array(ratios).T
@@ -53,11 +55,10 @@ def test_the_analysis_agrees_with_treating_one_layer_at_a_time(spiky):
     assert ratios.max() < 4 * ratios.min()
 
 
-def test_outliers_are_split_off_before_a_layer_goes_to_float(spiky):
+def test_outliers_are_smoothed_away_before_a_layer_goes_to_float(spiky):
     decided = decide(spiky)
     assert not decided["attempts"][0]["met"]
-    assert decided["layers"][VALUE]["treatment"].startswith("rotated")
-    assert {0, 1} <= set(decided["layers"][VALUE]["float_channels"])
+    assert set(unpacked(decided["layers"][VALUE]["smoothing"]["multipliers"]).argsort()[:2]) == {0, 1}
     assert {"half", "float"}.isdisjoint(layer["treatment"] for layer in decided["layers"].values())
 
 
@@ -111,9 +112,8 @@ def test_earlier_decisions_are_pinned_or_tried_first(spiky):
     assert (reused["method"], reused["layers"], len(reused["attempts"])) == ("reused", first["layers"], 1)
     assert not (spiky / SENSITIVITY).exists()
 
-    ruined = first | {
-        "layers": first["layers"] | {VALUE: first["layers"][VALUE] | {"treatment": "integer7", "float_channels": []}}
-    }
+    bare = Layer.of("linear", first["layers"][VALUE]["shape"], "integer7").model_dump(mode="json")
+    ruined = first | {"layers": first["layers"] | {VALUE: bare}}
     spiky.write("onnx.json", json.dumps(ruined))
     searched = decide(spiky)
     assert (searched["method"], searched["layers"]) == ("search", first["layers"])
@@ -168,6 +168,16 @@ def test_one_spoilt_run_does_not_make_the_search_break_a_size_gate():
     assert search(candidates, gate, to_save=7) is candidates[2]
 
 
+def test_one_spoilt_run_does_not_end_the_search_at_a_dear_candidate():
+    def attempt(layers, index):
+        error = 6 if runs.append(index) or len(runs) == 2 else candidates[index].error
+        return Attempt(upgrades=index, metrics={"rel_l2_mean": error}, met=error <= 1)
+
+    gate = SimpleNamespace(aims={"rel_l2_mean": 1}, attempt=attempt, passes_without_margin=lambda _: False)
+    runs, candidates = [], [Step({}, 4 * 0.97**index, 0) for index in range(150)]
+    assert 0.85 < search(candidates, gate, to_save=0).error <= 1
+
+
 @pytest.mark.parametrize("noise", [0.01, 0.1])
 def test_the_likely_agreement_of_few_samples_is_what_many_would_count(noise):
     random = np.random.default_rng(0)
@@ -183,6 +193,8 @@ def test_the_likely_agreement_of_few_samples_is_what_many_would_count(noise):
         ({"shape": [3, 3]}, "differ in encoder.layer.0.attention.self.value"),
         ({"treatment": "lut4"}, "is 'lut4', but this recipe has integer7"),
         ({"float_channels": [64]}, "not among its inputs"),
+        ({"smoothing": {"means": "AAA=", "multipliers": "AAA="}}, "the smoothing of .* is damaged"),
+        ({"smoothing": {"means": "A", "multipliers": "é"}}, "the smoothing of .* is damaged"),
     ],
 )
 def test_decisions_that_do_not_fit_are_refused(spiky, change, message):

@@ -16,6 +16,7 @@ from edgekiln.errors import KilnError, some
 from edgekiln.graphs.batch_norms import folded_weights
 from edgekiln.graphs.dynamic import interface_of
 from edgekiln.graphs.graph import Graph
+from edgekiln.quantization import smoothing
 from edgekiln.quantization.layers import Call, Intercept
 from edgekiln.quantization.search import Gate, excess, search, still_holds
 from edgekiln.quantization.sensitivity import analyse
@@ -198,4 +199,6 @@ class Decider:
             channels = set(layer.float_channels)
             if len(channels) < len(layer.float_channels) or not channels <= set(range(layer.shape[1])):
                 raise KilnError(f"{path}: the float_channels of {name} repeat, or are not among its inputs. {fix}")
+            if layer.smoothing and not smoothing.fits(layer.smoothing, layer.shape[1]):
+                raise KilnError(f"{path}: the smoothing of {name} is damaged, or is another layer's. {fix}")
         return layers

@@ -72,7 +72,7 @@ def analyse(task: Task, model: nn.Module, samples: Sequence[Sample]) -> Sensitiv
     calibrated = calibrate(model, batches) if has_convolutions else {}
     with torch.no_grad():
         inputs, names = _prepared_inputs(uses), progress(list(uses), "Ranking layers")
-        layers = {name: _assess(uses.pop(name), *inputs.get(name, ([], None)), calibrated.get(name)) for name in names}
+        layers = {name: _assess(uses.pop(name), calibrated.get(name), *inputs.get(name, ([], None))) for name in names}
     ranked = sorted(layers, key=lambda name: -layers[name].errors.get("integer", layers[name].errors["channelwise"]))
     return Sensitivity(samples=count, layers={name: layers[name] for name in ranked})
 
@@ -127,7 +127,7 @@ def _prepared_inputs(uses: Mapping[str, list[_Use]]) -> dict[str, tuple[list[int
 
 
 def _assess(
-    uses: list[_Use], outliers: list[int], smoothing: Smoothing | None, calibrated: Calibrated | None
+    uses: list[_Use], calibrated: Calibrated | None, outliers: list[int], smoothing: Smoothing | None
 ) -> LayerSensitivity:
     call, static = uses[0].call, calibrated.static if calibrated else None
     # A weight's error is the same at all places of a convolution's output, so there it adds up.

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from edgekiln.weights.treatments import Smoothing
-from edgekiln.weights.vectors import packed
+from edgekiln.weights.vectors import packed, unpacked
 
 _OUTLIERS = 16
 _TOKEN_POWER = 0.75  # A token counts by its effect on the output. Under 1, so that a few do not decide alone.
@@ -24,12 +24,22 @@ class Reader:
 
 def prepared(readers: Iterable[Reader]) -> tuple[list[int], Smoothing]:
     """One choice for all the layers that read a tensor, so that a runtime can prepare and round it once."""
-    carried, count, sums, squares, felt = (sum(each) for each in zip(*map(_moments, readers), strict=True))
+    moments = zip(*map(_moments, readers), strict=True)
+    carried, count, sums, squares, felt = (torch.stack(each).sum(0) for each in moments)
     means = sums / count
     inputs, weights = _spread(squares / count - means.square()), _spread(felt)
     outliers = carried.topk(min(_OUTLIERS, len(carried) // 16)).indices.tolist()
     multipliers = (weights / inputs) ** _STRENGTH
     return sorted(outliers), Smoothing(means=packed(means.numpy()), multipliers=packed(multipliers.numpy()))
+
+
+def fits(smoothing: Smoothing, inputs: int) -> bool:
+    """For one from a user's file."""
+    try:
+        means, multipliers = unpacked(smoothing.means), unpacked(smoothing.multipliers)
+    except ValueError:
+        return False
+    return len(means) == len(multipliers) == inputs and bool(multipliers.min() > 0)
 
 
 def _moments(reader: Reader) -> tuple[Tensor, ...]:

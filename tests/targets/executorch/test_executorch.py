@@ -1,5 +1,6 @@
 """Programs on the real runtime, against stock transformers and ExecuTorch's unpatched lowering."""
 
+import json
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -90,6 +91,28 @@ def test_a_new_checkpoint_is_linked_to_the_bytes_that_lowering_it_gives(project,
     project.set("graphs.encoder.executorch.route", "plain")
     assert project.build(program) == {program}
     assert before != linked == contents(program)
+
+
+def test_a_smoothed_layers_offsets_follow_a_new_checkpoint(project):
+    def train(seed):
+        net.fc.weight.data = torch.randn(24, 24, generator=torch.Generator().manual_seed(seed))
+        torch.save(net.state_dict(), "own.pt")
+
+    net, program = project.use_own_encoder(SMALL), "results/executorch/encoder_int8.pte"
+    net.norm.bias.data += 20
+    project.set("graphs.encoder", {"model": "tiny", "max_length": 16})
+    train(1)
+    project.build("results/quantization/executorch/encoder_int8.json")
+    decided = project.json("results/quantization/executorch/encoder_int8.json")
+    smoothing = project.json("results/sensitivity/tiny.json")["layers"]["fc.weight"]["smoothing"]
+    decided["layers"]["fc.weight"] |= {"treatment": "rotated", "float_channels": [3], "smoothing": smoothing}
+    project.write("pinned.json", json.dumps(decided))
+    project.set("graphs.encoder.quantization.pin", "pinned.json")
+    project.build(program)
+    train(2)
+    assert not any("lowered" in name for name in project.build(program))
+    assert "lowering with the weights" not in project.said
+    assert project.ship("executorch", "encoder", "int8")["metrics"]["rel_l2_max"] < 0.002
 
 
 def test_weights_that_the_delegate_changes_are_lowered_with_the_program(project):

@@ -102,6 +102,26 @@ def test_no_integer_product_can_saturate_and_the_simulation_holds(project, limit
     assert 0.6 < report["metrics"]["rel_l2_mean"] / simulated < 1.3
 
 
+def test_smoothing_rescues_outliers_and_adds_nothing_after_a_layer_with_a_bias(project):
+    project.build(INT8)
+    decided, errors, sums = project.json("results/quantization/onnx/encoder_int8.json"), [], []
+    ranked = project.json("results/sensitivity/tiny.json")["layers"]
+    project.set("graphs.encoder.quantization.pin", "pinned.json")
+    for smooths in (False, True):
+        for name, layer in decided["layers"].items():
+            treatment = "smoothed7" if layer["kind"] == "linear" else "float"
+            smoothing = ranked[name].get("smoothing") if smooths else None
+            layer |= {"treatment": treatment, "float_channels": [], "smoothing": smoothing}
+        project.write("pinned.json", json.dumps(decided))
+        project.build(INT8)
+        errors.append(tiny.rel_l2(run(INT8, TEXTS[1]), tiny.output(tiny.spiky_model(), TEXTS[1])))
+        graph = onnx.load(INT8).graph
+        stored = {tensor.name for tensor in graph.initializer}
+        sums.append(sum(node.op_type == "Add" and not set(node.input) <= stored for node in graph.node))
+    assert errors[1] < min(errors[0] / 2, 0.1)
+    assert sums[0] == sums[1]
+
+
 def test_a_table_of_twelve_bits_is_many_times_finer_than_one_of_eight(project):
     project.set("graphs.encoder", {"model": "tiny"})
     project.build(INT8)

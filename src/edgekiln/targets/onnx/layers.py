@@ -88,10 +88,10 @@ def fold_offsets(graph: ir.Graph) -> None:
     """Into the bias, where one follows."""
     for offsets in [value for name, value in graph.initializers.items() if name.endswith(_OFFSETS)]:
         for node in offsets.consumers():
-            (product, _), (summed,) = node.inputs, node.outputs
-            readers = () if summed.is_graph_output() else summed.consumers()
+            product, summed = node.inputs[0], node.outputs[0]
+            readers = [] if summed.is_graph_output() else list(summed.consumers())
             if len(readers) == 1 and readers[0].op_type == "Add":
-                biases = [value for value in readers[0].inputs if value.is_initializer()]
+                biases = [value for value in readers[0].inputs if value and value.is_initializer()]
                 if biases:
                     new = Writer(readers[0], "folded")
                     replace(readers[0], [new.op("Add", product, new.op("Add", biases[0], offsets))])
