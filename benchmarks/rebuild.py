@@ -15,6 +15,13 @@ def plain(project: Path, checkpoint: Path, buckets: list[int]) -> Run:
     return timed([sys.executable, str(ROOT / "benchmarks/plain_export.py"), *map(str, arguments)], project)
 
 
+def report_floor(project: Path, checkpoint: Path, theirs: Run) -> None:
+    """Without Snakemake's own start, which `report_idle` times."""
+    arguments = [DEFAULT.source, DEFAULT.revision, checkpoint, "calibration.txt", "floor.bin"]
+    least = timed([sys.executable, str(ROOT / "benchmarks/floor.py"), *map(str, arguments)], project).seconds
+    print(f"| floor.py | {theirs.seconds:.0f} | {least:.1f} | {theirs.seconds / least:.1f}x | | | |", flush=True)
+
+
 def report(case: str, project: Path, theirs: Run) -> None:
     ours = build(PACKAGE, project)
     kept = megabytes(project / "results") + megabytes(project / ".dvc/cache")
@@ -53,7 +60,9 @@ def main() -> None:
             report(f"nothing cached, {len(buckets)} buckets", project, theirs)
             save_checkpoint(project / "checkpoints/step_2.pt", seed=2)
             report(f"new checkpoint, {len(buckets)} buckets", project, theirs)
-            if buckets is BUCKETS[-1]:
+            if buckets is BUCKETS[0]:
+                report_floor(project, project / "checkpoints/step_2.pt", theirs)
+            else:
                 report_idle(project)
 
 

@@ -286,6 +286,29 @@ def test_executors_that_share_weights_each_see_their_own_subnormals():
     assert turns == [0, 0.125, 0, 0.125]
 
 
+@pytest.mark.parametrize("op", ["add", "sub", "mul", "real_div"])
+def test_fp16_arithmetic_is_numpys_to_the_bit(op):
+    x, y = (RANDOM.integers(0, 2**16, 4096).astype(np.uint16).view(np.float16) for _ in range(2))
+    save(lambda x: getattr(mb, op)(x=mb.square(x=x), y=y), x)
+    with np.errstate(all="ignore"):
+        expected = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "real_div": np.divide}[op](x * x, y)
+    np.testing.assert_array_equal(run(x)[0], expected)
+
+
+@pytest.mark.parametrize("first", [1.0, np.inf])
+def test_an_fp16_product_is_summed_in_fp32_and_keeps_an_infinite_weight(first):
+    x, weight, bias = np.float16(floats(2, 700, 3) / 8), np.float16(floats(5, 700)), np.float16(floats(5))
+    weight[0, 0] = first
+
+    def both(x):
+        linear = mb.linear(x=mb.transpose(x=x, perm=[0, 2, 1]), weight=weight, bias=bias)
+        return mb.transpose(x=linear, perm=[0, 2, 1]), mb.conv(x=x, weight=weight[..., None], bias=bias)
+
+    save(both, x)
+    for actual in run(x):
+        np.testing.assert_allclose(actual, weight.astype(float) @ x + bias[:, None], rtol=2**-11, atol=1e-5)
+
+
 def test_an_unknown_op_is_refused_by_name():
     save(lambda x: mb.random_normal(shape=mb.shape(x=x)), X)
     with pytest.raises(KilnError, match="does not know the op random_normal"):

@@ -1,6 +1,6 @@
 """Implements ML program operators in torch, named and parameterised as in the MIL specification.
 
-Tensor arguments are torch tensors, floats always float32. Other arguments are Python values.
+Tensor arguments are torch tensors, floats in float32 but for the ops of IN_HALF. Other arguments are Python values.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,6 +27,8 @@ EXACT = frozenset(
     {"abs", "concat", "expand_dims", "gather", "identity", "maximum", "minimum", "reduce_max", "relu", "reshape"}
     | {"select", "slice_by_index", "split", "squeeze", "stack", "tile", "transpose"}
 )
+# On fp16 tensors, torch computes these in fp32 and rounds once. That is the executor's rule, in one pass for three.
+IN_HALF = EXACT | {"add", "sub", "mul", "real_div"}
 
 
 def batch_norm(
