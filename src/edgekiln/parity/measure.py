@@ -1,6 +1,8 @@
 """Runs every trial through the model and, by way of the host that ships, through the saved artifact."""
 
+import ctypes
 import math
+import platform
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -85,6 +87,8 @@ class Comparator:
     ) -> Measurement:
         """A fault is looked for if the recipe's default gates are missed, or if it `has_failed` stricter ones."""
         measured, suspects = self._judged(artifact_path, saved, in_fp16, golden)
+        if platform.libc_ver()[0] == "glibc":  # It keeps freed weights resident, and what follows maps further ones.
+            ctypes.CDLL(None).malloc_trim(0)
         has_failed = has_failed or strays(measured, limits(self.recipe, {}))
         # These show at which stage an error arises. Where there is none to explain, the golden trials will do.
         specs = {"rewritten": rewritten, "baseline": baseline, "simulated": simulated}
