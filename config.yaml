@@ -12,4 +12,4 @@ graphs:
 releases:
   apple: {target: coreml, graphs: {encoder_static: fp16}}
   android: {target: onnx, graphs: {encoder: int8}, gates: {size_ratio: 0.35}}
-  edge: {target: executorch, graphs: {encoder: int8}, gates: {size_ratio: 0.35}}
+  edge: {target: executorch, graphs: {encoder: int8}, gates: {size_ratio: 0.35, rel_l2_mean: 0.04}}
