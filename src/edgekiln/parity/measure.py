@@ -87,8 +87,7 @@ class Comparator:
     ) -> Measurement:
         """A fault is looked for if the recipe's default gates are missed, or if it `has_failed` stricter ones."""
         measured, suspects = self._judged(artifact_path, saved, in_fp16, golden)
-        if platform.libc_ver()[0] == "glibc":  # It keeps freed weights resident, and what follows maps further ones.
-            ctypes.CDLL(None).malloc_trim(0)
+        _return_freed_memory()
         has_failed = has_failed or strays(measured, limits(self.recipe, {}))
         # These show at which stage an error arises. Where there is none to explain, the golden trials will do.
         specs = {"rewritten": rewritten, "baseline": baseline, "simulated": simulated}
@@ -122,6 +121,7 @@ class Comparator:
         remarks = artifact.remarks()
         for hosted in runners.values():
             hosted.close()  # What follows takes further copies of the weights.
+        _return_freed_memory()
 
         instability = Instability(self.model, self.trials, self.recipe, self._constants, self._answers)
         gates = limits(self.recipe, {})
@@ -207,6 +207,12 @@ class Comparator:
 
         runners = artifact.runner.variants() if artifact.runner and not artifact.problem else {}
         return {name: hosted(name, runner) for name, runner in runners.items()}
+
+
+def _return_freed_memory() -> None:
+    """glibc would keep a freed copy of the weights resident beside the next one."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _worst_trial(scores: Mapping[str, Scored]) -> tuple[str, Trial] | None:
