@@ -21,7 +21,7 @@ RELEASES = {
     "onnx_bold": ("onnx", "encoder_bold", {"size_ratio": 0.35}),
     "onnx_loose": ("onnx", "encoder_loose", {"rel_l2_mean": 0.08}),
     "onnx_plain": ("onnx", "encoder_plain", {}),
-    "executorch": ("executorch", "encoder", {"size_ratio": 0.35}),
+    "executorch": ("executorch", "encoder", {"size_ratio": 0.35, "rel_l2_mean": 0.04}),
     "executorch_plain": ("executorch", "encoder_plain", {}),
     "coreml": ("coreml", "encoder_static", {"size_ratio": 0.3}),
     "coreml_plain": ("coreml", "encoder_static_plain", {}),
