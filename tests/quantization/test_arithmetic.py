@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sklearn.cluster import KMeans
 
 from edgekiln.quantization.simulate import before_and_after_rounding
-from edgekiln.quantization.smoothing import Reader, prepared
+from edgekiln.quantization.smoothing import Reader, fits, prepared
 from edgekiln.quantization.upgrades import cost, steps
 from edgekiln.targets.onnx.target import OnnxTarget
 from edgekiln.weights.rounding import IntegerMatmul, compress
@@ -77,6 +77,28 @@ def test_smoothing_rescues_an_input_that_is_off_centre_or_loud_in_one_channel(sp
         product = before_and_after_rounding(matmul, unseen)[1].numpy() @ matmul.weights.restored().T
         errors.append(np.linalg.norm(product + (matmul.offsets if smoothing else 0) - (unseen @ weight.T).numpy()))
     assert errors[1] < errors[0] / 4
+
+
+@pytest.mark.parametrize("treatment", ["smoothed7", "rotated7"])
+def test_smoothing_spends_the_room_that_the_limit_on_pairs_leaves(treatment):
+    """Its vectors do nothing here, so all that differs is the gain on odd channels."""
+    torch.manual_seed(0)
+    weight, x, errors = torch.randn(512, 768), torch.randn(200, 768), []
+    for smoothing in (None, Smoothing(means=packed(np.zeros(768)), multipliers=packed(np.ones(768)))):
+        matmul = IntegerMatmul.of(weight.numpy(), Layer.of("linear", weight.shape, treatment, smoothing=smoothing))
+        codes = matmul.weights.codes.astype(int)
+        assert np.abs(codes[:, ::2] + codes[:, 1::2]).max() <= 128
+        product = before_and_after_rounding(matmul, x)[1].numpy() @ matmul.weights.restored().T
+        errors.append(np.linalg.norm(product - (x @ weight.T).numpy()))
+    assert errors[1] < 0.97 * errors[0]
+
+
+@pytest.mark.parametrize("damage", [np.nan, np.inf])
+def test_a_smoothing_that_is_not_finite_does_not_fit(damage):
+    sound, damaged = packed(np.ones(4)), packed(np.array([1, damage, 1, 1]))
+    assert fits(Smoothing(means=sound, multipliers=sound), 4)
+    assert not fits(Smoothing(means=damaged, multipliers=sound), 4)
+    assert not fits(Smoothing(means=sound, multipliers=damaged), 4)
 
 
 def test_a_layer_that_calibration_never_moves_is_left_unscaled():

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -39,7 +40,9 @@ def fits(smoothing: Smoothing, inputs: int) -> bool:
         means, multipliers = unpacked(smoothing.means), unpacked(smoothing.multipliers)
     except ValueError:
         return False
-    return len(means) == len(multipliers) == inputs and bool(multipliers.min() > 0)
+    return len(means) == len(multipliers) == inputs and bool(
+        multipliers.min() > 0 and np.isfinite([means, multipliers]).all()
+    )
 
 
 def _moments(reader: Reader) -> tuple[Tensor, ...]:

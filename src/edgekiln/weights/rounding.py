@@ -9,6 +9,7 @@ from edgekiln.weights.treatments import ROTATIONS, Layer
 from edgekiln.weights.vectors import ordered_sum, unpacked
 
 BLOCK = 32
+_ODD_CHANNELS = 1.3  # The gain on their weights that leaves the least error, for normal values and on ModernBERT.
 _GRID = 1023  # A palette is fitted to the histogram of weights on twice this many levels.
 
 
@@ -72,11 +73,15 @@ class IntegerMatmul:
         keep = np.ones(weight.shape[1], np.float32)
         keep[channels] = 0
         rest, rotation, means, offsets = weight * keep, None, None, None
+        size = math.gcd(weight.shape[1], ROTATIONS.get(layer.treatment, 1))
         if layer.smoothing:
             means, multipliers = unpacked(layer.smoothing.means), unpacked(layer.smoothing.multipliers)
+            if layer.treatment.endswith("7") and size > 1:
+                # Once rotated, a pair's sum has only even channels in it, so odd ones can grow without adding to it.
+                multipliers = multipliers / np.resize([1, _ODD_CHANNELS], len(multipliers)).astype(np.float32)
             offsets = ordered_sum(rest * means).copy()
             rest, keep = rest / multipliers, keep * multipliers
-        if (size := math.gcd(weight.shape[1], ROTATIONS.get(layer.treatment, 1))) > 1:
+        if size > 1:
             rest, rotation = _hadamard(rest, size) / np.float32(size), _hadamard(np.eye(size, dtype=np.float32), size)
         if layer.treatment.endswith("7"):
             scales = paired_scales(rest, 127)

@@ -108,7 +108,9 @@ class Loader:
         if operation.type == "const" and not is_blob(operation.attributes["val"]):
             return self._value(operation, stored, flush)
         if (key := _key(operation, stored)) not in self.weights:
-            self.weights.add(key, self._value(operation, stored, False), self._value(operation, stored, True))
+            exact = self._value(operation, stored, False)
+            is_plain = operation.type == "const" and dtype_of(operation.outputs[0].type) == FP16
+            self.weights.add(key, exact, flushed(exact) if is_plain else self._value(operation, stored, True))
         return self.weights[key].reshape(shape_of(operation.outputs[0].type))
 
     def _value(self, operation: Any, stored: Mapping[str, Any], flush: bool) -> torch.Tensor:

@@ -5,13 +5,13 @@ import hashlib
 import numpy as np
 import onnx_ir as ir
 
-from edgekiln.targets.onnx.writer import Writer, replace
+from edgekiln.targets.onnx.writer import Writer
 from edgekiln.weights.rounding import IntegerMatmul, Scaled, bytes_and_nibbles, compress, halved
 from edgekiln.weights.treatments import INTEGER_MATMULS, Layer
 
 _FLOAT = ir.DataType.FLOAT
 _MIDDLE = 128
-_OFFSETS = ":offsets"
+OFFSETS, MEANS, KEEP = ":offsets", "means:", "keep:"  # In the names of constants.
 
 
 def matmul(new: Writer, x: ir.Value, name: str, weight: np.ndarray, layer: Layer) -> ir.Value:
@@ -60,8 +60,8 @@ def _stored(new: Writer, name: str, scaled: Scaled, layer: Layer) -> tuple[ir.Va
 
 
 def _integer_matmul(new: Writer, x: ir.Value, name: str, matmul: IntegerMatmul, *, signed: bool) -> ir.Value:
-    rest = x if matmul.means is None else new.op("Sub", x, _shared(new, matmul.means, "means"))
-    rest = new.op("Mul", rest, _shared(new, matmul.keep, "keep")) if (matmul.keep != 1).any() else rest
+    rest = x if matmul.means is None else new.op("Sub", x, _shared(new, matmul.means, MEANS))
+    rest = new.op("Mul", rest, _shared(new, matmul.keep, KEEP)) if (matmul.keep != 1).any() else rest
     if matmul.rotation is not None:
         size = len(matmul.rotation)
         blocks = new.op("Reshape", rest, new.ints(-1, size))
@@ -74,27 +74,14 @@ def _integer_matmul(new: Writer, x: ir.Value, name: str, matmul: IntegerMatmul, 
     codes = matmul.weights.codes.T if signed else (matmul.weights.codes.T.astype(np.int16) + _MIDDLE).astype(np.uint8)
     output = new.op("Mul", _product(new, new.op("Div", rest, peak), name, codes, matmul.weights.scales[:, 0]), peak)
     if len(matmul.channels):
-        outliers = new.op("Gather", x, _shared(new, matmul.channels, "channels"), axis=-1)
+        outliers = new.op("Gather", x, _shared(new, matmul.channels, "channels:"), axis=-1)
         output = new.op("Add", new.op("MatMul", outliers, new.constant(matmul.columns.T, f"{name}:columns")), output)
-    return output if matmul.offsets is None else new.op("Add", output, new.constant(matmul.offsets, name + _OFFSETS))
+    return output if matmul.offsets is None else new.op("Add", output, new.constant(matmul.offsets, name + OFFSETS))
 
 
-def _shared(new: Writer, vector: np.ndarray, role: str) -> ir.Value:
+def _shared(new: Writer, vector: np.ndarray, prefix: str) -> ir.Value:
     """Named by content, so that onnxruntime prepares an input once for all the layers that treat it alike."""
-    return new.constant(vector, f"{role}:{hashlib.sha256(vector.tobytes()).hexdigest()[:16]}")
-
-
-def fold_offsets(graph: ir.Graph) -> None:
-    """Into the bias, where one follows."""
-    for offsets in [value for name, value in graph.initializers.items() if name.endswith(_OFFSETS)]:
-        for node in offsets.consumers():
-            product, summed = node.inputs[0], node.outputs[0]
-            readers = [] if summed.is_graph_output() else list(summed.consumers())
-            if len(readers) == 1 and readers[0].op_type == "Add":
-                biases = [value for value in readers[0].inputs if value and value.is_initializer()]
-                if biases:
-                    new = Writer(readers[0], "folded")
-                    replace(readers[0], [new.op("Add", product, new.op("Add", biases[0], offsets))])
+    return new.constant(vector, prefix + hashlib.sha256(vector.tobytes()).hexdigest()[:16])
 
 
 def _plain_matmul(new: Writer, x: ir.Value, name: str, weight: np.ndarray) -> ir.Value:

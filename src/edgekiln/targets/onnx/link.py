@@ -11,7 +11,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from edgekiln.errors import KilnError
 from edgekiln.host.provenance import Provenance
-from edgekiln.targets.onnx import coded, layers
+from edgekiln.targets.onnx import coded, folding, layers
 from edgekiln.targets.onnx.convolutions import quantize_convolutions
 from edgekiln.targets.onnx.template import MAX_LENGTH, WEIGHT
 from edgekiln.targets.onnx.writer import Writer, replace
@@ -44,7 +44,8 @@ def link(template: Path, weights: Weights, decided: Mapping[str, Layer], codes: 
         if value.uses():
             _bind(graph, name, value, weights, decided, codes)
     quantize_convolutions(graph, decided)
-    layers.fold_offsets(graph)
+    folding.fold_offsets(graph)
+    folding.fold_into_norms(graph)
     coded.merge_siblings(graph)
     coded.fold_multipliers(graph)
     RemoveUnusedNodesPass()(model)
