@@ -37,7 +37,7 @@ from edgekiln.weights.treatments import (
 from edgekiln.weights.vectors import unpacked
 
 _TREATMENTS: dict[Kind, tuple[Treatment, ...]] = {
-    "linear": ("channelwise", "blockwise", "integer7", "integer", "smoothed7", "rotated7", "rotated", "lut6", "lut4"),
+    "linear": ("channelwise", "blockwise", *INTEGER_MATMULS, "lut6", "lut4"),
     "conv": ("static", "channelwise", "lut6", "lut4"),
     "lookup": ("channelwise", "blockwise", "int12", "lut6", "lut4"),
 }

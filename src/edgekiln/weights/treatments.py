@@ -11,14 +11,14 @@ from edgekiln.documents import Document
 
 Kind = Literal["linear", "conv", "lookup"]
 Treatment = Literal[
-    "plain", "integer7", "integer", "smoothed7", "rotated7", "rotated", "static",
+    "plain", "integer7", "integer", "smoothed7", "smoothed", "rotated7", "rotated", "static",
     "channelwise", "blockwise", "int12", "lut6", "lut4", "half", "float",
     "int4_32", "int4_64", "int4_128", "int8_row",
 ]  # fmt: skip
 # These round the activations too, token by token. With a 7, each two neighbouring weights add up to 7 bits at most.
-INTEGER_MATMULS = ("integer7", "integer", "smoothed7", "rotated7", "rotated")
+INTEGER_MATMULS: tuple[Treatment, ...] = ("integer7", "integer", "smoothed7", "smoothed", "rotated7", "rotated")
 # These smooth their input first, and mix it by a Hadamard matrix of up to this size.
-ROTATIONS = {"smoothed7": 32, "rotated7": 64, "rotated": 64}
+ROTATIONS = {"smoothed7": 32, "smoothed": 32, "rotated7": 64, "rotated": 64}
 # Those of the int4 recipe, with the weights that share a scale. Their codes are stored, and not worked out in linking.
 BLOCKS: dict[Treatment, int | None] = {"int4_128": 128, "int4_64": 64, "int4_32": 32, "int8_row": None}
 

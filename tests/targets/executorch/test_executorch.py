@@ -31,7 +31,7 @@ def test_int8_buckets_share_their_weights_and_split_outliers_off(tmp_path):
     assert report["verdict"] == "pass"
     assert report["executed_by"] == f"ExecuTorch {installed_version('executorch')} (XnnpackBackend)"
     assert graph["baseline"]["metrics"]["rel_l2_max"] < 1e-5
-    assert "rotated" in graph["treatments"]
+    assert {"smoothed", "rotated"} & graph["treatments"].keys()
     assert graph["needs"]["kernels"] == ["aten::native_layer_norm.out"]
     assert 0.8 < graph["needs"]["delegated_share"] < 1
     assert {"L8", "L16"} < Runtime.get().load_program(Path(INT8)).method_names
@@ -93,7 +93,8 @@ def test_a_new_checkpoint_is_linked_to_the_bytes_that_lowering_it_gives(project,
     assert before != linked == contents(program)
 
 
-def test_a_smoothed_layers_offsets_follow_a_new_checkpoint(project):
+@pytest.mark.parametrize(("treatment", "channels"), [("smoothed", []), ("rotated", [3])])
+def test_a_smoothed_layers_offsets_follow_a_new_checkpoint(project, treatment, channels):
     def train(seed):
         net.fc.weight.data = torch.randn(24, 24, generator=torch.Generator().manual_seed(seed))
         torch.save(net.state_dict(), "own.pt")
@@ -105,7 +106,7 @@ def test_a_smoothed_layers_offsets_follow_a_new_checkpoint(project):
     project.build("results/quantization/executorch/encoder_int8.json")
     decided = project.json("results/quantization/executorch/encoder_int8.json")
     smoothing = project.json("results/sensitivity/tiny.json")["layers"]["fc.weight"]["smoothing"]
-    decided["layers"]["fc.weight"] |= {"treatment": "rotated", "float_channels": [3], "smoothing": smoothing}
+    decided["layers"]["fc.weight"] |= {"treatment": treatment, "float_channels": channels, "smoothing": smoothing}
     project.write("pinned.json", json.dumps(decided))
     project.set("graphs.encoder.quantization.pin", "pinned.json")
     project.build(program)

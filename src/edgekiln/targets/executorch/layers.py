@@ -6,37 +6,31 @@ import torch.ao.quantization.fx._decomposed
 from torch import nn
 from torch.nn import functional
 
-from edgekiln.weights.codes import HADAMARD, Coded
+from edgekiln.weights.codes import Coded
 from edgekiln.weights.rounding import IntegerMatmul, Scaled, bytes_and_nibbles
 
 _OPS = torch.ops.quantized_decomposed
 
 
 class IntegerLinear(nn.Module):
+    """The caller applies the matmul's `Transform`, which layers may share, and adds its offsets to the bias."""
+
     def __init__(self, matmul: IntegerMatmul) -> None:
         super().__init__()
+        self.matmul = matmul
         self.codes, self.scales = held(matmul.weights.codes), held(matmul.weights.scales[:, 0])
         self.zeros = held(np.zeros(len(self.codes), np.int64))
-        self.rotation = None if matmul.rotation is None else held(matmul.rotation)
-        self.keep = held(matmul.keep) if (matmul.keep != 1).any() else None
-        self.means, self.offsets = (None if each is None else held(each) for each in (matmul.means, matmul.offsets))
-        self.is_split = bool(len(matmul.channels))
-        if self.is_split:
+        if len(matmul.channels):
             # A product with one-hot rows, as XNNPACK has no gather and the delegate would be cut in two here.
             picks = (np.arange(len(matmul.keep)) == matmul.channels[:, None]).astype(np.float32)
             self.picks, self.columns = held(picks), held(matmul.columns)
 
-    def forward(self, x: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-        rest = x if self.means is None else x - self.means
-        rest = rest if self.keep is None else rest * self.keep
-        if self.rotation is not None:
-            blocks = rest.reshape(*x.shape[:-1], -1, len(self.rotation))
-            rest = functional.linear(blocks, self.rotation).reshape(x.shape)
+    def forward(self, transformed: torch.Tensor, bias: torch.Tensor | None, x: torch.Tensor) -> torch.Tensor:
         weight = _OPS.dequantize_per_channel.default(self.codes, self.scales, self.zeros, 0, -127, 127, torch.int8)
-        output = functional.linear(_in_8_bits(rest), weight, bias)
-        if self.is_split:
-            return output + functional.linear(functional.linear(x, self.picks), self.columns, self.offsets)
-        return output if self.offsets is None else output + self.offsets
+        output = functional.linear(_in_8_bits(transformed), weight, bias)
+        if len(self.matmul.channels):
+            return output + functional.linear(functional.linear(x, self.picks), self.columns)
+        return output
 
 
 class CodedLinear(nn.Module):
@@ -58,15 +52,19 @@ class CodedLinear(nn.Module):
 
 
 class Transform(nn.Module):
-    def __init__(self, multipliers: np.ndarray, is_rotated: bool) -> None:
+    """Prepares a linear layer's input for rounding. `rotation` is symmetric, and mixes each block of its size."""
+
+    def __init__(self, multipliers: np.ndarray, rotation: np.ndarray | None, means: np.ndarray | None = None) -> None:
         super().__init__()
-        self.multipliers, self.hadamard = held(multipliers.astype(np.float32)), held(HADAMARD) if is_rotated else None
+        self.multipliers = held(multipliers.astype(np.float32))
+        self.rotation, self.means = (None if each is None else held(each) for each in (rotation, means))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if self.hadamard is None:
-            return x * self.multipliers
-        blocks = (x * self.multipliers).reshape(*x.shape[:-1], len(self.multipliers) // len(HADAMARD), len(HADAMARD))
-        return functional.linear(blocks, self.hadamard).reshape(x.shape)
+        scaled = (x if self.means is None else x - self.means) * self.multipliers
+        if self.rotation is None:
+            return scaled
+        blocks = scaled.reshape(*x.shape[:-1], len(self.multipliers) // len(self.rotation), len(self.rotation))
+        return functional.linear(blocks, self.rotation).reshape(x.shape)
 
 
 class CodedTable(nn.Module):

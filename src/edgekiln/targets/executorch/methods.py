@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import fx, nn
@@ -19,12 +18,12 @@ from edgekiln.graphs.graph import Graph
 from edgekiln.graphs.replay import signature
 from edgekiln.host.runner import DYNAMIC, Signature, TensorType
 from edgekiln.targets.executorch.convolutions import rewrite_convolutions
+from edgekiln.targets.executorch.inputs import LayerInputs
 from edgekiln.targets.executorch.layers import (
     ByteTable,
     CodedLinear,
     CodedTable,
     IntegerLinear,
-    Transform,
     TwelveBitTable,
 )
 from edgekiln.targets.executorch.rewrites import rewrite
@@ -93,7 +92,7 @@ class Methods:
             return layer.static if layer else None
 
         rewrite_convolutions(module, static_of)
-        transformed: dict[tuple[Any, str], fx.Node] = {}  # Once for all the layers that read a tensor.
+        inputs = LayerInputs(module)
         for index, node in enumerate(list(module.graph.nodes)):
             if node.target is _ATEN.linear.default:
                 x, weight, *rest = node.args
@@ -108,14 +107,10 @@ class Methods:
             source = self._weights.first_name(source) + (TRANSPOSED if node.target is _ATEN.addmm.default else "")
             if replacement := self._replacement(source, layer_name(source, kind)):
                 layer = self._layers[layer_name(source, kind)]
-                if self._codes and layer.scaling:
-                    if (key := (arguments[0], layer.scaling)) not in transformed:
-                        multipliers = self._codes.of(source, layer).multipliers
-                        assert multipliers is not None
-                        module.add_submodule(f"quantized{index}_input", Transform(multipliers, layer.is_rotated))
-                        with module.graph.inserting_before(node):
-                            transformed[key] = module.graph.call_module(f"quantized{index}_input", arguments[:1])
-                    arguments = (transformed[key], *arguments[1:])
+                if isinstance(replacement, IntegerLinear):
+                    arguments = inputs.of_integer(node, replacement.matmul, layer, *arguments)
+                elif self._codes and layer.scaling:
+                    arguments = inputs.of_coded(node, self._codes.of(source, layer), layer, *arguments)
                 module.add_submodule(f"quantized{index}", replacement)
                 node.op, node.target, node.args = "call_module", f"quantized{index}", arguments
         for node in module.graph.find_nodes(op="get_attr"):

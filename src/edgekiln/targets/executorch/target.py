@@ -19,7 +19,7 @@ class ExecuTorchTarget(Target):
     # XNNPACK has no kernel for 8-bit blocks.
     prices = {
         "int8": {
-            "linear": {"integer": (0.25, 0.55), "rotated": (0.25, 0.7), "float": (1, 1)},
+            "linear": {"integer": (0.25, 0.55), "smoothed": (0.25, 0.6), "rotated": (0.25, 0.7), "float": (1, 1)},
             "conv": {"static": (0.25, 0.5), "float": (1, 1)},
             "lookup": {"channelwise": (0.25, 0), "blockwise": (0.282, 0), "int12": (0.375, 0), "float": (1, 0)},
         }
