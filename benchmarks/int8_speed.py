@@ -17,6 +17,8 @@ from edgekiln.parity.costs import latency_of, rounds_ms
 from edgekiln.registry import target_named
 
 RELEASES = {"android": "onnx", "edge": "executorch"}
+# The default model is timed as the default project releases it.
+OWN_GATES = {(str(DEFAULT.source), "edge"): {"rel_l2_mean": 0.04}}
 FORMS = (("encoder", "fp32"), ("encoder", "int8"), ("encoder_plain", "int8"))
 
 
@@ -27,11 +29,12 @@ def artifact(target: str, graph: str, recipe: str) -> str:
 def build(source: str, project: Path) -> None:
     shutil.copy(ROOT / "Snakefile", project)
     samples = {split: str(ROOT / f"data/{split}.txt") for split in ("calibration", "evaluation")}
+    gates = {name: {"size_ratio": 0.35} | OWN_GATES.get((source, name), {}) for name in RELEASES}
     config = {
         "models": {"model": {"source": source} | samples},
         "graphs": {"encoder": {"model": "model"}, "encoder_plain": {"model": "model", "quantization": "plain"}},
         "releases": {
-            name: {"target": target, "graphs": {"encoder": "int8"}, "gates": {"size_ratio": 0.35}}
+            name: {"target": target, "graphs": {"encoder": "int8"}, "gates": gates[name]}
             for name, target in RELEASES.items()
         },
     }
