@@ -25,6 +25,8 @@ rule edgekiln_check_samples:
         task=kiln.graph.hosted_task,
         spans=kiln.graph.measured_spans,
         truncate=kiln.graph.truncate,
+        gates=kiln.graph.own_gates,
+        runtimes=kiln.graph.runtime_tokenizers,
     message:
         "Checking the samples of {wildcards.graph}"
     shell:
@@ -36,6 +38,7 @@ rule trace:
     input:
         source=kiln.model.source,
         files=kiln.model.files,
+        derived=kiln.model.derived,
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
         graph="results/graphs/{graph}/L{length}.graph",
@@ -64,6 +67,7 @@ rule trace_marker:
     input:
         source=kiln.model.source,
         files=kiln.model.files,
+        derived=kiln.model.derived,
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
         graph="results/graphs/{graph}/marker.graph",
@@ -92,6 +96,7 @@ rule export:
     input:
         source=kiln.model.source,
         files=kiln.model.files,
+        derived=kiln.model.derived,
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
         graph="results/graphs/{graph}/dynamic.pt2",
@@ -119,6 +124,7 @@ rule export_fused:
     input:
         source=kiln.model.source,
         files=kiln.model.files,
+        derived=kiln.model.derived,
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
         graph="results/graphs/{graph}/fused.pt2",

@@ -54,6 +54,8 @@ rule measure:
         simulation=kiln.measurement.simulation,
         own_recipe=kiln.artifact.recipe,
         max_samples=kiln.artifact.max_samples,
+        other_route=kiln.artifact.other_route,
+        share_samples=kiln.model.share_samples,
         platform=kiln.measurement.platform,
         latency=kiln.unkeyed("logs/latency/{target}/{graph}_{recipe}.json"),
     message:

@@ -32,7 +32,6 @@ rule qnn_decide:
         span=kiln.on("qnn").span,
         gates=kiln.decisions_on("qnn").gates,
         margin=kiln.decisions_on("qnn").margin,
-        spares_unstable=kiln.decisions_on("qnn").spares_unstable,
     message:
         "Choosing how to quantize {wildcards.graph} (qnn {wildcards.recipe})"
     shell:

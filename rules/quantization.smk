@@ -36,7 +36,7 @@ rule decide:
         media=kiln.model.calibration_media,
         graph=kiln.decisions.first_trace,
         dynamic=kiln.decisions.dynamic_graph,
-        sensitivity=kiln.unkeyed(kiln.decisions.sensitivity),
+        sensitivity=kiln.decisions.sensitivity,
         pin=kiln.decisions.pin,
         start_from=kiln.decisions.start_from,
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
@@ -61,10 +61,6 @@ rule decide:
         span=kiln.decisions.span,
         gates=kiln.decisions.gates,
         margin=kiln.decisions.margin,
-        spares_unstable=kiln.decisions.spares_unstable,
-        reuse=kiln.decisions.reuse,
-        last=kiln.unkeyed("results/quantization/{target}/{graph}_{recipe}.json"),
-        analysis=kiln.unkeyed(kiln.model.sensitivity),
     message:
         "Choosing how to quantize {wildcards.graph} ({wildcards.target} {wildcards.recipe})"
     shell:

@@ -79,6 +79,7 @@ rule weights:
         origin=kiln.model.origin,
         checkpoints=kiln.model.checkpoints,
         reading=kiln.model.reading,
+        needs_head=True,
     message:
         "Reading the weights of {wildcards.model}"
     shell:
@@ -143,3 +144,30 @@ rule merge:
         "Merging the adapter of {wildcards.model}"
     shell:
         kiln.script("merge.py", in_git=["provenance"])
+
+
+rule derive:
+    """Saves what a module of the user's works out from its checkpoint while it loads. For most, that is nothing."""
+    input:
+        source="results/sources/{model}",
+        files=kiln.model.files,
+        weights="results/weights/{model}/model.safetensors",
+    output:
+        derived="results/derived/{model}.safetensors",
+    log:
+        "logs/derive/{model}.log",
+    wildcard_constraints:
+        **kiln.constraints(),
+    priority: 5
+    conda:
+        "../envs/edgekiln.yaml"
+    threads: 1
+    resources:
+        mem_mb=kiln.memory(base=800, copies=2),
+        runtime=kiln.minutes(base=5, per_gb=2),
+    params:
+        task=kiln.model.architecture,
+    message:
+        "Loading {wildcards.model} as its own code does"
+    shell:
+        kiln.script("derive.py", when=kiln.model.derived)

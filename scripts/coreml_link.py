@@ -18,6 +18,7 @@ def build(job: Job) -> None:
     graphs = {name: Graph.load(path) for name, path in job.group("traces").items()}
     calibration = Calibration.load(inputs["calibration"]) if "calibration" in inputs else None
     longest = graphs[params["functions"][-1]]
+    sizes, widened = (peaks(longest, calibration, scaled=True), calibration.widened) if calibration else ({}, None)
     contents = Contents(
         graphs,
         Weights(inputs["weights"]),
@@ -25,7 +26,7 @@ def build(job: Job) -> None:
         Lowering(**params["lowering"]),
         Decisions.load(inputs["decisions"]) if "decisions" in inputs else None,
         params["enumerated"],
-        kept_in_fp32(longest, peaks(longest, calibration, scaled=True) if calibration else {}, params["fp32_modules"]),
+        kept_in_fp32(longest, sizes, params["fp32_modules"], widened=widened),
         calibration,
         ImageFile.load(inputs["image_host"] / HOST_FILE) if "image_host" in inputs else None,
         Codes(inputs["codes"]) if "codes" in inputs else None,

@@ -3,16 +3,12 @@
 import numpy as np
 import pytest
 import tiny
-from hypothesis import given
-from hypothesis import strategies as st
 from projects import PACKAGE, PARITY, RELEASE, Project, contents
 from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification
 
 import edgekiln.host
 from edgekiln.errors import KilnError
 from edgekiln.host.checksums import sha256
-from edgekiln.parity.compare import compare_outputs as compare
-from edgekiln.parity.compare import pool
 from edgekiln.targets.coreml import specialise
 from edgekiln.targets.coreml.run import EmulatedRunner
 
@@ -165,16 +161,3 @@ def test_a_pooled_embedding(project, pooling):
     hidden = tiny.output(tiny.overflowing_model(), "w4 w5 w6")
     expected = hidden.mean(0) if pooling == "mean" else hidden[0]
     assert tiny.rel_l2(edgekiln.host.load(RELEASE).encode("w4 w5 w6"), expected / np.linalg.norm(expected)) < 5e-3
-
-
-@given(st.floats(0.1, 10), st.integers(0, 99))
-def test_scaling_an_output_shows_in_rel_l2_and_not_in_the_cosine(factor, seed):
-    expected = np.random.default_rng(seed).normal(size=(3, 4))
-    metrics = pool([compare(expected * factor, expected)])
-    assert metrics["rel_l2_max"] == pytest.approx(abs(factor - 1), rel=1e-6, abs=1e-12)
-    assert metrics["cosine_min"] == metrics["token_cosine_min"] == pytest.approx(1)
-
-
-def test_nothing_and_an_all_zero_reference_are_no_pass():
-    assert set(pool([]).values()) == {None}
-    assert pool([compare(np.zeros((1, 2)), np.zeros((1, 2)))])["rel_l2_mean"] is None

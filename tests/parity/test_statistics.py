@@ -4,17 +4,11 @@ import numpy as np
 import owned
 import pytest
 import tiny
-import torch
 import transformers
-from hypothesis import given
-from hypothesis import strategies as st
 from projects import Project
 
 from edgekiln.errors import KilnError
-from edgekiln.parity.compare import compare_outputs
-from edgekiln.parity.instability import Instability
 from edgekiln.targets.coreml.run import EmulatedRunner
-from edgekiln.tasks.task import Trial
 
 
 def plant(monkeypatch, fault):
@@ -69,21 +63,6 @@ def test_a_sample_on_which_the_model_is_unstable_is_shown_to_be_so_and_passes(tm
 
 
 @pytest.mark.parametrize(
-    ("edge_errors", "spared"),
-    [
-        ([0.022, 0.005, 0.005], {20}),
-        ([0.005, 0.022, 0.005], set()),  # The model is stable there.
-        ([0.022, 0.002, 0.002], set()),  # No limit is broken.
-    ],
-)
-def test_an_edge_trial_that_decides_a_mean_is_spared_only_where_the_model_is_unstable(edge_errors, spared):
-    model, inputs = tiny.randomise(torch.nn.Linear(16, 15, bias=False)), torch.from_numpy(owned.frames(23))
-    inputs[20] += 60 * torch.linalg.svd(model.weight.detach())[2][-1]  # The exact weights cancel this.
-    trials = [Trial(str(i), "L16", lambda net, x=x: net(x).numpy(), None, edge=i >= 20) for i, x in enumerate(inputs)]
-    assert Instability(model, trials, "fp16", ()).explain([0.005] * 20 + edge_errors, 0.03, 0.01).keys() == spared
-
-
-@pytest.mark.parametrize(
     "logits",
     [
         "torch.cat([y, torch.full_like(y[..., :1], -3e4)], -1)",
@@ -97,16 +76,6 @@ def test_masked_or_constant_entries_hide_nothing(tmp_path, monkeypatch, logits):
     plant(monkeypatch, lambda _, y: np.where(abs(y) < 30, y * 1.1, y))
     many_samples(project, 1)
     assert project.ship("coreml", "net", "fp16")["metrics"]["rel_l2_mean"] == pytest.approx(0.1, abs=0.002)
-
-
-@given(st.integers(0, 99), st.sampled_from([-1e2, -3e4, -1e9, -np.inf, 3e4]), st.integers(1, 18), st.floats(0.01, 1))
-def test_the_error_beside_any_mask_is_that_without_it(seed, fill, count, error):
-    expected = np.random.default_rng(seed).normal(size=(3, 20))
-    actual = expected * (1 + error)
-    actual[:, :count] = expected[:, :count] = fill
-    assert compare_outputs(actual, expected, None, labels=False).rel_l2 == pytest.approx(error)
-    actual[0, 0] = 0
-    assert not compare_outputs(actual, expected, None, labels=False).rel_l2 < 0.1
 
 
 def test_agreement_on_one_logit_is_no_evidence(tmp_path, monkeypatch):

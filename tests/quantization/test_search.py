@@ -12,11 +12,10 @@ from projects import Project
 
 from edgekiln.errors import KilnError
 from edgekiln.parity.ties import likely_agreement
-from edgekiln.quantization.search import search, still_holds
+from edgekiln.quantization.search import search
 from edgekiln.quantization.sensitivity import analyse
 from edgekiln.quantization.simulate import Simulation
 from edgekiln.quantization.upgrades import Step
-from edgekiln.targets.onnx.target import OnnxTarget
 from edgekiln.tasks.text_encoder import TextEncoder
 from edgekiln.weights.treatments import Attempt, Decisions, Layer
 from edgekiln.weights.vectors import unpacked
@@ -121,40 +120,21 @@ def test_earlier_decisions_are_pinned_or_tried_first(spiky):
     assert decide(spiky)["layers"] == ruined["layers"]
 
 
-def test_a_new_checkpoint_keeps_the_last_decisions_while_they_hold(spiky, tmp_path_factory):
-    def train(model, factor=1.0):
-        torch.save({name: factor * tensor for name, tensor in model.state_dict().items()}, spiky / "weights.pt")
-        return decide(spiky)
+def test_decisions_do_not_depend_on_the_checkpoint_that_was_built_before(spiky, tmp_path_factory):
+    def train(project, model):
+        torch.save(model.state_dict(), project / "weights.pt")
+        return decide(project)
 
     spiky.set("models.tiny.checkpoints", "weights.pt")
-    spiky.edgekiln("init", ".")
-    train(tiny.randomise(tiny.spiky_model()))
-    analysis, first = spiky.json(SENSITIVITY), train(tiny.spiky_model())
-    assert (first["method"], first["attempts"][0]["upgrades"], first["attempts"][0]["met"]) == ("search", None, False)
-    kept = train(tiny.spiky_model(), 1.001)
-    assert (kept["method"], kept["layers"], len(kept["attempts"])) == ("reused", first["layers"], 1)
-    assert spiky.json(SENSITIVITY) == analysis
-    spiky.commit()
-    clone = spiky.clone(tmp_path_factory.mktemp("clone"))
-    shutil.rmtree(clone / "results")
-    (clone / "dvc.yaml").unlink()
-    assert decide(clone) == kept
-
-    spiky.set("graphs.encoder_static.quantization.reuse", False)
-    decide(spiky)
-    assert train(tiny.spiky_model(), 1.003)["method"] == "search"
+    fresh, easy = spiky.copy(tmp_path_factory.mktemp("fresh")), tiny.randomise(tiny.spiky_model())
+    hard = train(spiky, tiny.spiky_model())
+    assert train(spiky, easy) == train(fresh, easy) != hard
 
 
-@pytest.mark.parametrize(
-    ("treatment", "error", "holds"),
-    [("half", 0.9, True), ("half", 1.02, True), ("half", 1.2, False), ("half", 0.2, False), ("integer7", 0.2, True)],
-)
-def test_decisions_are_not_kept_once_they_fail_or_are_far_too_careful(treatment, error, holds):
-    attempt = Attempt(upgrades=None, metrics={"rel_l2_mean": error}, met=error <= 1)
-    gate = SimpleNamespace(aims={"rel_l2_mean": 1}, attempt=lambda *_: attempt, passes_without_margin=lambda _: True)
-    layers = {"a": Layer.of("linear", (16, 16), treatment)}
-    last = Decisions(target="onnx", recipe="int8", method="search", layers=layers, allowance_used=0.95)
-    assert still_holds(last, gate, OnnxTarget.prices["int8"]) == holds
+def test_a_config_that_asks_for_reuse_is_told_what_replaces_it(spiky):
+    spiky.set("graphs.encoder_static.quantization.reuse", True)
+    with pytest.raises(KilnError, match="start_from"):
+        decide(spiky)
 
 
 def test_one_spoilt_run_does_not_make_the_search_break_a_size_gate():

@@ -42,7 +42,7 @@ def test_a_folder_hashes_as_in_dvc_and_comes_back_whole(files):
         Path("folder", name).parent.mkdir(parents=True, exist_ok=True)
         Path("folder", name).write_bytes(content)
     _, meta, theirs = build(HashFileDB(localfs, "odb"), str(Path("folder").absolute()), localfs, "md5", dry_run=True)
-    ours, cache = digest(Path("folder")), Cache(Path("cache"))
+    ours, cache = digest(Path("folder")), Cache(folder="cache")
     assert ours == (theirs.hash_info.value, meta.size, meta.nfiles)
     cache.store(Path("folder"))
     assert cache.restore(ours.md5, Path("copy"))

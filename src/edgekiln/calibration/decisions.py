@@ -2,12 +2,14 @@
 
 import math
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from edgekiln.documents import Document
+from edgekiln.errors import some
+from edgekiln.graphs.labels import OWN_FORWARD
 
 NORM_OPS = ("layer_norm.default", "rms_norm.default")
-FP16_MAX = 65504.0
+FP16_MAX, SMALLEST_NORMAL = 65504.0, 2.0**-14
 # The operators whose results can be much larger than their inputs, and the norms, after which they are small again.
 MEASURED_OPS = frozenset(
     {"linear", "addmm", "matmul", "mm", "bmm", "baddbmm", "einsum", "embedding", "conv1d", "conv2d", "conv3d"}
@@ -35,6 +37,23 @@ class NormDecision(BaseModel):
         return cls(scale=scale, per_token=measured.rms_min / scale < QUIETEST)
 
 
+class Widening(BaseModel):
+    """The fewest modules that must stay in fp32, with the calibration samples' median error in a simulation of fp16."""
+
+    modules: list[str]
+    rel_l2_without: float
+    rel_l2: float
+    weight_share: float
+
+    def remark(self) -> str:
+        return (
+            f"fp16 ruins {some(module or OWN_FORWARD for module in self.modules)}: keeping that in fp32 takes the "
+            f"error on the calibration samples from {self.rel_l2_without:g} to {self.rel_l2:g}. It doubles the size "
+            f"of {self.weight_share:.1%} of the weights, keeps those modules off the Neural Engine, and has each "
+            "checkpoint converted anew"
+        )
+
+
 class Calibration(Document):
     samples: int
     cap: float
@@ -42,3 +61,6 @@ class Calibration(Document):
     decisions: dict[str, NormDecision]
     peaks: dict[str, float] = {}  # The largest value that each module computes itself.
     sliced: dict[str, float] = {}  # The largest value in a tensor that each module cuts.
+    # The modules whose attention loses signal in subnormal weights, each with the factor that its output has room for.
+    raised: dict[str, int] = Field(default={}, exclude_if=lambda modules: not modules)
+    widened: Widening | None = Field(default=None, exclude_if=lambda found: found is None)

@@ -9,14 +9,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from edgekiln.calibration.decisions import NORM_OPS, NormDecision
+from edgekiln.calibration.decisions import NORM_OPS, SMALLEST_NORMAL, NormDecision
 from edgekiln.calibration.streams import Stream, streams
 from edgekiln.graphs.batch_norms import fold_batch_norms
 from edgekiln.graphs.binding import FACTOR
 from edgekiln.graphs.builder import Builder
 from edgekiln.graphs.graph import Graph, Node, Ref
 
-SMALLEST_NORMAL = 2.0**-14
 TOKEN_PEAK = 8.0  # A thousand squares of this still sum within fp16, and TOKEN_PEAK / 65504 is normal.
 SWITCH = "norm:peak:"  # Scalars with this prefix are zero where the per-token path is not needed.
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 
-from edgekiln.calibration.decisions import FP16_MAX, MEASURED_OPS, NORM_OPS, Calibration
+from edgekiln.calibration.decisions import FP16_MAX, MEASURED_OPS, NORM_OPS, Calibration, Widening
 from edgekiln.calibration.streams import streams
 from edgekiln.errors import KilnError, nearest
 from edgekiln.graphs.graph import Graph
@@ -24,8 +24,14 @@ def peaks(graph: Graph, calibration: Calibration, *, scaled: bool) -> dict[str, 
     return found
 
 
-def kept_in_fp32(graph: Graph, sizes: Mapping[str, float], named: Collection[str], target: str = "coreml") -> list[str]:
-    """The modules that outgrow fp16 or lie in a `named` one, and those that read a value which may have outgrown it."""
+def kept_in_fp32(
+    graph: Graph,
+    sizes: Mapping[str, float],
+    named: Collection[str],
+    target: str = "coreml",
+    widened: Widening | None = None,
+) -> list[str]:
+    """Gives the modules that are `widened`, outgrow fp16 or lie in a `named` one, and readers of the last two kinds."""
     body = graph.body()
     modules = dict.fromkeys(node.module for node in body)
 
@@ -39,7 +45,7 @@ def kept_in_fp32(graph: Graph, sizes: Mapping[str, float], named: Collection[str
             )
     chosen = {module for module in modules if any(inside(module, name) for name in named)}
     wide = chosen | {module for module in modules if sizes.get(module, 0) > FP16_MAX}
-    kept, large = set(wide), set[str]()
+    kept, large = {*wide, *(widened.modules if widened else ())}, set[str]()
     for node in body:
         reads_large = not large.isdisjoint(node.inputs)
         if reads_large:

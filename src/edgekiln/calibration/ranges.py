@@ -9,12 +9,22 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from edgekiln.calibration.decisions import CAP, MEASURED_OPS, NORM_OPS, Calibration, NormDecision, NormRange
+from edgekiln.calibration.decisions import (
+    CAP,
+    MEASURED_OPS,
+    NORM_OPS,
+    SMALLEST_NORMAL,
+    Calibration,
+    NormDecision,
+    NormRange,
+)
 from edgekiln.errors import KilnError
 from edgekiln.graphs.modules import running_module, standardise_norms
 from edgekiln.graphs.part import Batch
 
 _MASKS_BELOW = -1e8
+_NOTICEABLE_LOSS = 2e-3  # Of an attention's output: ten times what one rounding to fp16 takes.
+_RAISED_PEAK, _MOST_RAISED = 2**12, 256  # A product stays eight times below the limit of an M1.
 _SLICING_OPS = frozenset({"slice", "select", "narrow", "chunk", "split", "split_with_sizes", "unbind", "roll", "pad"})
 
 
@@ -33,7 +43,11 @@ def calibrate(model: nn.Module, batches: Iterable[Batch], samples: int, samples_
     decisions = {name: NormDecision.of(measured) for name, measured in ranges.items()}
     peaks = {name: float(f"{peak:.3g}") for name, peak in observer.peaks.items()}
     sliced = {name: float(f"{peak:.3g}") for name, peak in observer.sliced.items()}
-    return Calibration(samples=samples, cap=CAP, measurements=ranges, decisions=decisions, peaks=peaks, sliced=sliced)
+    room = {name: _RAISED_PEAK / peak for name, (loss, peak) in observer.attention.items() if loss > _NOTICEABLE_LOSS}
+    raised = {name: min(2 ** int(math.log2(factor)), _MOST_RAISED) for name, factor in room.items() if factor >= 2}
+    return Calibration(
+        samples=samples, cap=CAP, measurements=ranges, decisions=decisions, peaks=peaks, sliced=sliced, raised=raised
+    )
 
 
 class _Observer(TorchDispatchMode):
@@ -44,12 +58,20 @@ class _Observer(TorchDispatchMode):
         self.ranges: dict[str, tuple[float, float]] = {}
         self.peaks: dict[str, float] = {}
         self.sliced: dict[str, float] = {}
+        self.attention: dict[
+            str, tuple[float, float]
+        ] = {}  # The share of its output that flushing takes, and its peak.
+        self._weights: torch.Tensor | None = None  # The last softmax.
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.__name__ in NORM_OPS:
             self._observe(args[0], len(args[1]), centred=func.__name__.startswith("layer_norm"))
         result = func(*args, **(kwargs or {}))
         op = func.__name__.partition(".")[0].removesuffix("_")
+        if op == "softmax":
+            self._weights = result
+        elif op in ("matmul", "bmm") and self._weights is not None and args[0].data_ptr() == self._weights.data_ptr():
+            self._note_attention(args[0], args[1], result)
         if op in MEASURED_OPS:
             self._note_peak(self.peaks, result)
         elif op in _SLICING_OPS and not isinstance(args[0], nn.Parameter):
@@ -64,6 +86,13 @@ class _Observer(TorchDispatchMode):
             low = float(x.masked_fill(x < _MASKS_BELOW, 0).amin())
         if math.isfinite(peak := max(-low, high)):
             peaks[self._module()] = max(peaks.get(self._module(), 0), peak)
+
+    def _note_attention(self, weights: torch.Tensor, values: torch.Tensor, output: torch.Tensor) -> None:
+        lost = weights.where(weights < SMALLEST_NORMAL, 0) @ values
+        loss, peak = self.attention.get(self._module(), (0.0, 0.0))
+        if output.any():
+            loss, peak = max(loss, float(lost.norm() / output.norm())), max(peak, float(output.abs().max()))
+            self.attention[self._module()] = loss, peak
 
     def _observe(self, x: torch.Tensor, axes: int, *, centred: bool) -> None:
         if self.real is not None and x.shape[: self.real.ndim] == self.real.shape:

@@ -11,7 +11,7 @@ from rich.text import Text
 from edgekiln.commands.rules import read_rules
 from edgekiln.config.load import CONFIG_FILE
 from edgekiln.errors import KilnError
-from edgekiln.extras import EXTRAS, MACHINES, missing
+from edgekiln.extras import EXTRAS, MACHINES, is_hollow, missing
 from edgekiln.pipeline.environment import pins
 from edgekiln.store.cache import dvc_root
 from edgekiln.store.code import installed_version
@@ -34,7 +34,9 @@ def doctor() -> None:
 def _packages() -> Iterator[Finding]:
     for package in _PACKAGES:
         found, pinned = installed_version(package), pins()[package]
-        if found == pinned:
+        if is_hollow(package):
+            yield "note", missing(package)
+        elif found == pinned:
             yield "ok", f"{package} {found}"
         elif found == "absent" and any(package in packages for packages in EXTRAS.values()):
             yield "note", missing(package)
@@ -44,14 +46,14 @@ def _packages() -> Iterator[Finding]:
                 level,
                 f"{package} is {found}; edgekiln is tested with {pinned}: pip install {package}=={pinned}",
             )
-    for package in (EXTRAS[extra][0] for extra in MACHINES):
+    for package in (EXTRAS[extra][0] for extra in MACHINES if EXTRAS[extra][0] not in _PACKAGES):
         found = installed_version(package)
         yield ("note", missing(package)) if found == "absent" else ("ok", f"{package} {found}")
 
 
 def _machine() -> Iterator[Finding]:
     if sys.platform == "darwin":
-        yield "ok", "Core ML parity runs on Apple's runtime"
+        yield "ok", "Core ML parity runs on Apple's runtime, and is emulated for a package that asks for a newer system"
     else:
         yield "note", "Core ML parity is emulated here; Apple's runtime needs a Mac"
     free = shutil.disk_usage(Path()).free / 1e9
@@ -78,4 +80,5 @@ def _project() -> Iterator[Finding]:
     except KilnError as error:
         yield "fault", str(error)
     else:
+        yield from (("fault", f"the release {name} cannot be built: {why}") for name, why in kiln.left_out.items())
         yield "ok", f"{CONFIG_FILE} is valid and its files are there; {due} of {len(jobs)} jobs are due"

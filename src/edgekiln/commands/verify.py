@@ -19,10 +19,10 @@ def verify_release(name: str, out: Path | None) -> Iterator[str]:
     with _candidate(name) as folder:
         manifest = Manifest.of(folder)
         prepare_runtime(folder)
-        if manifest.target != "coreml" or sys.platform != "darwin":
+        if manifest.target != "coreml" or not _runs_on_apples_runtime(folder, manifest):
             yield from (f"ok: {line}" for line in verify(folder))
             if manifest.target == "coreml":
-                yield "note: Apple's runtime needs a Mac, so no verification was written"
+                yield "note: Apple's runtime needs a Mac of `minimum_os` or later, so no verification was written"
             return
         from edgekiln.release.on_device import replay_on_device
 
@@ -35,6 +35,14 @@ def verify_release(name: str, out: Path | None) -> Iterator[str]:
     yield f"Wrote {out}."
     if found.verdict != "pass":
         raise KilnError(f"{out}: it fails on its `coreml.compute_units`. Choose one that passed, or a finer recipe.")
+
+
+def _runs_on_apples_runtime(folder: Path, manifest: Manifest) -> bool:
+    if sys.platform != "darwin":
+        return False
+    from edgekiln.targets.coreml.run import loads_here
+
+    return all(loads_here(folder / graph.artifact) for graph in manifest.graphs.values())
 
 
 @contextmanager

@@ -29,6 +29,12 @@ class Gates(Section):
     """Highest mean, over samples, of |artifact - model| / |model|. Default for fp16: 0.01; quantized: 0.05."""
     rel_l2_max: Error | None = None
     """Highest relative error of any sample. Default for fp32: 0.0001; others: three times rel_l2_mean."""
+    unstable_rel_l2_max: Error | None = None
+    """The same for a trial on which the model itself is unstable. Default for fp32: 0.003; fp16: 0.3; 8 bits: 0.45."""
+    unstable_share: Share | None = None
+    """Largest share of such trials; a single one is always allowed. Default: 0.125, or 0 if you set rel_l2_max."""
+    wrong_integers: Error | None = None
+    """Most entries of integer and boolean outputs that differ from the model's, apart from ties. Default: 0."""
     cosine_min: Share | None = None
     """Lowest cosine similarity of any sample. Default for fp16: 0.99."""
     token_cosine_min: Share | None = None
@@ -36,7 +42,7 @@ class Gates(Section):
     label_agreement: Share | None = None
     """Lowest share of labels equal to the model's. Default for fp32: 0.999; fp16: 0.99; 8 bits: 0.97; int4: 0.8."""
     kl_mean: Error | None = None
-    """Highest KL(model || artifact) of a causal model, in nats, over the samples' tokens. Default for int4: 0.1."""
+    """Highest KL(model || artifact) of a causal model, in nats, on the samples. Quantized: 0.05; int4: 0.1."""
     kl_edges: Error | None = None
     """The same over the made-up inputs that cross chunks and fill the cache. Default: twice kl_mean."""
     runtime_kl_ratio: Error | None = None
@@ -91,6 +97,10 @@ class Gates(Section):
 _QUANTIZED = Gates(
     rel_l2_mean=0.05,
     rel_l2_max=0.15,
+    unstable_rel_l2_max=0.45,
+    unstable_share=0.125,
+    wrong_integers=0,
+    kl_mean=0.05,
     label_agreement=0.97,
     neighbor_agreement=0.9,
     ranking_agreement=0.95,
@@ -105,6 +115,9 @@ _QUANTIZED = Gates(
 DEFAULTS = {
     "fp32": Gates(
         rel_l2_max=1e-4,
+        unstable_rel_l2_max=3e-3,
+        unstable_share=0.125,
+        wrong_integers=0,
         label_agreement=0.999,
         neighbor_agreement=0.99,
         ranking_agreement=1,
@@ -118,6 +131,9 @@ DEFAULTS = {
     "fp16": Gates(
         rel_l2_mean=0.01,
         rel_l2_max=0.03,
+        unstable_rel_l2_max=0.3,
+        unstable_share=0.125,
+        wrong_integers=0,
         cosine_min=0.99,
         label_agreement=0.99,
         neighbor_agreement=0.97,
@@ -151,6 +167,8 @@ LOWER_BOUNDS = frozenset(
 )
 # Reported for each function, but judged over all: one near tie would be a large share of a function's few samples.
 OVERALL = frozenset({"choice_agreement", "score", "score_drop"})
+UNSTABLE = frozenset({"unstable_rel_l2_max", "unstable_share"})
+OF_EVERY_GRAPH = UNSTABLE | {"rel_l2_mean", "rel_l2_max", "cosine_min", "token_cosine_min", "wrong_integers"}
 SPEEDS = frozenset({"latency_ms", "speedup"})
 COSTS = SPEEDS | {"size_mb", "size_ratio"}
 # The model itself may be beyond these, so no treatment of its layers is sure to meet them.
@@ -171,14 +189,9 @@ def limits(recipe: str, given: Mapping[str, float]) -> dict[str, float]:
     found = DEFAULTS[recipe].model_dump(exclude_none=True)
     if given.get("rel_l2_mean", 0) > found.get("rel_l2_mean", math.inf):  # The worst case keeps its distance.
         found["rel_l2_max"] = round(found["rel_l2_max"] * given["rel_l2_mean"] / found["rel_l2_mean"], 10)
+    if "rel_l2_max" in given and not UNSTABLE & given.keys():  # A limit that the user has set holds for every trial.
+        found["unstable_share"] = 0
+    given = {name: min(limit, 1) if name == "unstable_share" else limit for name, limit in given.items()}
     if kl_mean := given.get("kl_mean", found.get("kl_mean")):
         found["kl_edges"] = 2 * kl_mean
     return {name: limit for name, limit in {**found, **given}.items() if math.isfinite(limit)}
-
-
-def breach(name: str, value: float | None, limit: float) -> str | None:
-    """What is wrong with the value, if anything. None stands for NaN."""
-    if value is not None and (value >= limit if name in LOWER_BOUNDS else value <= limit):
-        return None
-    side = "below" if name in LOWER_BOUNDS else "above"
-    return f"{name} {'NaN' if value is None else f'{value:.5g}'}, {side} the limit of {limit:g}"

@@ -75,6 +75,8 @@ class Model(Section):
     """Samples that set the norm scales and guide quantization."""
     evaluation: str = "data/evaluation.txt"
     """Samples that parity is judged on. None may also be a calibration sample."""
+    share_samples: bool = False
+    """Make a release's golden calls from the evaluation samples, which anyone who has the app can then read."""
     ignore_fields: list[str] = []
     """Fields of the sample files that are no input of the model. Any other that the task does not read is refused."""
 

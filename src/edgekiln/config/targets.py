@@ -1,4 +1,4 @@
-"""Defines a graph's settings for quantization, which all targets share."""
+"""Defines a graph's settings for quantization and the limits on an input, which all targets share."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from edgekiln.config.section import Section
 
+MAX_CHARACTERS = 1_000_000  # Of one text. Tokenizing takes over a hundred bytes of memory for each.
 USUAL_LENGTH = 512  # Of a dynamic length, unless a setting or a sample asks for more.
 
 
@@ -18,8 +19,8 @@ class Quantization(Section):
     """A copy of an earlier search's decisions, used as it is."""
     start_from: str | None = None
     """Such a copy, which is tried first and kept if it still meets the gate."""
-    reuse: bool = True
-    """New weights keep the last build's decisions while these hold. false: search for each checkpoint."""
+    reuse: bool = False
+    """Always false: an earlier build's decisions are used only through `start_from` or `pin`."""
     budget_mb: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     """For int4: the size of all weights. Default: that of 4.5 bits for each in a linear layer, and 8 in a table."""
     tokens: Annotated[int, Field(ge=64, le=1_000_000)] = 12_288
@@ -31,6 +32,8 @@ class Quantization(Section):
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
+        if self.reuse:
+            raise ValueError("`reuse` would make a verdict depend on the last build. Use `start_from` in its place.")
         if sum(map(bool, (self.method == "plain", self.pin, self.start_from))) > 1:
             raise ValueError("`method: plain`, `pin` and `start_from` exclude each other. Keep one.")
         return self

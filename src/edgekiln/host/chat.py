@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError, nodes
@@ -11,6 +10,7 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from edgekiln.errors import KilnError, first_line
+from edgekiln.host import clock
 
 Messages = Sequence[Mapping[str, Any]]
 
@@ -21,7 +21,7 @@ class ChatTemplate:
     def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
         jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _Mark])
         jinja.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False} | options)
-        jinja.globals |= {"raise_exception": _refuse, "strftime_now": lambda form: datetime.now().strftime(form)}
+        jinja.globals |= {"raise_exception": _refuse, "strftime_now": lambda form: clock.now().strftime(form)}
         self._template, self._names = jinja.from_string(source), {"tools": None, "documents": None, **special_tokens}
 
     def render(self, messages: Messages) -> str:

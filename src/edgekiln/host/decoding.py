@@ -162,13 +162,19 @@ class Decoder:
         self.cache.clear()
         self._context = context
 
-    def feed(self, rows: np.ndarray) -> np.ndarray:
-        """Takes embedded tokens, [count, width], or their ids if it `takes_ids`, and gives the output for the last."""
+    def feed(self, rows: np.ndarray, is_placed: np.ndarray | None = None) -> np.ndarray:
+        """Takes embedded tokens, [count, width], or their ids if it `takes_ids`, and gives the output for the last.
+
+        A token for which `is_placed` is false gets zeros in place of its position.
+        """
         if not 0 < len(rows) <= self.cache.slots - self.cache.length:
             raise KilnError(
                 f"The input has {self.cache.length + len(rows)} tokens, and the cache takes 1 to {self.cache.slots}. "
                 "Shorten it, or raise `cache_length`."
             )
+        if is_placed is not None and not is_placed.all():
+            single = self._functions.get(1, DYNAMIC)
+            return [self._step(single, 1, row[None], placed) for row, placed in zip(rows, is_placed, strict=True)][-1]
         if -1 in self._functions:
             chunks = np.split(rows, range(self._chunk, len(rows), self._chunk))
             return [self._step(DYNAMIC, len(chunk), chunk) for chunk in chunks][-1]
@@ -179,7 +185,7 @@ class Decoder:
             output, rows = self._step(self._functions[size], size, rows[:size]), rows[size:]
         return output
 
-    def _step(self, function: str, size: int, rows: np.ndarray) -> np.ndarray:
+    def _step(self, function: str, size: int, rows: np.ndarray, is_placed: bool = True) -> np.ndarray:
         cache, places = self.cache, np.arange(size)
         given = self._context | {
             # Nothing real attends to the padding, which comes after it.
@@ -190,6 +196,7 @@ class Decoder:
                 name: table.take(cache.length + places, 0, mode="clip")[None] for name, table in self._positions.items()
             },
         }
+        given |= {} if is_placed else {name: np.zeros_like(given[name]) for name in self._positions}
         outputs = self._runner.run(function, {n: given[n].astype(t.dtype, copy=False) for n, t in self.inputs.items()})
         cache.take(outputs, len(rows))
         return outputs["logits" if "logits" in outputs else "hidden"][0, -1].astype(np.float32)

@@ -13,10 +13,23 @@ from tokenizers import Tokenizer
 from edgekiln.errors import KilnError
 from edgekiln.host.files import DYNAMIC_NAMES, EMBEDDINGS, HOST_FILE, POOLED, TOKENIZER, TYPES, HostFile
 from edgekiln.host.runner import DYNAMIC, Arrays, Runner
+from edgekiln.host.tokenizing import check_characters, open_tokenizer
 
 PADDING = -1e4
 Marks = Mapping[str, Sequence[int]]  # For one text, its further inputs with a number for each token.
-_ACTIVATIONS: dict[str | None, Any] = {None: np.asarray, "Sigmoid": lambda x: (1 + np.tanh(x / 2)) / 2, "Tanh": np.tanh}
+
+
+def _sigmoid(logits: np.ndarray) -> np.ndarray:
+    return (1 + np.tanh(logits / 2)) / 2
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    weights = np.exp(logits - logits.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+_ACTIVATIONS: dict[str | None, Any] = {None: np.asarray, "Sigmoid": _sigmoid, "Tanh": np.tanh}
+_SCORINGS: dict[str, Any] = {"none": np.asarray, "sigmoid": _sigmoid, "softmax": _softmax}
 
 
 class TruncatedInput(UserWarning):
@@ -27,11 +40,13 @@ class EncoderHost:
     def __init__(self, folder: Path, runner: Runner, *, truncate: bool = False) -> None:
         self.runner, self.truncate = runner, truncate
         self.settings = HostFile.load(folder / HOST_FILE)
-        self.tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
+        self._folder, self.tokenizer = folder, self._open_tokenizer(folder)
         # An artifact of dynamic length has no buckets, and perhaps no limit.
         self._dynamic = runner.functions.get(DYNAMIC)
         self.buckets = sorted(int(name.removeprefix("L")) for name in runner.functions if name != DYNAMIC)
         self.max_length = (self._dynamic.max_length or sys.maxsize) if self._dynamic else self.buckets[-1]
+        if self._dynamic:
+            self.max_length = min([self.max_length, *self._dynamic.tried.values()])
         looks_up = "x" in next(iter(runner.functions.values())).inputs
         self._table = np.load(folder / EMBEDDINGS, mmap_mode="r") if looks_up else None
 
@@ -69,22 +84,38 @@ class EncoderHost:
         return scores[:, 0] if scores.shape[1:] == (1,) else scores
 
     def labels(self, text: str, pair: str | None = None) -> list[dict[str, Any]]:
-        """The best label for each token, with its place in its text, or one for the whole."""
+        """Gives the best label for each token, with its place in its text, or the best for the whole text.
+
+        A classifier's labels have the scores that transformers' pipeline gives. Where they do not exclude each other,
+        as in regression, all are listed, the best first.
+        """
+        return self.read_labels(text, pair)[1]
+
+    def read_labels(self, text: str, pair: str | None = None) -> tuple[np.ndarray, list[dict[str, Any]]]:
+        """The same, behind the logits that they were read from."""
         if self.settings.output != "logits":
             raise KilnError("This release has no head that gives labels. Use encode().")
-        tokens = self.tokenize(text, pair)
-        best = np.atleast_1d(self._encode(tokens).argmax(-1)).tolist()
-        known = self.settings.labels
-        names = [known[index] if known else self.tokenizer.id_to_token(index) for index in best]
+        tokens, known, scoring = self.tokenize(text, pair), self.settings.labels, self.settings.scoring
+        logits = self._encode(tokens)
+
+        def label(row: np.ndarray, index: int) -> dict[str, Any]:
+            name = known[index] if known else self.tokenizer.id_to_token(index)
+            return {"label": name} | ({"score": float(self.scores_of(row)[index])} if scoring else {})
+
         if not self.settings.per_token:
-            return [{"label": names[0]}]
+            order = np.argsort(-logits, kind="stable").tolist()
+            return logits, [label(logits, index) for index in order[: None if scoring in ("none", "sigmoid") else 1]]
         texts = [text, pair or ""]
-        rows = zip(names, tokens.offsets, tokens.sequence_ids, tokens.special_tokens_mask, strict=True)
-        return [
-            {"label": name, "text": texts[which or 0][a:b], "start": a, "end": b}
-            for name, (a, b), which, special in rows
+        rows = zip(logits, tokens.offsets, tokens.sequence_ids, tokens.special_tokens_mask, strict=True)
+        return logits, [
+            label(row, int(row.argmax())) | {"text": texts[which or 0][a:b], "start": a, "end": b}
+            for row, (a, b), which, special in rows
             if not special
         ]
+
+    def scores_of(self, logits: np.ndarray) -> np.ndarray:
+        """A classifier's score for each label."""
+        return _SCORINGS[self.settings.scoring or "none"](logits)
 
     def answer(self, text: str, pair: str | None = None) -> Any:
         """What `edgekiln run` prints."""
@@ -115,6 +146,10 @@ class EncoderHost:
     def _call(
         self, rows: Sequence[Sequence[int]], length: int, padding: Sequence[int], marks: Sequence[Marks] = ({},)
     ) -> Arrays:
+        unplaced = self.settings.unplaced_id
+        if unplaced is not None and not self._dynamic and any(unplaced in ids for ids in rows):
+            token = self.tokenizer.id_to_token(unplaced)
+            raise KilnError(f"The text holds {token}, which this model takes for padding. Take it out.")
         padded = np.array([[*ids, *padding, *[self.settings.pad_id] * length][:length] for ids in rows])
         real = np.arange(length) < np.array([[len(ids)] for ids in rows])
         if self._table is None:
@@ -130,6 +165,7 @@ class EncoderHost:
     def tokenize(self, text: str, pair: str | None = None) -> Any:
         if pair and not self.settings.pairs:
             raise KilnError("This release takes one text. Set `pairs: true` on its model, and build it again.")
+        check_characters(text, pair)
         tokens = self.tokenizer.encode(text, pair or None)
         if len(tokens) <= self._limit:
             return tokens
@@ -138,13 +174,17 @@ class EncoderHost:
         warnings.warn(f"{len(tokens)} tokens were cut to {self._limit}.", TruncatedInput, stacklevel=3)
         return self._cutting.encode(text, pair or None)
 
+    def _open_tokenizer(self, folder: Path) -> Tokenizer:
+        content = (folder / TOKENIZER).read_text("utf-8")
+        return open_tokenizer(content, splits_special_tokens=self.settings.splits_special_tokens)
+
     @property
     def _limit(self) -> int:
         return min(self.max_length, self.settings.max_tokens or sys.maxsize)
 
     @cached_property
     def _cutting(self) -> Tokenizer:
-        tokenizer = Tokenizer.from_str(self.tokenizer.to_str())
+        tokenizer = self._open_tokenizer(self._folder)
         tokenizer.enable_truncation(self._limit, direction=self.settings.truncation_side)
         return tokenizer
 
@@ -152,5 +192,5 @@ class EncoderHost:
 def _too_long(count: int, limit: int) -> KilnError:
     return KilnError(
         f"The input has {count} tokens, and this release takes 1 to {limit}. "
-        "Split the text, add a bucket, or set `truncate: true` on the graph."
+        "Split the text, add a bucket or raise `max_length`, or set `truncate: true` on the graph."
     )

@@ -1,5 +1,6 @@
 """Defines the files that a host reads beside its artifact."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -23,16 +24,24 @@ MEL_FILTERS = "mel_filters.npy"
 TYPES, POOLED = "token_type_ids", "pooling_mask"  # Inputs with a number for each token, which some encoders have.
 DYNAMIC_NAMES = {"hidden": "last_hidden_state"}  # As other tools name the outputs of an ONNX file.
 
+Scoring = Literal["softmax", "sigmoid", "none"]  # What turns a classifier's logits into its scores.
+_IN_FORMAT_6 = frozenset({"scoring", "splits_special_tokens", "unplaced_id", "is_regression", "is_dated"})
+
 
 class AnyHostFile(Document):
-    FORMAT = 5  # A file is written in the lowest that has its fields, so that older hosts read it.
+    FORMAT = 6  # A file is written in the lowest that has its fields, so that older hosts read it.
 
     host: str
     own_class: str | None = Field(default=None, exclude_if=lambda name: name is None)  # In OWN_HOST.
 
+    def save(self, path: Path) -> None:
+        if not _IN_FORMAT_6.isdisjoint(self.model_dump()):
+            self.format_version = 6
+        super().save(path)
+
 
 class HostFile(AnyHostFile):
-    """A text encoder's. Format 4 has the last two fields."""
+    """A text encoder's. Format 4 has `pairs` and `activation`, and format 6 the fields behind them."""
 
     output: str
     per_token: bool  # Whether the output has a row for each position.
@@ -42,6 +51,10 @@ class HostFile(AnyHostFile):
     max_tokens: int | None = Field(default=None, exclude_if=lambda limit: limit is None)  # Of a text, in any bucket.
     pairs: bool = Field(default=False, exclude_if=lambda given: not given)
     activation: Literal["Sigmoid", "Tanh"] | None = Field(default=None, exclude_if=lambda name: name is None)
+    scoring: Scoring | None = Field(default=None, exclude_if=lambda name: name is None)
+    splits_special_tokens: bool = Field(default=False, exclude_if=lambda given: not given)
+    # The model gives this token no position wherever it stands, which a bucket's graph does only behind the text.
+    unplaced_id: int | None = Field(default=None, exclude_if=lambda token: token is None)
 
 
 class SentenceFile(HostFile):
@@ -59,6 +72,7 @@ class ImageFile(AnyHostFile):
     rounds_crop: bool  # An odd margin is halved to the nearest even number, and not rounded down.
     output: str
     labels: list[str] | None = None
+    is_regression: bool = Field(default=False, exclude_if=lambda given: not given)  # Format 6 has this.
 
 
 class SpeechFile(AnyHostFile):
@@ -93,7 +107,10 @@ class Sampling(BaseModel):
 
 
 class DecoderFile(AnyHostFile):
-    """Format 2 has `score_rules`, `strip` and `clean_up`, and format 3 the last two. In 5, the graph takes ids."""
+    """Format 2 has `score_rules`, `strip` and `clean_up`; 3 has `rolling_slots` and `resumes`; 6 those behind them.
+
+    In format 5, the graph takes ids.
+    """
 
     positions: list[str]  # Inputs that get a row for each token from {name}.npy.
     start_ids: list[int] = []  # Of an encoder-decoder.
@@ -110,6 +127,10 @@ class DecoderFile(AnyHostFile):
     special_tokens: dict[str, str] = Field(default={}, exclude_if=lambda tokens: not tokens)  # For CHAT_TEMPLATE.
     rolling_slots: int | None = Field(default=None, exclude_if=lambda slots: slots is None)  # See RollingCache.
     resumes: bool = Field(default=True, exclude_if=bool)  # If not, only a prompt's first piece has several tokens.
+    splits_special_tokens: bool = Field(default=False, exclude_if=lambda given: not given)
+    # The chat template writes the date, so it is rendered for each text, and `prefix` goes inside the message.
+    is_dated: bool = Field(default=False, exclude_if=lambda given: not given)
+    unplaced_id: int | None = Field(default=None, exclude_if=lambda token: token is None)  # Its position is zeros.
 
 
 class WhisperFile(DecoderFile):

@@ -14,6 +14,7 @@ class Functions:
         self._runner, self._dynamic = runner, runner.functions.get(DYNAMIC)
         self.buckets: list[Any] = ascending(bucket_of(name) for name in runner.functions if name != DYNAMIC)
         sizes = [size for bucket in self.buckets for size in sizes_of(bucket)]
+        self.tried = self._dynamic.tried if self._dynamic else {}
         self.longest = (self._dynamic.max_length or sys.maxsize) if self._dynamic else max(sizes)
 
     def length_for(self, count: int) -> int | None:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tokenizers import Tokenizer
 
 from edgekiln.errors import KilnError
 from edgekiln.host.chat import ChatTemplate, Messages
@@ -19,6 +18,7 @@ from edgekiln.host.encoder import PADDING, EncoderHost, Marks
 from edgekiln.host.files import CHAT_TEMPLATE, EMBEDDINGS, HOST_FILE, TOKENIZER, DecoderFile
 from edgekiln.host.runner import Arrays, Runner
 from edgekiln.host.sampling import sampler
+from edgekiln.host.tokenizing import check_characters, open_tokenizer
 
 _OPEN_END = re.compile(r"\s+(\S{0,3}\s*)?$")  # Where a space may yet be taken out, as in "do n't".
 
@@ -35,7 +35,8 @@ class CausalHost:
     def __init__(self, folder: Path, runner: Runner, *, truncate: bool = False) -> None:
         self.runner, self.truncate, self.executed_by = runner, truncate, runner.executed_by
         self.settings, self._folder = DecoderFile.load(folder / HOST_FILE), folder
-        self.tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
+        content = (folder / TOKENIZER).read_text("utf-8")
+        self.tokenizer = open_tokenizer(content, splits_special_tokens=self.settings.splits_special_tokens)
         self._decoder = Decoder(
             folder, runner, self.settings.positions, self.settings.rolling_slots, self.settings.resumes
         )
@@ -82,11 +83,14 @@ class CausalHost:
 
     def prompt(self, text: str | Messages) -> list[int]:
         adds = self.settings.add_special_tokens and isinstance(text, str)
-        return self.tokenizer.encode(self.prompt_text(text), add_special_tokens=adds).ids
+        check_characters(whole := self.prompt_text(text))
+        return self.tokenizer.encode(whole, add_special_tokens=adds).ids
 
     def prompt_text(self, text: str | Messages) -> str:
         if not isinstance(text, str):
             return self._template.render(text)
+        if self.settings.is_dated:
+            return self._template.render([{"role": "user", "content": self.settings.prefix + text}])
         return self.settings.prefix + (text.strip() if self.settings.strip else text) + self.settings.suffix
 
     def decode(
@@ -153,7 +157,8 @@ class CausalHost:
             if this != self._inputs_begun:
                 raise KilnError("Another input has taken the cache from this stream. Load the release once for each.")
             ids = np.array(tokens[-1:] or start, np.int64)
-            return self._decoder.feed(ids if self._table is None else self._table[ids])
+            rows, unplaced = ids if self._table is None else self._table[ids], self.settings.unplaced_id
+            return self._decoder.feed(rows, None if unplaced is None else ids != unplaced)
 
         for decoded in steps(advance, limit, rules, start, forced, room):
             decoded.encoder_seconds = seconds

@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image, ImageOps
 
 from edgekiln.errors import KilnError, first_line
@@ -15,12 +16,12 @@ Picture = str | PathLike[str] | Image.Image
 
 
 def read_image(image: Picture) -> Image.Image:
-    """A file is turned upright and loses its alpha, as in transformers. Unlike there, no name is ever a URL."""
+    """Gives the picture that a viewer shows: a file is turned upright. Unlike in transformers, no name is a URL."""
     if isinstance(image, Image.Image):
-        return _within_limit(image, "The image")
+        return _as_shown(_within_limit(image, "The image"), "The image")
     try:
         with Image.open(image) as opened:
-            return ImageOps.exif_transpose(_within_limit(opened, str(image))).convert("RGB")
+            return _as_shown(ImageOps.exif_transpose(_within_limit(opened, str(image))), str(image))
     except Image.DecompressionBombError as error:
         raise _too_large(str(image)) from error
     except (OSError, SyntaxError, ValueError) as error:
@@ -41,6 +42,26 @@ def read_processor(folder: Path, settings: Mapping[str, Any] | None = None) -> A
     if not processor.chat_template:
         raise KilnError(f"{folder}: its processor has no chat template. Save chat_template.jinja into `source`.")
     return processor
+
+
+def is_plain(image: Image.Image) -> bool:
+    """Whether Pillow's conversion to RGB, on which transformers and timm rely, gives what a viewer shows."""
+    return not (image.mode.startswith(("I", "F")) or image.has_transparency_data)
+
+
+def _as_shown(image: Image.Image, name: str) -> Image.Image:
+    """Pillow alone would clip 16-bit values at 255, and show the colour that lies under transparent pixels."""
+    if image.mode.startswith("I;16"):
+        return Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8)).convert("RGB")
+    if image.mode in ("I", "F"):
+        raise KilnError(f"{name}: has 32-bit values, which do not say what is white. Save it with 8 or 16 bits.")
+    if is_plain(image):
+        return image.convert("RGB")
+    layered = image.convert("RGBA")
+    shown = Image.alpha_composite(Image.new("RGBA", image.size, "white"), layered).convert("RGB")
+    if np.asarray(shown).min() == 255 and np.ptp(np.asarray(layered.getchannel("A"))):
+        raise KilnError(f"{name}: is white on a transparent ground, and so blank on a white one. Give it a ground.")
+    return shown
 
 
 def _within_limit(image: Image.Image, name: str) -> Image.Image:

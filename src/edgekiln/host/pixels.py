@@ -38,10 +38,10 @@ class ImageHost:
         self.labels = self.settings.labels or []
 
     def classify(self, image: Picture) -> np.ndarray:
-        """A probability for each of `labels`. An image is a file or a PIL image."""
+        """A probability for each of `labels`, or a regression's value. An image is a file or a PIL image."""
         if not self.labels:
             raise KilnError("This release is an image encoder, and has no labels. Use encode().")
-        return self.run(image)["probabilities"]
+        return self.run(image)["logits" if self.settings.is_regression else "probabilities"]
 
     def encode(self, image: Picture) -> np.ndarray:
         """The embedding or the hidden states; of a classifier, the logits."""
@@ -58,4 +58,5 @@ class ImageHost:
             return {"shape": list(output.shape), self.settings.output: output.tolist()}
         shares = self.classify(path)
         best = np.argsort(-shares, kind="stable")[:5]
-        return {"labels": [{"label": self.labels[i], "probability": round(float(shares[i]), 4)} for i in best]}
+        field = "score" if self.settings.is_regression else "probability"
+        return {"labels": [{"label": self.labels[i], field: round(float(shares[i]), 4)} for i in best]}

@@ -8,6 +8,7 @@ from jinja2 import TemplateError
 
 from edgekiln.config.choice import Choice
 from edgekiln.errors import KilnError, first_line
+from edgekiln.host import clock
 from edgekiln.host.images import Picture, read_image
 
 Processed = dict[str, np.ndarray]  # Under the names that the stock model takes.
@@ -23,9 +24,9 @@ def prompt_text(processor: Any, settings: Choice, images: int, question: str, op
     if unknown := [name for name in settings.template_options if name not in str(processor.chat_template)]:
         raise KilnError(f"The chat template has no switch '{unknown[0]}'. Remove it from `template_options`.")
     try:
-        prompt = processor.apply_chat_template(
-            messages, add_generation_prompt=True, **direct | settings.template_options
-        )
+        with clock.in_transformers():
+            options = direct | settings.template_options
+            prompt = processor.apply_chat_template(messages, add_generation_prompt=True, **options)
     except TemplateError as error:
         raise KilnError(
             f"The chat template refuses these turns ({first_line(error)}). Check `system` and `history`."

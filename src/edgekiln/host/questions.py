@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from tokenizers import Tokenizer
 
 from edgekiln.errors import KilnError
 from edgekiln.host.encoder import EncoderHost
+from edgekiln.host.tokenizing import check_characters
 
 LONGEST_ANSWER = 30  # In tokens.
 
@@ -32,12 +32,13 @@ class QuestionHost(EncoderHost):
         return context[start:end], np.concatenate(logits)
 
     def _windows(self, question: str, context: str) -> Sequence[Any]:
+        check_characters(question, context)
         whole, limit = self.tokenizer.encode(question, context), self._limit
         if len(whole) <= limit:
             return [whole]
         if (taken := len(whole) - whole.sequence_ids.count(1)) + overlap(limit) >= limit:
             raise KilnError(f"The question takes {taken} of {limit} tokens, which leaves too few for the context.")
-        sliding = Tokenizer.from_str(self.tokenizer.to_str())
+        sliding = self._open_tokenizer(self._folder)
         sliding.enable_truncation(limit, stride=overlap(limit), strategy="only_second")
         first = sliding.encode(question, context)
         return [first, *first.overflowing]

@@ -7,7 +7,7 @@ from typing import Any
 from edgekiln.errors import KilnError, nearest
 from edgekiln.host.hosts import open_host
 from edgekiln.host.manifest import Manifest
-from edgekiln.host.runner import open_runner
+from edgekiln.host.runner import DYNAMIC, open_runner
 from edgekiln.registry import target_named
 
 
@@ -29,5 +29,7 @@ def _open_graph(folder: Path, manifest: Manifest, name: str, *, trust_code: bool
     runner = open_runner(
         target_named(manifest.runtime or manifest.target).runner, folder / entry.artifact, entry.runner_options
     )
+    if DYNAMIC in runner.functions:
+        runner.functions[DYNAMIC].tried = entry.functions[DYNAMIC].tried
     partners = {"encoder": _open_graph(folder, manifest, entry.encoder)} if entry.encoder else {}
     return open_host(folder / entry.host, runner, truncate=entry.truncate, trust_code=trust_code, **partners)

@@ -27,6 +27,8 @@ class Signature(BaseModel):
     max_length: int | None = None  # Of a function whose length varies, if it has a limit.
     # Of a decoder that keeps its cache itself. Its input `input_pos` says in which slot a call's tokens start.
     cache_length: int | None = Field(default=None, exclude_if=lambda slots: slots is None)
+    # In a release, the longest input that its gate tried on each axis that varies. A host takes nothing longer.
+    tried: dict[str, int] = Field(default={}, exclude_if=lambda sizes: not sizes)
 
 
 def kept_cache_signature(slots: int, chunk: int, vocabulary: int) -> Signature:
@@ -44,16 +46,26 @@ class Review(BaseModel):
     warnings: list[str]
 
 
+class RuntimeTokenizer(Protocol):
+    """A runtime's own, opened on the folder with its files."""
+
+    def prompt(self, text: str, messages: Sequence[Mapping[str, str]] | None) -> list[int]:
+        """`text` is the `messages` in their chat template, for a runtime that cannot apply one."""
+
+    def text_of(self, tokens: Sequence[int]) -> str:
+        """What an app gets by joining the pieces that the runtime gives it, token by token."""
+
+
 class Loop(Protocol):
     """A runtime's own way from text to text, which an app uses in place of the host."""
 
     score_rules: frozenset[str]  # The fields of `ScoreRules` that it applies.
 
-    def prompt(self, text: str, messages: Sequence[Mapping[str, str]] | None) -> list[int]:
-        """`text` is the `messages` in their chat template, for a runtime that cannot apply one."""
+    @property
+    def tokenizer(self) -> RuntimeTokenizer: ...
 
     def generate(self, text: str, prompt: Sequence[int], limit: int) -> list[int]:
-        """Greedily, with the end token if one came."""
+        """Decodes greedily, and gives the end token too if one came."""
 
 
 class Runner(Protocol):

@@ -36,6 +36,12 @@ class SpeechHost:
 
     def transcribe_samples(self, samples: np.ndarray) -> str:
         """One channel at the model's rate, in [-1, 1]."""
+        seconds, tried = len(samples) / self.settings.sample_rate, self.runner.functions[DYNAMIC].tried
+        if seconds > tried.get("seconds", seconds):
+            raise KilnError(
+                f"The clip lasts {seconds:.4g} s, and this release was gated up to {tried['seconds']} s. Split it, or "
+                "add a clip as long to the evaluation samples."
+            )
         stream = self._recognizer.create_stream()
         stream.accept_waveform(self.settings.sample_rate, samples)
         self._recognizer.decode_stream(stream)

@@ -97,12 +97,14 @@ class TensorHost:
         """The outputs by name, with their batch axis. `length` picks a bucket other than the smallest that fits."""
         arrays, sizes = conformed(inputs, self._shapes)
         given, rows = tuple(sizes.get(axis, 1) for axis in self._axes), sizes.get(BATCH, 1)
-        buckets = self.functions.buckets or [[self.functions.longest] * len(given)]
+        longest, tried = self.functions.longest, self.functions.tried
+        buckets = self.functions.buckets or [[min(tried.get(axis, longest), longest) for axis in self._axes]]
         counts = within(given, buckets)
         if counts != given and not self.truncate:
             raise KilnError(
                 f"The input's {' x '.join(self._axes)} is {bucket_name(given)}, and this release takes "
-                f"{bucket_name(buckets[-1])} at most. Split it, add a bucket, or set `truncate: true` on the graph."
+                f"{bucket_name(buckets[-1])} at most. Split it, add a bucket or raise `max_length`, or set "
+                "`truncate: true` on the graph."
             )
         if counts != given:
             warnings.warn(f"A length of {bucket_name(given)} was cut to {bucket_name(counts)}.", TruncatedInput, 2)

@@ -21,7 +21,7 @@ from edgekiln.tasks.task import Trial
 
 _FOLDER = STATE / "references"
 _MODEL_AND_SAMPLES = ("source", "files", "base", "adapter", "pretrained", "samples", "media")  # The rule's inputs.
-_FIELDS = ("text", "score", "is_embedding", "query")
+_FIELDS = ("text", "score", "is_embedding", "query", "reading")
 _LARGEST_BYTES = 1e9  # Further answers are computed each time.
 
 

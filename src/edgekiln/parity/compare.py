@@ -1,36 +1,36 @@
-"""Turns the outputs of trials into the metrics that gates limit."""
+"""Compares what the artifact and the model give for one trial."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 
 import numpy as np
 
-from edgekiln.config.gates import LOWER_BOUNDS, OVERALL
-from edgekiln.parity.distance import Distance, constant_entries, distance
+from edgekiln.parity.distance import EXACT, Distance, Labels, distance, labels_of
 from edgekiln.parity.divergence import Divergence, divergence
-from edgekiln.parity.divergence import pooled as pooled_divergences
-from edgekiln.parity.ranking import Ranked, neighbor_agreement, ranking_agreement
-from edgekiln.parity.report import Metrics, Result, Scores, Unstable
+from edgekiln.parity.ranking import Ranked
+from edgekiln.parity.yardstick import Yardstick
 from edgekiln.tasks.answers import Answer, Texts, arrays_of
 
-if TYPE_CHECKING:
-    from edgekiln.tasks.task import Trial
-
-_KINDS = {"samples": "samples", "edges": "edge trials"}
-TextMetrics = Callable[[Sequence[Texts]], dict[str, float]]
-
-
 Output = np.ndarray | Answer
-Constants = Sequence[np.ndarray | None]  # For each output, its entries that no input changes.
+
+_LOOKED_AT = 6  # So many trials show what a large output is like. A small one is read from all.
+_SMALL_BYTES = 2**14
+_TIE, _TIE_IN_FP32 = 0.01, 1e-4  # Of the spread of the scores.
 
 
 @dataclass(frozen=True)
-class Comparison(Distance):
-    """Of one trial. With several outputs, each distance is the worst output's."""
+class Comparison:
+    """With several float outputs, each figure of `distance` is the worst output's."""
 
+    distance: Distance
+    labels: Labels = field(default_factory=Labels)
+    is_blank: bool = False  # The model gives nothing but zeros, or no value at all.
+    integers: int = 0  # The number of entries in its integer and boolean outputs.
+    wrong_integers: frozenset[int] = frozenset()  # Their places, counted through all those outputs.
     texts: Texts | None = None
+    is_tie: bool = False  # The choice differs, but only where the model itself scores both alike.
     probability_diff: float | None = None  # The largest.
     scores: tuple[float, float] | None = None  # The artifact's and the model's.
     embeddings: tuple[np.ndarray, np.ndarray] | None = None  # Likewise.
@@ -38,137 +38,125 @@ class Comparison(Distance):
     divergence: Divergence | None = None
     runtime_kl_ratio: float | None = None  # See `RoundedModel`.
 
+    @property
+    def rel_l2(self) -> float:
+        return self.distance.rel_l2
 
-def spread(count: int) -> range:
-    """The few trials whose references show which entries are constant."""
-    return range(0, count, -(-count // 6) or 1)
+    @property
+    def badness(self) -> float:
+        """One figure by which to pick a trial, or a stage, to look into."""
+        wrong_share = len(self.wrong_integers) / max(self.integers, 1)
+        return math.inf if math.isnan(self.rel_l2) else max(self.rel_l2, wrong_share)
 
 
-def constants_of(references: Sequence[Output]) -> Constants:
-    return [constant_entries(same) for same in zip(*map(arrays_of, references), strict=False)]
+@dataclass(frozen=True)
+class Comparer:
+    """It is called with the artifact's output and the model's, and holds what all of a model's trials share."""
 
+    yardsticks: Sequence[Yardstick] = ()  # One for each output.
+    gives_labels: bool = False  # Whether the first output's last axis scores labels.
+    recipe: str = "fp32"
 
-def compare_outputs(
-    actual: Output, expected: Output, truth: str | None = None, *, labels: bool = False, constants: Constants = ()
-) -> Comparison:
-    is_whole = isinstance(actual, Answer) and isinstance(expected, Answer)
-    pairs = list(zip(arrays_of(actual), arrays_of(expected), strict=is_whole))
-    first, *others = (
-        distance(a, b, labels=labels and not index, constants=constants[index] if index < len(constants) else None)
-        for index, (a, b) in enumerate(pairs)
-        if not (index and _both_zero(a, b))  # A further output may rightly be all zeros, since the first is not.
-    )
-    errors, cosines, row_cosines = np.array([(d.rel_l2, d.cosine, d.row_cosine) for d in (first, *others)]).T
-    found = Comparison(errors.max(), cosines.min(), row_cosines.min(), first.labels, first.labels_equal)
-    if not (isinstance(actual, Answer) and isinstance(expected, Answer)):
+    @classmethod
+    def of(
+        cls, answer_to: Callable[[int], Output], is_edge: Sequence[bool], gives_labels: bool, recipe: str
+    ) -> "Comparer":
+        """`answer_to` gives the model's output for the trial of that index."""
+        stride = math.ceil(len(is_edge) / _LOOKED_AT) or 1
+        arrays = {index: arrays_of(answer_to(index)) for index in range(0, len(is_edge), stride)}
+        if all(array.nbytes <= _SMALL_BYTES for own in arrays.values() for array in own):
+            rest = (index for index, edge in enumerate(is_edge) if not edge and index not in arrays)
+            arrays |= {index: arrays_of(answer_to(index)) for index in rest}
+        yardsticks = []
+        for output in range(max(map(len, arrays.values()), default=0)):
+            having = {index: own[output] for index, own in arrays.items() if output < len(own)}
+            samples, edges = ([x for i, x in having.items() if is_edge[i] == wanted] for wanted in (False, True))
+            yardsticks.append(Yardstick.of(samples, edges))
+        return cls(yardsticks, gives_labels, recipe)
+
+    def __call__(self, actual: Output, expected: Output, truth: str | None = None) -> Comparison:
+        found = self._of_arrays(actual, expected)
+        if isinstance(actual, Answer) and isinstance(expected, Answer):
+            return self._with_answers(found, actual, expected, truth)
         return found
-    if actual.text is not None and expected.text is not None:
-        found = replace(
-            found, texts=Texts(artifact=actual.text, model=expected.text, truth=truth, sherpa=actual.by_sherpa)
-        )
-    if actual.predictions and expected.predictions:
-        found = replace(found, divergence=divergence(actual.predictions, expected.predictions))
-    if expected.is_embedding and actual.values.shape == expected.values.shape:
-        found = replace(found, embeddings=(actual.values, expected.values))
-    if expected.query is not None and actual.values.size == 1:
-        found = replace(found, ranked=(expected.query, actual.values.item(), expected.values.item()))
-    if actual.probabilities is not None and expected.probabilities is not None:
-        fits = actual.probabilities.shape == expected.probabilities.shape
-        difference = np.abs(actual.probabilities - expected.probabilities).max() if fits else math.nan
-        found = replace(found, probability_diff=float(difference))
-    if actual.score is not None and expected.score is not None:
-        found = replace(found, scores=(float(actual.score), float(expected.score)))
-    return found
 
+    @property
+    def _tie(self) -> float:
+        return _TIE_IN_FP32 if self.recipe == "fp32" else _TIE
 
-def _both_zero(a: np.ndarray, b: np.ndarray) -> bool:
-    return a.shape == b.shape and not (a.any() or b.any())
-
-
-def pool(comparisons: Sequence[Comparison], text_metrics: TextMetrics | None = None) -> Metrics:
-    """One NaN makes every figure NaN, and so does having nothing to pool."""
-    rows = [(each.rel_l2, each.cosine, each.row_cosine) for each in comparisons] or [(math.nan,) * 3]
-    errors, cosines, row_cosines = np.array(rows).T
-    metrics = {
-        "rel_l2_mean": errors.mean(),
-        "rel_l2_max": errors.max(),
-        "cosine_min": cosines.min(),
-        "token_cosine_min": row_cosines.min(),
-    }
-    if labels := sum(comparison.labels for comparison in comparisons):
-        metrics["label_agreement"] = sum(comparison.labels_equal for comparison in comparisons) / labels
-    differences = [each.probability_diff for each in comparisons if each.probability_diff is not None]
-    if differences:
-        metrics["probability_diff"] = np.max(differences)
-    if texts := [comparison.texts for comparison in comparisons if comparison.texts]:
-        agreement = sum(each.artifact == each.model for each in texts) / len(texts)
-        metrics["choice_agreement" if differences else "text_agreement"] = agreement
-        metrics |= text_metrics(texts) if text_metrics else {}
-    if scores := [comparison.scores for comparison in comparisons if comparison.scores]:
-        ours, models = np.mean(scores, axis=0)
-        metrics |= {"score": ours, "model_score": models, "score_drop": models - ours}
-    metrics |= pooled_divergences([each.divergence for each in comparisons if each.divergence])
-    if from_rounded := [each.runtime_kl_ratio for each in comparisons if each.runtime_kl_ratio is not None]:
-        metrics["runtime_kl_ratio"] = np.max(from_rounded)
-    metrics |= neighbor_agreement([each.embeddings for each in comparisons if each.embeddings])
-    metrics |= ranking_agreement([each.ranked for each in comparisons if each.ranked])
-    return {name: stored(value) for name, value in metrics.items()}
-
-
-def result_of(
-    scores: Sequence[tuple["Trial", Comparison]],
-    functions: Iterable[str],
-    text_metrics: TextMetrics | None,
-    pooled: Collection[str],
-    unstable: Mapping[int, Unstable],
-) -> Result:
-    """The `pooled` metrics are given for the whole only. `unstable` is by index into `scores`."""
-
-    def of_function(function: str) -> Scores:
-        own = {index: pair for index, pair in enumerate(scores) if pair[0].function == function}
-        edges, metrics = sum(t.edge for t, _ in own.values()), pool([s for _, s in own.values()], text_metrics)
-        stable = [pair for index, pair in own.items() if index not in unstable]
-        groups = {kind: [s.rel_l2 for t, s in stable if t.edge == (kind == "edges")] for kind in ("samples", "edges")}
-        return Scores(
-            samples=len(own) - edges,
-            edges=edges,
-            metrics={name: value for name, value in metrics.items() if name not in pooled},
-            stable={
-                kind: {"rel_l2_mean": stored(float(np.mean(errors))), "rel_l2_max": stored(float(np.max(errors)))}
-                for kind, errors in groups.items()
-                if errors
-            },
+    def _of_arrays(self, actual: Output, expected: Output) -> Comparison:
+        is_whole = isinstance(actual, Answer) and isinstance(expected, Answer)
+        pairs = list(zip(arrays_of(actual), arrays_of(expected), strict=is_whole))
+        yardsticks = [*self.yardsticks, *[Yardstick()] * len(pairs)]
+        has_choice = self.gives_labels or (isinstance(expected, Answer) and expected.probabilities is not None)
+        distances, differing = [EXACT], [np.zeros(0, bool)]
+        for index, (ours, theirs) in enumerate(pairs):
+            if theirs.dtype.kind != "f" and ours.shape == theirs.shape:
+                differing.append((ours != theirs).ravel())
+            else:
+                are_scores = not index and has_choice and theirs.shape[-1:] > (1,)
+                distances.append(distance(ours, theirs, yardsticks[index], are_scores=are_scores))
+        labels = labels_of(*pairs[0], self._tie, yardsticks[0]) if self.gives_labels else Labels()
+        is_wrong = np.concatenate(differing)
+        return Comparison(
+            _worst(distances),
+            labels,
+            is_blank=not any(theirs.any() for _, theirs in pairs),
+            integers=is_wrong.size,
+            wrong_integers=frozenset(np.flatnonzero(is_wrong).tolist()),
+            is_tie=bool(labels.tied),
         )
 
-    return Result(
-        metrics=pool([score for _, score in scores], text_metrics),
-        functions={function: of_function(function) for function in functions},
-        unstable=list(unstable.values()),
+    def _with_answers(self, found: Comparison, actual: Answer, expected: Answer, truth: str | None) -> Comparison:
+        if actual.text is not None and expected.text is not None:
+            texts = Texts(artifact=actual.text, model=expected.text, truth=truth, sherpa=actual.by_sherpa)
+            found = replace(found, texts=texts)
+        if misreading := _misreading(actual, expected):
+            found = replace(found, distance=Distance.undefined(misreading))
+        if actual.predictions and expected.predictions:
+            found = replace(found, divergence=divergence(actual.predictions, expected.predictions))
+        if expected.is_embedding and actual.values.shape == expected.values.shape:
+            found = replace(found, embeddings=(actual.values, expected.values))
+        if expected.query is not None and actual.values.size == 1:
+            found = replace(found, ranked=(expected.query, actual.values.item(), expected.values.item()))
+        if actual.probabilities is not None and expected.probabilities is not None:
+            found = self._with_probabilities(found, actual.probabilities, expected.probabilities)
+        if actual.score is not None and expected.score is not None:
+            found = replace(found, scores=(float(actual.score), float(expected.score)))
+        return found
+
+    def _with_probabilities(self, found: Comparison, ours: np.ndarray, theirs: np.ndarray) -> Comparison:
+        """The options lie along the first axis."""
+        if ours.shape != theirs.shape:
+            return replace(found, probability_diff=math.nan)
+        best, chosen = theirs.max(0), np.take_along_axis(theirs, ours.argmax(0, keepdims=True), 0)
+        is_tie = (ours.argmax(0) != theirs.argmax(0)).any() and (chosen >= best * (1 - self._tie)).all()
+        return replace(found, probability_diff=float(np.abs(ours - theirs).max()), is_tie=found.is_tie or bool(is_tie))
+
+
+def integers_of(output: Output) -> np.ndarray:
+    """Lines up the entries of an output's integer and boolean arrays, as `wrong_integers` counts them."""
+    return np.concatenate([np.zeros(0, int), *(x.ravel() for x in arrays_of(output) if x.dtype.kind != "f")])
+
+
+def _misreading(actual: Answer, expected: Answer) -> str | None:
+    """Where both choose the same labels, no rounding can explain another name or place for one."""
+    if expected.reading is None or actual.values.shape != expected.values.shape:
+        return None
+    if (actual.values.argmax(-1) != expected.values.argmax(-1)).any():
+        return None
+    for ours, theirs in zip_longest(actual.reading or (), expected.reading):
+        if ours != theirs:
+            return f"{ours!r} where the model's own library reads the same scores as {theirs!r}"
+    return None
+
+
+def _worst(distances: Sequence[Distance]) -> Distance:
+    if undefined := [each for each in distances if each.trouble]:
+        return undefined[0]
+    return Distance(
+        max(each.rel_l2 for each in distances),
+        min(each.cosine for each in distances),
+        min(each.row_cosine for each in distances),
+        max(each.calm_rel_l2 for each in distances),
     )
-
-
-def judged(result: Result, *, spares_unstable: bool) -> Iterator[tuple[str, str, float | None]]:
-    """Each figure that a limit applies to: where it was measured, its name and its value.
-
-    Functions are judged one by one, and in each the samples and the edge trials also alone, so that none covers for
-    another. Only the worst-case limit passes over a trial on which the model is unstable; the mean still counts it.
-    """
-    each = {name for scores in result.functions.values() for name in scores.metrics} - OVERALL
-    for function, scores in result.functions.items():
-        spared = {"rel_l2_max"} if spares_unstable and scores.stable else set()
-        yield from ((function, name, value) for name, value in scores.metrics.items() if name in each - spared)
-        for kind, metrics in scores.stable.items():
-            yield from ((f"{function}, on its {_KINDS[kind]},", name, value) for name, value in metrics.items())
-    yield from (("the whole", name, value) for name, value in result.metrics.items() if name not in each)
-
-
-def worst(all_metrics: Iterable[Metrics]) -> Metrics:
-    found: Metrics = {}
-    for name, value in (item for metrics in all_metrics for item in metrics.items()):
-        other, pick = found.get(name, value), min if name in LOWER_BOUNDS else max
-        found[name] = None if value is None or other is None else pick(value, other)
-    return found
-
-
-def stored(value: float) -> float | None:
-    return float(f"{value:.7g}") if math.isfinite(value) else None

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from edgekiln.config.gates import SPEEDS, breach
+from edgekiln.config.gates import SPEEDS
 from edgekiln.graphs.graph import Graph
 from edgekiln.host.golden import load_golden
 from edgekiln.host.runner import Arrays, Runner, open_runner
 from edgekiln.machine import cpu
+from edgekiln.parity.judge import breaches
 from edgekiln.parity.report import Costs, DecodingLatency, Latencies, Latency, Size
 from edgekiln.store.hashes import size_of
 from edgekiln.tasks.answers import Timing
@@ -61,7 +62,7 @@ def assess(
     for name, pair in pairs.items():
         size, fp32 = _megabytes(pair.artifact), _in_fp32(pair)
         sizes[name] = Size(size_mb=size, fp32_mb=fp32, size_ratio=round(size / fp32, 4))
-        found = [breach(key, value, limits[key]) for key, value in sizes[name] if key in limits]
+        found = [breach.text for breach in breaches(sizes[name].model_dump(), limits)]
         if pair.host and budgets:
             whole = size + _megabytes(list(pair.host.glob("*.npy")))
             is_over = whole > budgets[name] * (1 + _GRAPH_SHARE) + _GRAPH_MB
@@ -73,8 +74,8 @@ def assess(
             found.append(f"no speed to judge: {obstacle}")
         for function, latency in timed[name].items():
             # The figure stays in the log, as a result holds no time.
-            missed = [key for key, value in latency if key in limits and breach(key, value, limits[key])]
-            found += [f"missed its {key} gate in {function}. {again}" for key in missed]
+            missed = breaches(latency.model_dump(include=set(SPEEDS)), limits)
+            found += [f"missed its {breach.gate} gate in {function}. {again}" for breach in missed]
         reasons += [f"{name} has {reason}" for reason in found if reason]
     return Costs(gates=dict(limits), sizes=sizes, reasons=reasons), Latencies(cpu=cpu(), threads=1, graphs=timed)
 

@@ -1,16 +1,16 @@
-"""Measures how far one array is from its reference, so that no large or constant entry hides an error."""
+"""Measures how far one array is from its reference, so that no large or constant part of it hides an error."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from edgekiln.graphs.masks import MASKED
+from edgekiln.parity.yardstick import LARGE, Yardstick, as_rows, outsized
 
-# Entries of _LARGE or more stand apart if all the others are _GAP times smaller, as masked logits do.
-_LARGE, _GAP = 50.0, 10.0
 _FP16_MIN = -65504.0
+_FP32_NOISE = 2e-6  # Two right runs in fp32 differ by this share of a value, however little the value varies.
+_UNKNOWN = Yardstick()
 
 
 @dataclass(frozen=True)
@@ -18,68 +18,92 @@ class Distance:
     rel_l2: float
     cosine: float
     row_cosine: float  # Of the worst token.
-    labels: int = 0  # The rows in which there was a label to choose.
-    labels_equal: int = 0
+    calm_rel_l2: float  # The lower quartile over the tokens. It stays small where only some of them are far off.
+    trouble: str = ""  # Why the figures are NaN, if they are.
+
+    @classmethod
+    def undefined(cls, trouble: str) -> "Distance":
+        return cls(math.nan, math.nan, math.nan, math.nan, trouble)
 
 
-def constant_entries(references: Sequence[np.ndarray]) -> np.ndarray | None:
-    """The values that several inputs' outputs all have, and NaN elsewhere. Where their shapes differ, by column."""
-    if len(references) < 2 or any(each.shape[-1:] != references[0].shape[-1:] or not each.size for each in references):
-        return None
-    is_one_shape = all(each.shape == references[0].shape for each in references)
-    rows = np.stack(references) if is_one_shape else np.concatenate([_rows(each) for each in references])
-    same = (rows == rows[0]).all(0)
-    return np.where(same, rows[0], np.nan) if same.any() else None
+EXACT = Distance(0.0, 1.0, 1.0, 0.0)
+
+
+@dataclass(frozen=True)
+class Labels:
+    rows: int = 0  # Those in which there was a label to choose.
+    wrong: int = 0
+    tied: int = 0  # The artifact chose another label, which the model itself scores as good as its own.
 
 
 def distance(
-    actual: np.ndarray, expected: np.ndarray, *, labels: bool = False, constants: np.ndarray | None = None
+    actual: np.ndarray, expected: np.ndarray, yardstick: Yardstick = _UNKNOWN, *, are_scores: bool = False
 ) -> Distance:
-    """NaN for a wrong shape, for a value that is not finite and no mask, and for a reference of only zeros."""
-    has_choice = labels and expected.shape[-1:] > (1,)
-    failed = Distance(math.nan, math.nan, math.nan, math.prod(expected.shape[:-1]) * has_choice)
-    if actual.shape != expected.shape or not expected.size:
-        return failed
-    a, b = (_rows(array).astype(np.float64) for array in (actual, expected))
-    best_equal, apart, masked = a.argmax(1) == b.argmax(1), _outsized(b), np.zeros(b.shape, bool)
+    """Where the values `are_scores` of labels, those are compared with each other and not with other inputs'."""
+    if actual.shape != expected.shape:
+        return Distance.undefined(f"a wrong shape, {list(actual.shape)} where the model gives {list(expected.shape)}")
+    if not (expected.any() or actual.any()):  # Both have found nothing.
+        return EXACT
+    a, b = (as_rows(array).astype(np.float64) for array in (actual, expected))
+    apart = outsized(b)
+    large = apart & (b > 0)
     if apart.any():
-        masked = apart & (b < -_LARGE)
         still_masked = apart & _still_masked(a, b)
         a[still_masked] = b[still_masked] = 0
-    if not (np.isfinite(a).all() and np.isfinite(b).all()):
-        return failed
+    if not np.isfinite(b).all():
+        return Distance.undefined("no figure, as the model itself gives NaN or infinity")
+    if not np.isfinite(a).all():
+        return Distance.undefined("NaN or infinity")
+    constants = yardstick.constants
     if constants is not None and constants.shape in (expected.shape, expected.shape[-1:]):
-        apart |= _rows(expected == constants)
-    error_apart, size = 0.0, float(np.linalg.norm(b))
-    if apart.any() and b[~apart].any():
-        # The floor is for a saturated output, in which next to nothing is left.
-        error_apart = float(np.linalg.norm((a - b)[apart])) / size
-        floor = min(size / 100, 0.1)
+        apart |= as_rows(expected == constants)
+    if not b[~apart].any():
+        apart[:] = False
+
+    lost_in_offset = 0.0 if are_scores else max(_beside_signal(a, b, part, yardstick) for part in (~apart, large))
+    error_apart, size = 0.0, yardstick.size(b)
+    if apart.any():
+        whole = float(np.linalg.norm(b))
+        error_apart = float(np.linalg.norm((a - b)[apart])) / whole
         a[apart] = b[apart] = 0
-        size = max(float(np.linalg.norm(b)), floor)
-    rel_l2 = max(float(np.linalg.norm(a - b)) / size, error_apart) if size else math.nan
-    choices = ((~masked).sum(1) > 1) & has_choice
-    return Distance(
-        rel_l2,
-        _worst_cosine(a.reshape(1, -1), b.reshape(1, -1)),
-        _worst_cosine(a, b),
-        int(choices.sum()),
-        int((best_equal & choices).sum()),
+        size = max(float(np.linalg.norm(b)), min(whole / 100, 0.1))  # A saturated output has next to nothing left.
+    if not size:
+        return Distance.undefined("values where the model gives only zeros")
+    row_errors = np.linalg.norm(a - b, axis=1)
+    error = float(np.linalg.norm(row_errors))
+    rel_l2 = max(error / size, error_apart, lost_in_offset)
+    calm_share = np.quantile(row_errors, 0.25, method="lower") * len(a) ** 0.5 / error if error else 1.0
+    # The direction of an output that is small by chance means nothing.
+    is_faint = float(np.linalg.norm(b)) < size / 2
+    cosines = (1.0, 1.0) if is_faint else (_worst_cosine(a.reshape(1, -1), b.reshape(1, -1)), _worst_cosine(a, b))
+    return Distance(rel_l2, *cosines, rel_l2 * float(calm_share))
+
+
+def labels_of(actual: np.ndarray, expected: np.ndarray, tie: float, yardstick: Yardstick = _UNKNOWN) -> Labels:
+    """The last axis scores labels. Two are tied if they differ by at most the share `tie` of the scores' spread."""
+    if expected.shape[-1:] <= (1,) or not expected.size:
+        return Labels()
+    theirs = as_rows(expected)
+    if actual.shape != expected.shape:
+        return Labels(len(theirs), len(theirs))
+    is_open = ~(outsized(theirs) & (theirs < -LARGE))
+    has_choice = is_open.sum(1) > 1
+    chosen = as_rows(actual).argmax(1)
+    flipped = np.flatnonzero(has_choice & (chosen != theirs.argmax(1)))
+    tied = sum(
+        theirs[row].max() - theirs[row, chosen[row]]
+        <= tie * max(theirs[row, is_open[row]].std(), yardstick.label_spread)
+        for row in flipped
     )
+    return Labels(int(has_choice.sum()), len(flipped) - int(tied), int(tied))
 
 
-def _rows(array: np.ndarray) -> np.ndarray:
-    return array.reshape(-1, *array.shape[-1:] or [1])
-
-
-def _outsized(expected: np.ndarray) -> np.ndarray:
-    sizes = np.abs(expected)
-    if not sizes.max() >= _LARGE:
-        return np.zeros(sizes.shape, bool)
-    small = sizes < _LARGE / _GAP
-    levels = np.unique(np.append(sizes[~small], sizes[small].max(initial=0)))
-    gaps = (levels[1:] >= _LARGE) & (levels[1:] >= _GAP * levels[:-1]) & ((levels[:-1] > 0) | (levels[1:] == np.inf))
-    return sizes >= levels[1:][gaps].min(initial=np.inf)
+def _beside_signal(a: np.ndarray, b: np.ndarray, chosen: np.ndarray, yardstick: Yardstick) -> float:
+    """The error of the `chosen` entries, over how much they vary between inputs."""
+    if not chosen.any():
+        return 0.0
+    error = np.linalg.norm((a - b)[chosen]) - _FP32_NOISE * np.linalg.norm(b[chosen])
+    return max(float(error), 0.0) / yardstick.signal(b, chosen)
 
 
 def _still_masked(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:

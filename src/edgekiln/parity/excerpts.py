@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from edgekiln.parity.compare import Output, stored
-from edgekiln.parity.report import Excerpt
+from edgekiln.parity.compare import Output
+from edgekiln.parity.report import Excerpt, stored
 from edgekiln.tasks.answers import Answer, values_of
 from edgekiln.tasks.task import Trial
 

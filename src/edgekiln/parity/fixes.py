@@ -1,46 +1,76 @@
-"""Suggests the setting that would mend a fault, by the stage in which it arises."""
+"""Words the remedy for a fault, by the stage in which it arises. A test follows each one, and then passes."""
+
+from dataclasses import dataclass
 
 from edgekiln.calibration.decisions import FP16_MAX, Calibration
 from edgekiln.parity.report import Diagnosis
 from edgekiln.registry import target_named
 
+UNKNOWN = "No remedy is known."
+_FOR_QUANTIZATION = {
+    "int4": "Raise `quantization.budget_mb` on the graph.",
+    "plain": "Set `quantization: search` on the graph, which treats such layers more finely.",
+    "pinned": "Remove `quantization.pin` from the graph, so that the search runs again.",
+    "reused": "Remove `quantization.start_from` from the graph, so that the search runs again.",
+    "search": "Lower `quantization.margin` on the graph, or add samples like this one to `calibration`.",
+}
 
-def fix_for(found: Diagnosis, target: str, ranges: Calibration | None, *, scaled: bool, method: str | None) -> str:
-    """`method` is how the quantization was decided."""
+
+@dataclass(frozen=True)
+class Circumstances:
+    """What the remedy depends on, besides the fault."""
+
+    target: str
+    other_route: str | None  # A setting that converts the graph in another way, if it has one left.
+    ranges: Calibration | None
+    is_scaled: bool  # Whether its norms are.
+    method: str | None  # How the quantization was decided.
+    is_padded: bool
+    has_cache: bool
+    is_right_at_times: bool  # Some trial is as close as fp32 allows, so the fault depends on the input.
+
+
+def fix_for(found: Diagnosis, given: Circumstances) -> str:
     if found.stage == "loading":
         return "transformers reads these files otherwise. Load the model with it, save_pretrained, and use that folder."
     if found.stage == "merge":
-        return "Check `adapter` and its `alpha`, or merge it with peft and give the result as `source`."
+        return "Merge the adapter with peft, and give the result as `source`."
     if found.stage == "rewrite":
-        return (
-            "Padding or the traced length reaches the result: apply the mask there, or use a graph without `buckets`."
-        )
-    if found.stage == "conversion" and target_named(target).runtime_of:
-        return "Remove `runtime` from the release, and edgekiln's own host runs it."
+        return _for_rewrite(given)
     if found.stage == "conversion":
-        return f"Set {target_named(target).other_route} on the graph, or write that step with other operators."
+        if target_named(given.target).runtime_of:
+            return "Remove `runtime` from the release, and edgekiln's own host runs it."
+        return (
+            f"Set {given.other_route} on the graph, which converts it in another way." if given.other_route else UNKNOWN
+        )
     if found.stage == "precision":
-        return _for_precision(found, ranges, scaled, target)
-    if method == "int4":
-        return "Raise `quantization.budget_mb` on the graph, or add samples like this one to `calibration`."
-    if method == "plain":
-        return "Set `quantization: search` on the graph, which treats such layers more finely."
-    if method == "pinned":
-        return "Remove `quantization.pin` from the graph, so that the search runs again."
-    return "Lower `quantization.margin` on the graph, or add samples like this one to `calibration`."
+        return _for_precision(found, given)
+    return _FOR_QUANTIZATION.get(given.method or "", UNKNOWN)
 
 
-def _for_precision(found: Diagnosis, ranges: Calibration | None, scaled: bool, target: str) -> str:
-    culprit, kind = found.culprit, target_named(target)
-    if culprit is None or not culprit.module or ranges is None or "fp32_modules" not in kind.Settings.model_fields:
-        return f"Use the {kind.wider_recipe} recipe."
-    norm = ranges.measurements.get(culprit.module)
-    if not scaled and (norm or culprit.output_peak > FP16_MAX):
+def _for_rewrite(given: Circumstances) -> str:
+    """A graph that is wrong on every input, the unpadded ones too, is not wrong because of its length."""
+    if given.has_cache or not given.is_right_at_times:
+        return f"The graph does not compute what the model does. {UNKNOWN}"
+    if given.is_padded:
+        return "Padding or the traced length reaches the result: apply the mask there, or use ONNX, which does not pad."
+    return "The model takes another path at this length. Set a `max_length` on the graph that stays below it."
+
+
+def _for_precision(found: Diagnosis, given: Circumstances) -> str:
+    culprit, target = found.culprit, target_named(given.target)
+    wider = f"Use the {target.wider_recipe} recipe."
+    if found.is_in_the_output:
+        return f"The output varies too little for its size to be held in fp16. {wider}"
+    if not (culprit and culprit.module and given.ranges) or "fp32_modules" not in target.Settings.model_fields:
+        return wider
+    norm = given.ranges.measurements.get(culprit.module)
+    if not given.is_scaled and (norm or culprit.output_peak > FP16_MAX):
         return "Set `norm_scaling: true` on the graph."
-    keep = f"`{target}.fp32_modules: [{culprit.module}]` on the graph"
-    seen, now = (
-        (norm.absmax, culprit.input_peak) if norm else (ranges.peaks.get(culprit.module, 0), culprit.output_peak)
-    )
+    if norm:
+        seen, now = norm.absmax, culprit.input_peak
+    else:
+        seen, now = given.ranges.peaks.get(culprit.module, 0), culprit.output_peak
     if 0 < 2 * seen < now:
-        return f"Calibration saw only {seen:g} there: add samples like this one to `calibration`, or set {keep}."
-    return f"Set {keep}." if culprit.sudden else f"Use the fp32 recipe, or try {keep}."
+        return f"Calibration saw only {seen:g} there: add samples like this one to `calibration`."
+    return f"Set `{given.target}.fp32_modules: [{culprit.module}]` on the graph." if culprit.sudden else wider

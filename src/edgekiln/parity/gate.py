@@ -1,17 +1,18 @@
-"""Turns measurements into a verdict. Anything that was not shown to be within its limit is a fail."""
+"""Gathers the judgements of a release's graphs into its verdict, with the reasons for a fail."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import PurePosixPath
+from typing import Any
 
-from edgekiln.config.gates import ABSOLUTE, DEFAULTS, breach
-from edgekiln.parity.compare import judged, worst
-from edgekiln.parity.report import NO_CHOICE, Costs, Diagnosis, Fault, GraphParity, Measurement, Parity, Result, Scores
+from edgekiln.config.gates import ABSOLUTE, OF_EVERY_GRAPH, limits
+from edgekiln.parity.judge import Judgement, Limits, breaches, judge, worst
+from edgekiln.parity.report import NO_CHOICE, Costs, Diagnosis, Fault, GraphParity, Measurement, Parity, Scores
 
-_COPIED = {"samples", "truncated", "variants", "rewritten", "baseline", "treatments", "needs", "rescaled"}
-_COPIED |= {"simulated", "reference", "remarks", "in_fp32", "in_fp16", "neural_engine", "headroom"}
-
+_COPIED = {"samples", "truncated", "treatments", "needs", "rescaled"}
+_COPIED |= {"reference", "remarks", "in_fp32", "neural_engine", "headroom"}
+_STAGES = ("rewritten", "baseline", "simulated", "in_fp16")
 _UNQUANTIZED = {"float", "half", "untouched"}
 
 
@@ -19,7 +20,7 @@ _UNQUANTIZED = {"float", "half", "untouched"}
 class Measured:
     artifact: str
     measurement: Measurement
-    defaults: Mapping[str, float]
+    limits: Limits  # Its recipe's defaults, with the release's own laid over them.
     encoder: str | None = None  # The graph that feeds this one, and is measured on the same samples.
     quantized: bool = False
 
@@ -29,14 +30,14 @@ class Measured:
         return {self.artifact: self.measurement.sha256} | beside
 
 
-def judge(
+def verdict(
     release: str,
     graphs: Mapping[str, Measured],
-    gates: Mapping[str, float],
+    gates: Limits,
     costs: Costs | None = None,
     diagnose: Callable[[str], Diagnosis | None] = lambda graph: None,
 ) -> Parity:
-    """`diagnose` is for a graph whose measurement met the default gates, and so has not looked for a fault."""
+    """`gates` are those that the release sets itself. `diagnose` is for a graph that has met the default ones."""
 
     @cache
     def diagnosis(name: str) -> Diagnosis | None:
@@ -44,28 +45,18 @@ def judge(
         return measured.diagnosis or (None if measured.problems else diagnose(name))
 
     measurements = [graph.measurement for graph in graphs.values()]
-    known = {name for measurement in measurements for name in measurement.artifact.metrics}
+    known = {name for measurement in measurements for name in measurement.artifact.metrics} | OF_EVERY_GRAPH
     known |= {"label_agreement"} if any(NO_CHOICE in measurement.remarks for measurement in measurements) else set()
-    spares_unstable = "rel_l2_max" not in gates  # A limit that the user has set holds for every trial.
     reasons = [f"gate {name} cannot be judged: no graph has that metric" for name in gates if name not in known]
     reports: dict[str, GraphParity] = {}
     for name, graph in graphs.items():
-        measured = graph.measurement
-        limits = {key: limit for key, limit in {**graph.defaults, **gates}.items() if key in measured.artifact.metrics}
-        fault = _fault(diagnosis, name, graph.encoder) if strays(measured, limits, spares_unstable) else None
+        fault = _fault(diagnosis, name, graph.encoder) if strays(graph.measurement, graph.limits) else None
         own = [fault.line()] if fault and fault not in (report.fault for report in reports.values()) else []
-        reasons += [f"{name}: {reason}" for reason in own + _reasons(measured, limits, spares_unstable)]
-        if graph.quantized and measured.treatments.keys() <= _UNQUANTIZED:
-            reasons.append(f"{name}: no layer is quantized. Use a float recipe or, after a search, looser gates")
-        narrow = DEFAULTS["fp16"].model_dump(exclude_none=True)
-        reports[name] = GraphParity(
-            **measured.artifact.model_dump(),
-            **measured.model_dump(include=_COPIED),
-            size=costs.sizes[name] if costs else None,
-            gates=limits | (costs.gates if costs else {}),
-            fault=fault,
-            fp16_would_pass=not any(_breaches(measured.in_fp16, narrow)) if measured.in_fp16 else None,
-        )
+        reasons += [f"{name}: {reason}" for reason in (*own, *_reasons(graph))]
+        reports[name] = _report(graph, fault)
+        if costs:
+            reports[name].size = costs.sizes[name]
+            reports[name].gates |= costs.gates
     reasons += costs.reasons if costs else []
     names = dict.fromkeys(function for report in reports.values() for function in report.functions)
     return Parity(
@@ -82,25 +73,67 @@ def judge(
     )
 
 
-def _reasons(measured: Measurement, limits: Mapping[str, float], spares_unstable: bool) -> list[str]:
-    if not measured.samples:
-        return ["the evaluation file holds no samples"]
-    if measured.problems:
-        return measured.problems
-    reasons = list(_breaches(measured.artifact, limits, spares_unstable))
-    for name, result in measured.variants.items() if not reasons else ():
-        reasons += [f"with {name.replace('_', ' ')}, {reason}" for reason in _breaches(result, limits, spares_unstable)]
-    # Quantization may change a text. The export before it may not.
-    exact = _breaches(measured.baseline, {"text_agreement": 1}) if measured.baseline else ()
-    return reasons + [f"in the fp32 export, {reason}" for reason in exact]
+def judgements(measured: Measurement, limits: Limits) -> dict[str, Judgement]:
+    """Judges the `artifact`, and each of its variants under that variant's name."""
+    runs = {"artifact": measured.artifact, **measured.variants}
+    return {name: judge(run, limits, measured.instability) for name, run in runs.items()}
 
 
-def strays(measured: Measurement, limits: Mapping[str, float], spares_unstable: bool = True) -> bool:
-    """False where the artifact follows the model, even if both miss an absolute floor."""
-    relative = {name: limit for name, limit in limits.items() if name not in ABSOLUTE}
+def strays(measured: Measurement, limits: Limits) -> bool:
+    """Whether the artifact is too far from the model. It is not if both miss a floor, or both give no text."""
+    if measured.artifact.metrics["rel_l2_mean"] is not None and None in measured.artifact.metrics.values():
+        return False
     return any(
-        _strays(result, relative, spares_unstable) for result in (measured.artifact, *measured.variants.values())
+        breach.gate not in ABSOLUTE for each in judgements(measured, limits).values() for breach in each.breaches
     )
+
+
+def _report(graph: Measured, fault: Fault | None) -> GraphParity:
+    measured, variants = graph.measurement, judgements(graph.measurement, graph.limits)
+    judged = {name for each in variants.values() for name in each.figures} | measured.artifact.metrics.keys()
+    runs = {name: getattr(measured, name) for name in _STAGES}
+    stages: dict[str, Any] = {name: judge(run, {}).result for name, run in runs.items() if run}
+    return GraphParity(
+        **dict(variants.pop("artifact").result),
+        **measured.model_dump(include=_COPIED),
+        **stages,
+        variants={name: each.result for name, each in variants.items()},
+        gates={name: limit for name, limit in graph.limits.items() if name in judged},
+        fault=fault,
+        fp16_would_pass=not judge(measured.in_fp16, limits("fp16", {})).breaches if measured.in_fp16 else None,
+    )
+
+
+def _reasons(graph: Measured) -> Iterator[str]:
+    measured = graph.measurement
+    if not measured.samples:
+        yield "the evaluation file holds no samples"
+        return
+    if measured.problems:
+        yield from measured.problems
+        return
+    variants = judgements(measured, graph.limits)
+    own = variants.pop("artifact").breaches
+    yield from (breach.text for breach in own)
+    for name, judgement in variants.items() if not own else ():
+        yield from (f"with {name.replace('_', ' ')}, {breach.text}" for breach in judgement.breaches)
+    # Quantization may change a text. The export before it may not.
+    for breach in judge(measured.baseline, {"text_agreement": 1}).breaches if measured.baseline else ():
+        yield f"in the fp32 export, {breach.text}"
+    if graph.quantized and measured.treatments.keys() <= _UNQUANTIZED:
+        yield from _why_unquantized(measured)
+
+
+def _why_unquantized(measured: Measurement) -> Iterator[str]:
+    if not measured.attempts:
+        yield "no layer is quantized. Use a float recipe"
+        return
+    yield (
+        "no layer is quantized, as each attempt broke a gate on the calibration samples, less the search's margin. "
+        "Use a float recipe, or loosen that gate"
+    )
+    for number, attempt in reversed(list(enumerate(measured.attempts, 1))):
+        yield f"attempt {number} had {' and '.join(breach.text for breach in breaches(attempt, measured.aims))}"
 
 
 def _fault(diagnosis: Callable[[str], Diagnosis | None], graph: str, feeder: str | None) -> Fault | None:
@@ -110,31 +143,7 @@ def _fault(diagnosis: Callable[[str], Diagnosis | None], graph: str, feeder: str
     fed = diagnosis(feeder) if feeder and found.stage == "rewrite" else None
     if fed and fed.stage and (fed.error is None or fed.error > (found.error or 1) / 10):
         found = fed
-    return Fault(**found.model_dump(exclude={"modules"}))
-
-
-def _strays(result: Result, limits: Mapping[str, float], spares_unstable: bool) -> bool:
-    """A task's own figure is also undefined where the model itself gives no text."""
-    if result.metrics["rel_l2_mean"] is not None and None in result.metrics.values():
-        return False
-    return any(_breaches(result, limits, spares_unstable))
-
-
-def _breaches(result: Result, limits: Mapping[str, float], spares_unstable: bool = True) -> Iterator[str]:
-    unusable = {}
-    for function, scores in result.functions.items():
-        if not scores.samples + scores.edges:
-            unusable[function] = "was never run"
-        elif None in scores.metrics.values():
-            unusable[function] = "gives NaN, infinity or a wrong shape, or the model itself gives NaN, zeros or no text"
-    yield from (f"{function} {reason}" for function, reason in unusable.items())
-    said = set()
-    for place, name, value in judged(result, spares_unstable=spares_unstable):
-        function = place.partition(",")[0]
-        reason = name in limits and function not in unusable and breach(name, value, limits[name])
-        if reason and (function, name) not in said:
-            said.add((function, name))
-            yield f"{place} has {reason}"
+    return Fault(**found.model_dump(include=set(Fault.model_fields)))
 
 
 def _together(parts: list[Scores]) -> Scores:

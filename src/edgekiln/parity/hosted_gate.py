@@ -29,7 +29,7 @@ class HostedGate(SimulatedGate):
         span: dict[str, Any],
         **limits: Any,
     ) -> None:
-        """`simulated` gives the runner for a candidate. `limits` are the gates, the margin and spares_unstable."""
+        """`simulated` gives the runner for a candidate. `limits` are the gates and the margin."""
         loaded, weights = load_task(inputs["source"], **task), Weights(inputs["weights"])
         samples = calibration_samples(loaded.samples, inputs["samples"])
         self._simulated, self._open = simulated, partial(open_host, truncate=True, trust_code=True)

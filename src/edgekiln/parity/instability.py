@@ -1,110 +1,116 @@
-"""Finds out whether a trial's large error is the model's own: whether rounding only its weights moves that trial too.
+"""Finds out how far the model's own output moves when nothing but its weights are rounded.
 
-No artifact takes part in this measurement, so a fault in one cannot excuse itself.
+No artifact is run for this, so a fault in one cannot excuse itself. The judge decides what the findings excuse.
 """
 
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import nn
 
-from edgekiln.parity.compare import Constants, Output, compare_outputs
-from edgekiln.parity.report import Unstable
+from edgekiln.parity.compare import Comparer, Comparison, Output, integers_of
+from edgekiln.parity.judge import Limits, is_excused, is_local, suspects
+from edgekiln.parity.report import Instability, Run
 from edgekiln.progress import progress
 
 if TYPE_CHECKING:
-    from edgekiln.parity.answers import Answers
     from edgekiln.tasks.task import Trial
 
-_DRAWS = 8  # An unstable token flips under some roundings and not under others.
-_TYPICAL_TRIALS = 32
-_STANDS_OUT = 3  # Times the typical trial's movement.
-_SLACK = 3  # How much further from the typical trial the artifact may be than the model with rounded weights is.
-_RELATIVE_STEPS = {"fp32": 2.0**-22, "fp16": 2.0**-10}  # Any other recipe is probed with steps of int8's size.
+_DRAWS = 16  # An unstable token jumps under some roundings and not under others.
+_TYPICAL_TRIALS = 16
+_MOST_SUSPECTS = 0.25  # Of the trials. So many are no exceptions, and the artifact fails whatever the model does.
+_SEARCHED_EACH_DRAW = 0.25  # Of the trials, while none has been seen to jump.
+# An artifact also rounds every activation, so these are four times the format's step. Any other recipe is probed with
+# int8's step, which on all weights at once does more harm than a searched artifact.
+_RELATIVE_STEPS = {"fp32": 2.0**-20, "fp16": 2.0**-8}
 
 
-class Instability:
+class Probe:
     def __init__(
-        self,
-        model: nn.Module,
-        trials: Sequence["Trial"],
-        recipe: str,
-        constants: Constants,
-        answers: "Answers | Sequence[Output] | None" = None,
+        self, model: nn.Module, trials: Sequence["Trial"], comparer: Comparer, answer_to: Callable[[int], Output]
     ) -> None:
-        """`answers` has the model's own output for each trial, if that is known already."""
-        self._model, self._trials, self._recipe, self._constants = model, trials, recipe, constants
-        self._answers = answers
+        """`answer_to` gives the model's own output for the trial of that index."""
+        self._model, self._trials, self._comparer, self._answer_to = model, trials, comparer, answer_to
         self._exact: dict[int, Output] = {}
-        self._moves: dict[int, list[float]] = {}  # Of a trial, in each draw so far.
+        self._moves: dict[int, dict[int, float]] = defaultdict(dict)  # Of each trial, by the draw.
+        self._ties: dict[int, dict[int, frozenset[int]]] = defaultdict(dict)  # Its integers that a draw has changed.
 
-    def explain(self, errors: Sequence[float], limit: float, mean_limit: float = math.inf) -> dict[int, Unstable]:
-        """`errors` has one for each trial. Gives, by index, those that break a limit because of the model itself."""
-        suspects = self._suspects(errors, limit, mean_limit) if len(errors) == len(self._trials) else []
-        # With so many, they are no exceptions, and the artifact fails whatever the model does.
-        if not suspects or len(suspects) > max(len(errors) // 4, 1):
-            return {}
-        # The same trials for every artifact, or one sample could count as unstable for one target and not for another.
-        typical = range(0, len(errors), -(-len(errors) // _TYPICAL_TRIALS))
-        self._measure(0, sorted({*typical, *suspects}))
-        usual_move = statistics.median(self._moves[index][0] for index in typical)
-        usual_error, found = statistics.median(errors), dict[int, Unstable]()
-        for draw in range(_DRAWS if usual_move > 0 else 0):
-            self._measure(draw, pending := [index for index in suspects if index not in found])
+    def instability(self, run: Run, limits: Limits) -> Instability | None:
+        """Probes until the run's suspects are excused, or the draws are used up. Earlier findings are kept."""
+        pending, count = suspects(run, limits), len(self._trials)
+        if not pending or len(run.errors) != count or len(pending) > max(count * _MOST_SUSPECTS, 1):
+            return None
+        # The same trials for every artifact, or a model could count as unstable for one target and not for another.
+        usual = range(0, count, math.ceil(count / _TYPICAL_TRIALS))
+        self._measure_moves(0, [*usual, *pending])
+        typical = _rounded(statistics.median(self._moves[index][0] for index in usual))
+        stride = round(1 / _SEARCHED_EACH_DRAW)
+        for draw in range(1, _DRAWS if typical > 0 else 0):
+            found = self._found(typical)
+            if not (pending := [index for index in pending if not is_excused(run, index, limits, found)]):
+                break
+            any_would_do = any(is_local(run.errors[index], limits) for index in pending)
+            self._measure_moves(draw, [*pending, *(range(draw % stride, count, stride) if any_would_do else ())])
+        return self._found(typical) if typical > 0 else None
+
+    def without_ties(self, comparisons: Sequence[Comparison]) -> list[Comparison]:
+        """An integer or a flag that rounding the weights changes too was a tie, and may go either way."""
+        left = dict(enumerate(comparisons))
+        for draw in range(_DRAWS if len(left) == len(self._trials) else 0):
+            pending = [index for index, each in left.items() if each.wrong_integers]
+            unknown = [index for index in pending if draw not in self._ties[index]]
+            for index, moved in self._outputs(draw, unknown, strength=1 + draw % 2):
+                ours, theirs = integers_of(moved), integers_of(self._exact[index])
+                changed = np.flatnonzero(ours != theirs).tolist() if ours.shape == theirs.shape else ()
+                self._ties[index][draw] = frozenset(changed)
             for index in pending:
-                times = self._moves[index][draw] / usual_move
-                if times >= _STANDS_OUT and errors[index] <= _SLACK * times * usual_error:
-                    found[index] = Unstable(
-                        name=self._trials[index].name,
-                        function=self._trials[index].function,
-                        rel_l2=float(f"{errors[index]:.3g}"),
-                        model_rel_l2=float(f"{self._moves[index][draw]:.3g}"),
-                        typical_model_rel_l2=float(f"{usual_move:.3g}"),
-                    )
-        return dict(sorted(found.items()))
+                left[index] = replace(left[index], wrong_integers=left[index].wrong_integers - self._ties[index][draw])
+        return list(left.values())
 
-    def _suspects(self, errors: Sequence[float], limit: float, mean_limit: float) -> list[int]:
-        """A function has so few edge trials that one within the worst-case limit can still decide their mean."""
-        found = {index for index, error in enumerate(errors) if error > limit}
-        for function in {trial.function for trial in self._trials}:
-            edges = [i for i, trial in enumerate(self._trials) if trial.edge and trial.function == function]
-            rest = [index for index in edges if index not in found]
-            if rest and statistics.fmean(errors[i] for i in rest) > mean_limit:
-                found.add(max(rest, key=errors.__getitem__))
-        return sorted(found)
+    def _found(self, typical: float) -> Instability:
+        finite = {index: [*filter(math.isfinite, moves.values())] for index, moves in sorted(self._moves.items())}
+        return Instability(typical=typical, moves={index: _rounded(max(own)) for index, own in finite.items() if own})
 
-    @torch.inference_mode()
-    def _measure(self, draw: int, indices: Sequence[int]) -> None:
-        if not (indices := [index for index in indices if len(self._moves.setdefault(index, [])) <= draw]):
-            return
-        self._exact |= {index: self._unrounded(index) for index in indices if index not in self._exact}
-        with _rounded_weights(self._model, self._recipe, draw):
-            for index in progress(indices, "Probing the model's own stability"):
-                moved = compare_outputs(self._run(index), self._exact[index], constants=self._constants)
-                self._moves[index].append(moved.rel_l2)
+    def _measure_moves(self, draw: int, indices: Sequence[int]) -> None:
+        unknown = sorted({index for index in indices if draw not in self._moves[index]})
+        for index, moved in self._outputs(draw, unknown):
+            self._moves[index][draw] = self._comparer(moved, self._exact[index]).rel_l2
 
-    def _unrounded(self, index: int) -> Output:
-        return self._run(index) if self._answers is None or self._trials[index].quick else self._answers[index]
+    def _outputs(self, draw: int, indices: Sequence[int], strength: int = 1) -> list[tuple[int, Output]]:
+        if not indices:
+            return []
+        with torch.inference_mode():
+            for index in (index for index in indices if index not in self._exact):
+                self._exact[index] = self._run(index) if self._trials[index].quick else self._answer_to(index)
+            with _rounded_weights(self._model, self._comparer.recipe, draw, strength):
+                return [(index, self._run(index)) for index in progress(indices, "Probing the model's own stability")]
 
     def _run(self, index: int) -> Output:
         return (self._trials[index].quick or self._trials[index].reference)(self._model)
 
 
+def _rounded(move: float) -> float:
+    return float(f"{move:.3g}")
+
+
 @contextmanager
-def _rounded_weights(model: nn.Module, recipe: str, seed: int) -> Iterator[None]:
-    """Each weight moves by up to half a step of the recipe's format, as a rounding would move it."""
+def _rounded_weights(model: nn.Module, recipe: str, seed: int, strength: int) -> Iterator[None]:
+    """Each weight moves by up to half a step, as a rounding would move it."""
     generator = torch.Generator().manual_seed(seed)
     exact = [(each, each.data) for each in model.parameters() if each.is_floating_point() and each.numel()]
     try:
         for parameter, values in exact:
             if recipe in _RELATIVE_STEPS:
-                step = values * _RELATIVE_STEPS[recipe]
+                step = values * (strength * _RELATIVE_STEPS[recipe])
             elif values.ndim > 1:
-                step = values.abs().amax(list(range(1, values.ndim)), keepdim=True) / 127
+                step = values.abs().amax(list(range(1, values.ndim)), keepdim=True) * (strength / 127)
             else:
                 continue
             parameter.data = torch.rand(values.shape, generator=generator).sub_(0.5).mul_(step).add_(values)

@@ -1,6 +1,5 @@
 """Finds where an error arises: the first stage that diverges on the worst trial, and in it the first module."""
 
-import logging
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -14,16 +13,15 @@ from edgekiln.errors import KilnError
 from edgekiln.graphs.part import Part
 from edgekiln.host.runner import DYNAMIC, Observer
 from edgekiln.parity.boundaries import Boundaries, as_run
-from edgekiln.parity.compare import Output, compare_outputs
+from edgekiln.parity.compare import Comparer, Output
 from edgekiln.parity.hosted import HostedRunner, RunnerSpec
 from edgekiln.parity.report import Culprit, Diagnosis, Stage
 from edgekiln.parity.rewritten import PartRunner
 from edgekiln.parity.rounded import RoundedModel
 from edgekiln.quantization.simulate import Simulation
+from edgekiln.tasks.answers import Answer, arrays_of
 from edgekiln.tasks.task import Trial
 from edgekiln.weights.treatments import Layer
-
-log = logging.getLogger(__name__)
 
 Watch = Callable[[Observer], object]
 
@@ -55,22 +53,17 @@ class Locator:
     part: Callable[[str], Part]  # Of a function, on the merged model.
     rewritten: RunnerSpec | None  # None for a dynamic length, where the part stands in.
     layers: Mapping[str, Layer] = field(default_factory=dict)  # Empty unless it is quantized.
+    compare: Comparer = field(default_factory=Comparer)
     truncate: bool = False
     has_adapter: bool = False
     simulated: RunnerSpec | None = None  # Stands in for an artifact whose runtime shows no inner values.
 
     def __call__(self, trial: Trial, runners: Mapping[str, HostedRunner]) -> Diagnosis:
-        try:
-            return self._diagnose(trial, runners)
-        except Exception as error:  # The verdict stands without this.
-            log.warning("The error could not be traced to a module (%s: %s).", type(error).__name__, error)
-            return Diagnosis(trial=trial.name, function=trial.function)
-
-    def _diagnose(self, trial: Trial, runners: Mapping[str, HostedRunner]) -> Diagnosis:
         artifact, model_run = runners["artifact"], trial.quick or trial.reference
+        error_of = partial(_badness, self.compare)
         with torch.inference_mode():
             expected = model_run(self.reference)
-        if _error(expected, expected):  # The model itself gives NaN or zeros, which no stage is to blame for.
+        if error_of(expected, expected):  # The model itself gives NaN, which no stage is to blame for.
             return Diagnosis(trial=trial.name, function=trial.function)
         actual = _output(artifact, trial)
         function = trial.function if trial.function in artifact.calls else DYNAMIC
@@ -84,11 +77,11 @@ class Locator:
             output = _output(hosted, trial) if output is None else output
             assert hosted.runner
             watch = partial(hosted.runner.watch, function, hosted.calls[function][0] if by_trial else inputs)
-            return _Step(_error(output, against), watch, hosted.runner.watched_by)
+            return _Step(error_of(output, against), watch, hosted.runner.watched_by)
 
         steps: dict[Stage, _Step] = {}
         with torch.inference_mode():
-            loaded = _Step(_error(on_trial(), expected), as_run(self.merged, on_trial), "torch")
+            loaded = _Step(error_of(on_trial(), expected), as_run(self.merged, on_trial), "torch")
         if self.has_adapter or loaded.error > 10 * _NOISE["loading"]:
             steps["merge" if self.has_adapter else "loading"] = loaded
         sound = runners.get("baseline", artifact)
@@ -108,7 +101,7 @@ class Locator:
                 with_stored_weights = on_trial()
             output = _output(wide, trial)
             steps["conversion"] = step(wide, with_stored_weights, output)
-            steps["precision"] = replace(whole, error=_error(actual, output)) if self.layers else whole
+            steps["precision"] = replace(whole, error=error_of(actual, output)) if self.layers else whole
         elif self.simulated:
             stand_in = runners.get("simulated") or HostedRunner(
                 "the simulation", self.simulated, truncate=self.truncate
@@ -130,6 +123,9 @@ class Locator:
         found = Diagnosis(
             trial=trial.name, function=trial.function, error=_rounded(whole.error), stages=errors, stage=stage
         )
+        if stage == "precision":
+            narrowed = [x.astype(np.float16) if x.dtype.kind == "f" else x for x in arrays_of(expected)]
+            found.is_in_the_output = error_of(Answer(narrowed[0], others=(*narrowed[1:],)), expected) >= whole.error / 2
         if not steps[stage].seen_by:
             return found
         if stage in ("loading", "merge", "rewrite"):
@@ -153,21 +149,23 @@ def by_stage(
     reference: nn.Module,
     merged: nn.Module | None,
     rounded: RoundedModel | None,
+    compare: Comparer,
 ) -> Diagnosis:
     """For an artifact whose inner values resemble none of the model's, so that no module can be named."""
     model_run, errors = trial.quick or trial.reference, dict[Stage, float]()
+    error_of = partial(_badness, compare)
     with torch.inference_mode():
         expected = model_run(reference)
-        errors |= {"merge": _error(model_run(merged), expected)} if merged else {}
+        errors |= {"merge": error_of(model_run(merged), expected)} if merged else {}
     actual = runners["artifact"].attempt(trial)
     baseline = runners["baseline"].attempt(trial) if "baseline" in runners else None
     if actual is None:
         return Diagnosis(trial=trial.name, function=trial.function)
-    whole = _error(actual, expected)
+    whole = error_of(actual, expected)
     if rounded:
-        errors["conversion"] = _error(actual, rounded.run(trial))
+        errors["conversion"] = error_of(actual, rounded.run(trial))
     else:
-        errors["conversion"] = whole if baseline is None else _error(baseline, expected)
+        errors["conversion"] = whole if baseline is None else error_of(baseline, expected)
     errors |= {"quantization": whole} if rounded or baseline is not None else {}
     stage = next((name for name, error in errors.items() if error >= whole / 2), list(errors)[-1])
     stages = {name: _rounded(error) for name, error in errors.items()}
@@ -234,9 +232,8 @@ def _output(hosted: HostedRunner, trial: Trial) -> Output:
     return output
 
 
-def _error(actual: Output, expected: Output) -> float:
-    error = compare_outputs(actual, expected).rel_l2
-    return math.inf if math.isnan(error) else error
+def _badness(compare: Comparer, actual: Output, expected: Output) -> float:
+    return compare(actual, expected).badness
 
 
 def _rounded(error: float) -> float | None:

@@ -1,6 +1,7 @@
 """Runs every trial through the model and, by way of the host that ships, through the saved artifact."""
 
 import ctypes
+import logging
 import math
 import platform
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -11,30 +12,25 @@ import numpy as np
 from torch import nn
 
 from edgekiln.config.gates import limits
+from edgekiln.errors import first_line
 from edgekiln.host.checksums import sha256
 from edgekiln.host.golden import save_golden
 from edgekiln.host.runner import DYNAMIC, Arrays, Runner
 from edgekiln.machine import cpu
 from edgekiln.parity.answers import Answers
-from edgekiln.parity.compare import (
-    Comparison,
-    Output,
-    TextMetrics,
-    compare_outputs,
-    constants_of,
-    result_of,
-    spread,
-    stored,
-)
+from edgekiln.parity.compare import Comparer, Comparison, Output
 from edgekiln.parity.excerpts import excerpt
-from edgekiln.parity.gate import strays
+from edgekiln.parity.gate import judgements, strays
 from edgekiln.parity.hosted import HostedRunner, RunnerSpec
-from edgekiln.parity.instability import Instability
-from edgekiln.parity.report import NO_CHOICE, Diagnosis, Excerpt, Measurement, Result, TrialScore, Unstable
+from edgekiln.parity.instability import Probe
+from edgekiln.parity.metrics import Scored, TextMetrics, run_of
+from edgekiln.parity.report import NO_CHOICE, Diagnosis, Excerpt, Measurement, Run, TrialScore, stored
 from edgekiln.parity.rounded import RoundedModel
 from edgekiln.progress import progress
 from edgekiln.tasks.answers import Answer, Timing
 from edgekiln.tasks.task import Trial
+
+log = logging.getLogger(__name__)
 
 _NAMES = {
     "artifact": "the artifact",
@@ -46,14 +42,17 @@ _NAMES = {
 _WORST = 5
 _CHECKING = "Measuring the earlier stages"
 
-Diagnose = Callable[[Trial, Mapping[str, HostedRunner]], Diagnosis]
-Scored = list[tuple[Trial, Comparison]]
+Diagnose = Callable[[Trial, Mapping[str, HostedRunner], Comparer], Diagnosis]
+Stages = Callable[
+    [], Mapping[str, RunnerSpec]
+]  # Gives the earlier forms of the graph, by their field in a measurement.
 
 
 @dataclass
 class Comparator:
     model: nn.Module
     trials: Sequence[Trial]
+    golden_trials: Sequence[Trial]  # Their calls are recorded for the release, and are not judged.
     functions: Sequence[str]
     labels: bool
     truncate: bool
@@ -69,73 +68,101 @@ class Comparator:
 
     def __post_init__(self) -> None:
         self._answers = Answers(self.model, self.trials, self.shared)
-        self._early = {index: self._answers[index] for index in spread(len(self.trials))}
-        self._constants = constants_of(list(self._early.values()))
+        self._early: dict[int, Output] = {}  # The answers that were needed before their trials' turn.
+
+        def early(index: int) -> Output:
+            return self._early.setdefault(index, self._answers[index])
+
+        self._compare = Comparer.of(early, [trial.edge for trial in self.trials], self.labels, self.recipe)
 
     def measure(
         self,
         artifact_path: Path,
         saved: RunnerSpec,
-        rewritten: RunnerSpec | None,
         golden: Path,
         *,
-        baseline: RunnerSpec | None = None,
-        in_fp16: RunnerSpec | None = None,
-        simulated: RunnerSpec | None = None,
-        diagnose: Diagnose | None = None,
+        baseline: RunnerSpec | None,
+        stages: Stages,
+        diagnose: Diagnose,
         has_failed: bool = False,
     ) -> Measurement:
         """A fault is looked for if the recipe's default gates are missed, or if it `has_failed` stricter ones."""
-        measured, suspects = self._judged(artifact_path, saved, in_fp16, golden)
+        measured, scores = self._judged(artifact_path, saved, golden)
         _return_freed_memory()
         has_failed = has_failed or strays(measured, limits(self.recipe, {}))
-        # These show at which stage an error arises. Where there is none to explain, the golden trials will do.
-        specs = {"rewritten": rewritten, "baseline": baseline, "simulated": simulated}
-        stages = {role: self._hosted(role, spec) for role, spec in specs.items() if spec}
-        for role, hosted in stages.items():
-            is_whole = role == "simulated" or (role == "baseline" and "text_agreement" in measured.artifact.metrics)
-            chosen = [index for index, trial in enumerate(self.trials) if trial.golden or has_failed or is_whole]
-            outputs = ((i, self._expected(i), hosted.attempt(self.trials[i])) for i in progress(chosen, _CHECKING))
-            scored = [self._score(i, actual, expected) for i, expected, actual in outputs if actual is not None]
-            setattr(measured, role, self._result(scored, dict.fromkeys(trial.function for trial, _ in scored), {}))
-            measured.problems += filter(None, [hosted.problem])
-        if diagnose and has_failed and not measured.problems and (worst := _worst_trial(suspects)):
-            variant, trial = worst
-            artifact = self._hosted("artifact", saved)
-            artifact = artifact if variant == "artifact" else self._variants(artifact)[variant]
-            measured.diagnosis = diagnose(trial, stages | {"artifact": artifact})
+        runners = {"baseline": self._hosted("baseline", baseline)} if baseline else {}
+        must_be_exact = baseline and "text_agreement" in measured.artifact.metrics
+        if must_be_exact:
+            measured.baseline = self._stage(runners["baseline"], is_whole=True)
+            measured.problems += filter(None, [runners["baseline"].problem])
+        try:
+            runners |= {role: self._hosted(role, spec) for role, spec in stages().items()}
+            for role, hosted in runners.items():
+                if getattr(measured, role) is None:
+                    is_whole = has_failed or role in ("simulated", "in_fp16")
+                    setattr(measured, role, self._stage(hosted, is_whole=is_whole))
+                    measured.remarks += filter(None, [hosted.problem])
+            if has_failed and not measured.problems:
+                measured.diagnosis = self._diagnosed(measured, scores, saved, runners, diagnose)
+        except Exception as error:  # All this only explains the verdict, which stands without it.
+            log.warning("The error could not be traced to its stage (%s: %s).", type(error).__name__, first_line(error))
         return measured
 
-    def _judged(
-        self, artifact_path: Path, saved: RunnerSpec, in_fp16: RunnerSpec | None, golden: Path
-    ) -> tuple[Measurement, dict[str, Scored]]:
-        """What the verdict rests on, and of each variant the trials that the model does not account for."""
+    def _stage(self, hosted: HostedRunner, *, is_whole: bool) -> Run:
+        """Where there is no error to explain, one trial of each function will do."""
+        chosen = [index for index, trial in enumerate(self.trials) if trial.golden or is_whole]
+        outputs = ((i, self._expected(i), hosted.attempt(self.trials[i])) for i in progress(chosen, _CHECKING))
+        scored = [self._score(i, actual, expected) for i, expected, actual in outputs if actual is not None]
+        return self._run_of(scored, dict.fromkeys(trial.function for trial, _ in scored))
+
+    def _diagnosed(
+        self,
+        measured: Measurement,
+        scores: Mapping[str, Scored],
+        saved: RunnerSpec,
+        runners: Mapping[str, HostedRunner],
+        diagnose: Diagnose,
+    ) -> Diagnosis | None:
+        """A variant, or a made-up input, is looked into only where it is far worse than a sample as it is."""
+        tried = []
+        for role, judgement in judgements(measured, limits(self.recipe, {})).items():
+            aside = {(each.function, each.name) for each in judgement.result.unstable if not judgement.breaches}
+            tried += [
+                (score.badness / 2 ** (trial.edge + (role != "artifact")), role, trial)
+                for trial, score in scores[role]
+                if (trial.function, trial.name) not in aside
+            ]
+        if not tried:
+            return None
+        _, variant, trial = max(tried, key=lambda each: each[0])
         artifact = self._hosted("artifact", saved)
-        variants = self._variants(artifact)
-        runners = {"artifact": artifact, **variants} | (
-            {"in_fp16": self._hosted("in_fp16", in_fp16)} if in_fp16 else {}
-        )
-        scores, excerpts = self._run(runners, golden, f"Measuring {artifact_path.name}")
+        artifact = artifact if variant == "artifact" else self._variants(artifact)[variant]
+        return diagnose(trial, {**runners, "artifact": artifact}, self._compare)
+
+    def _judged(self, artifact_path: Path, saved: RunnerSpec, golden: Path) -> tuple[Measurement, dict[str, Scored]]:
+        """Gives what the verdict rests on, and the comparisons of the artifact and of each variant."""
+        artifact = self._hosted("artifact", saved)
+        runners = {"artifact": artifact, **self._variants(artifact)}
+        scores, excerpts = self._run(runners, f"Measuring {artifact_path.name}")
         self.call_ms.update({name: round(1000 * float(np.median(each)), 3) for name, each in artifact.seconds.items()})
+        self._record(artifact, golden)
         needs = dict(artifact.runner.needs()) if artifact.runner else {}
         remarks = artifact.remarks()
         for hosted in runners.values():
             hosted.close()  # What follows takes further copies of the weights.
         _return_freed_memory()
 
-        instability = Instability(self.model, self.trials, self.recipe, self._constants, self._answers)
-        gates = limits(self.recipe, {})
-        bounds = gates["rel_l2_max"], gates.get("rel_l2_mean", math.inf)
+        probe = Probe(self.model, self.trials, self._compare, self._answers.__getitem__)
         # A function that no trial knows of is listed, so that the gate finds it untested.
         functions = dict.fromkeys([*self.functions, *(name for name in artifact.functions if name != DYNAMIC)])
-        results, suspects = {}, {}
-        for role in ("artifact", *variants):
-            # The probe takes a second copy of the weights, and its steps are far finer than those of int4.
-            unstable = {} if self.rounded else instability.explain([s.rel_l2 for _, s in scores[role]], *bounds)
-            results[role] = self._result(scores[role], functions, unstable)
-            suspects[role] = [pair for index, pair in enumerate(scores[role]) if index not in unstable]
-        problems = [artifact.problem] if artifact.problem else [v.problem for v in variants.values() if v.problem]
-        has_no_choice = self.labels and "label_agreement" not in results["artifact"].metrics and not problems
+        runs, instability = {}, None
+        for role, scored in scores.items():
+            settled = probe.without_ties([score for _, score in scored])
+            scores[role] = [(trial, score) for (trial, _), score in zip(scored, settled, strict=True)]
+            runs[role] = self._run_of(scores[role], functions)
+            instability = probe.instability(runs[role], limits(self.recipe, {})) or instability
+        problems = [artifact.problem] if artifact.problem else [v.problem for v in runners.values() if v.problem]
+        has_no_choice = self.labels and "label_agreement" not in runs["artifact"].metrics and not problems
         measured = Measurement(
             executed_by=artifact.executed_by,
             cpu=cpu(),
@@ -146,56 +173,57 @@ class Comparator:
             problems=problems,
             signatures=dict(artifact.functions),
             needs=needs,
-            artifact=results["artifact"],
-            variants={name: results[name] for name in variants},
+            artifact=runs.pop("artifact"),
+            variants=runs,
+            instability=instability,
             rewritten=None,
-            in_fp16=self._result(scores["in_fp16"], functions, {}) if in_fp16 else None,
             worst=sorted(excerpts, key=lambda each: (each.artifact == each.model, -_badness(each.rel_l2)))[:_WORST],
             trials=[
                 TrialScore(name=trial.name, function=trial.function, rel_l2=stored(score.rel_l2), texts=score.texts)
                 for trial, score in scores["artifact"]
             ],
         )
-        return measured, suspects
+        return measured, scores
 
-    def _run(
-        self, runners: Mapping[str, HostedRunner], golden: Path, description: str
-    ) -> tuple[dict[str, Scored], list[Excerpt]]:
+    def _run(self, runners: Mapping[str, HostedRunner], description: str) -> tuple[dict[str, Scored], list[Excerpt]]:
         artifact, excerpts = runners["artifact"], []
-        scores: dict[str, Scored] = {role: [] for role in runners}
-        goldens: dict[str, tuple[Arrays, Arrays]] = {}
+        scores: dict[str, list[tuple[Trial, Comparison]]] = {role: [] for role in runners}
         for index, trial in enumerate(progress(self.trials, description)):
             expected = self._expected(index)
             for role, hosted in runners.items():
                 if hosted.runner and hosted.runner.is_redundant() and not artifact.problem:
                     scores[role].append(scores["artifact"][-1])
-                elif (actual := hosted.attempt(trial, keep_calls=trial.golden)) is not None:
+                elif (actual := hosted.attempt(trial)) is not None:
                     scores[role].append(self._score(index, actual, expected))
                     if hosted is artifact:
                         sample = self.samples.get(trial.name, "")
                         excerpts.append(excerpt(trial, sample, scores[role][-1][1].rel_l2, actual, expected))
                         self.timings.extend([actual.timing] if isinstance(actual, Answer) and actual.timing else [])
-            if trial.golden and not artifact.problem:
-                goldens |= artifact.calls
+        return dict(scores), excerpts
+
+    def _record(self, artifact: HostedRunner, golden: Path) -> None:
+        calls: dict[str, tuple[Arrays, Arrays]] = {}
+        for trial in self.golden_trials:
+            if artifact.attempt(trial, keep_calls=True) is not None:
+                calls |= artifact.calls
         golden.mkdir()
-        for function, call in goldens.items():
+        for function, call in calls.items():
             save_golden(golden, function, *call)
         # DVC cannot track an empty folder, which a failed measurement would leave.
         (golden / "executed_by.txt").write_text(f"{artifact.executed_by}\n")
-        return scores, excerpts
 
     def _expected(self, index: int) -> Output:
         return self._early.pop(index) if index in self._early else self._answers[index]
 
     def _score(self, index: int, actual: Output, expected: Output) -> tuple[Trial, Comparison]:
         trial = self.trials[index]
-        score = compare_outputs(actual, expected, trial.truth, labels=self.labels, constants=self._constants)
+        score = self._compare(actual, expected, trial.truth)
         if self.rounded and trial.edge and score.divergence:
             score = replace(score, runtime_kl_ratio=self.rounded.kl_ratio(trial, actual))
         return trial, score
 
-    def _result(self, scored: Scored, functions: Iterable[str], unstable: Mapping[int, Unstable]) -> Result:
-        return result_of(scored, functions, self.text_metrics, self.pooled_metrics, unstable)
+    def _run_of(self, scored: Scored, functions: Iterable[str]) -> Run:
+        return run_of(scored, functions, self.text_metrics, self.pooled_metrics)
 
     def _hosted(self, role: str, spec: RunnerSpec) -> HostedRunner:
         return HostedRunner(_NAMES[role], spec, truncate=self.truncate)
@@ -215,15 +243,5 @@ def _return_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def _worst_trial(scores: Mapping[str, Scored]) -> tuple[str, Trial] | None:
-    """A variant, or a made-up input, is looked into only where it is far worse than a sample as it is."""
-    tried = [
-        (_badness(score.rel_l2) / 2 ** (trial.edge + (role != "artifact")), role, trial)
-        for role, own in scores.items()
-        for trial, score in own
-    ]
-    return max(tried, key=lambda each: each[0])[1:] if tried else None
-
-
 def _badness(error: float | None) -> float:
-    return math.inf if error is None or math.isnan(error) else error
+    return math.inf if error is None else error

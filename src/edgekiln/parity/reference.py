@@ -46,13 +46,15 @@ def load_reference(task: Task, base: Weights, folder: Path | None, adapter: Mapp
     # What neither has is unused, as a pooler is, or comes with the adapter.
     unset = {name: tensor for name, tensor in state(model).items() if name not in base or _resized(base, name, tensor)}
     if adapter is None:
-        return Reference(fill(model, base, unset | given), loaded_by)
+        return Reference(fill(model, base, unset | given, by_torch=not task.is_built_in), loaded_by)
 
     from edgekiln.weights import adapter as adapters  # peft is slow to import.
 
     files = adapters.AdapterFiles(**adapter)
     if adapters.is_as_peft_saves(files):
-        adapters.attach_with_peft(fill(model, base, unset | given), base.base_prefix, files)
+        adapters.attach_with_peft(
+            fill(model, base, unset | given, by_torch=not task.is_built_in), base.base_prefix, files
+        )
     else:
         adapters.attach(model, base, files, unset | given)
     return Reference(model, f"{loaded_by}, with the adapter attached by peft")

@@ -5,8 +5,7 @@ An artifact would freeze one draw of its noise, or one value of its hidden state
 
 import pickle
 import random
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from edgekiln.errors import KilnError, some
 from edgekiln.graphs.randomness import RandomnessRefused
 from edgekiln.parity.compare import Output
 from edgekiln.tasks.answers import arrays_of
+from edgekiln.weights.derived import unsaved_values
 from edgekiln.weights.modules import state
 
 Run = Callable[[nn.Module], Output]
@@ -68,17 +68,7 @@ def _buffers(model: nn.Module) -> dict[str, Any]:
 
 
 def _unsaved(model: nn.Module) -> dict[str, Any]:
-    """The numbers that the modules hold besides their state dict."""
-
-    def numbers() -> Iterator[tuple[str, Any]]:
-        for path, module in model.named_modules():
-            for key, value in (vars(module) | dict(module.named_buffers(recurse=False))).items():
-                if isinstance(value, torch.Tensor | np.ndarray | int | float | list | tuple):
-                    with suppress(TypeError, ValueError, RuntimeError):  # A list of other things.
-                        yield f"{path}.{key}".lstrip("."), np.asarray(torch.as_tensor(value).detach())
-
-    saved = state(model)
-    return {name: value for name, value in numbers() if name not in saved}
+    return {name: values.numpy() for name, (_, values) in unsaved_values(model).items()}
 
 
 def _generators() -> tuple[object, ...]:

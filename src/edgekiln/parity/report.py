@@ -1,5 +1,6 @@
 """Defines the stored forms of a measurement and of a verdict."""
 
+import math
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Literal
@@ -26,12 +27,12 @@ class Scores(BaseModel):
 
 
 class Unstable(BaseModel):
-    """A trial that breaks a limit, and whose output also moves far when only the model's weights are rounded."""
+    """A trial that breaks a limit, and is set aside because the model itself is unstable."""
 
     name: str
     function: str
     rel_l2: float  # The artifact's.
-    model_rel_l2: float  # The model's own, with rounded weights.
+    model_rel_l2: float  # The farthest that noise on the model's weights has moved any trial.
     typical_model_rel_l2: float  # The same for the median trial.
 
 
@@ -41,6 +42,30 @@ class Result(BaseModel):
     metrics: Metrics
     functions: dict[str, Scores]
     unstable: list[Unstable] = []
+
+
+class TrialError(BaseModel):
+    name: str
+    function: str
+    is_edge: bool = Field(default=False, exclude_if=lambda given: not given)
+    is_blank: bool = Field(default=False, exclude_if=lambda given: not given)  # The model gives only zeros.
+    rel_l2: float | None  # This and the next three are those of a `Distance`.
+    calm_rel_l2: float | None
+    cosine: float | None
+    trouble: str = Field(default="", exclude_if=lambda text: not text)
+
+
+class Run(Result):
+    """A result with the error of each trial, which is what the judge reads."""
+
+    errors: list[TrialError] = []
+
+
+class Instability(BaseModel):
+    """How far the model's own output moves when noise of the size of a rounding is added to its weights."""
+
+    typical: float  # The median trial's movement.
+    moves: dict[int, float]  # The farthest of each trial that was probed, by its index.
 
 
 class TrialScore(BaseModel):
@@ -93,6 +118,7 @@ class Diagnosis(Fault):
     """Made once an artifact has missed its default gates. It is a fault only if the release's own are missed."""
 
     modules: dict[str, float | None] = {}  # The error of each in that stage, in the order in which they end.
+    is_in_the_output: bool = False  # Rounding the model's own output to fp16 does half of the harm or more.
 
 
 class Measurement(Document):
@@ -109,14 +135,17 @@ class Measurement(Document):
     needs: dict[str, Any] = {}  # What an app's runtime must offer.
     treatments: dict[str, float] = {}  # The share of the weights that each has.
     rescaled: dict[str, int] = {}  # Each residual stream that is divided to fit fp16, by its last norm.
-    artifact: Result
-    variants: dict[str, Result]
-    # The next two cover only the golden trials, unless the artifact misses its default gates.
-    rewritten: Result | None  # The rewritten graph in fp32 torch: the share of the error that is not the converter's.
-    baseline: Result | None = None  # The fp32 artifact: the share that is not quantization's.
+    aims: dict[str, float] = {}  # This and the next are the quantization search's.
+    attempts: list[Metrics] = []
+    artifact: Run
+    variants: dict[str, Run]
+    instability: Instability | None = None  # It is probed only if a trial breaks a default limit.
+    # The next two cover only a trial of each function, unless the artifact misses its default gates.
+    rewritten: Run | None  # The rewritten graph in fp32 torch: the share of the error that is not the converter's.
+    baseline: Run | None = None  # The fp32 artifact: the share that is not quantization's.
     # What the search's simulation gives on all trials, where the runtime is too slow to search on.
-    simulated: Result | None = Field(default=None, exclude_if=lambda result: result is None)
-    in_fp16: Result | None = None  # Of an fp32 vision tower: its graph with every value rounded to fp16.
+    simulated: Run | None = Field(default=None, exclude_if=lambda result: result is None)
+    in_fp16: Run | None = None  # Of an fp32 vision tower: its graph with every value rounded to fp16.
     in_fp32: list[str] = []  # The modules that an fp16 artifact computes in fp32.
     neural_engine: dict[str, Review] = {}
     headroom: dict[str, float] = {}  # By what factor each module's calibrated values could grow within fp16.
@@ -208,7 +237,7 @@ class GraphParity(Result):
     samples: int
     truncated: int
     variants: dict[str, Result]
-    rewritten: Result | None
+    rewritten: Result | None = None
     baseline: Result | None = None
     simulated: Result | None = Field(default=None, exclude_if=lambda result: result is None)
     size: Size | None = None
@@ -222,6 +251,13 @@ class GraphParity(Result):
     neural_engine: dict[str, Review] = {}
     headroom: dict[str, float] = {}
 
+    @property
+    def set_aside(self) -> list[Unstable]:
+        """Lists each trial that is unstable in any variant once, with its largest error, the largest last."""
+        found = (each for result in (*self.variants.values(), self) for each in result.unstable)
+        by_trial = {(each.function, each.name): each for each in sorted(found, key=lambda each: each.rel_l2)}
+        return sorted(by_trial.values(), key=lambda each: each.rel_l2)
+
     def notes(self) -> list[str]:
         size = [f"{self.size.size_mb:.4g} MB, {self.size.size_ratio:.0%} of fp32"] if self.size else []
         shares = [f"{share:.0%} {treatment}" for treatment, share in self.treatments.items() if share >= 0.005]
@@ -230,11 +266,13 @@ class GraphParity(Result):
         if self.simulated:
             ours, theirs = (shown(each.metrics["rel_l2_mean"]) for each in (self.simulated, self))
             notes.append(f"the search's simulation in torch gives rel_l2_mean {ours}, where the runtime gives {theirs}")
-        if unstable := {each.name: each for result in (*self.variants.values(), self) for each in result.unstable}:
-            worst = max(unstable.values(), key=lambda each: each.rel_l2)
+        if unstable := self.set_aside:
+            worst, ceiling = unstable[-1], self.gates.get("unstable_rel_l2_max")
             notes.append(
-                f"the model itself is unstable on {some(unstable)}. On {worst.name} the error is {worst.rel_l2:.2g}; "
-                f"rounding only its weights gives {worst.model_rel_l2:.2g} (typically {worst.typical_model_rel_l2:.2g})"
+                f"the model itself is unstable: noise of the size of a rounding on its weights moves a sample by up to "
+                f"{worst.model_rel_l2:.2g}, and a typical one by {worst.typical_model_rel_l2:.2g}. So "
+                f"{some(each.name for each in unstable[::-1])} may be off by "
+                f"{f'up to {ceiling:g}' if ceiling else 'more'}; the worst is {worst.rel_l2:.2g}"
             )
         for norm, divisor in self.rescaled.items():
             notes.append(f"the residual stream into {norm} outgrows fp16, and is divided by {divisor}")
@@ -267,6 +305,22 @@ class Parity(Document):
     functions: dict[str, Scores]
     graphs: dict[str, GraphParity]
 
+    @property
+    def exception(self) -> str:
+        """The words with which a verdict says that not every trial met the worst-case limit."""
+        if not (aside := [each for graph in self.graphs.values() for each in graph.set_aside]):
+            return ""
+        farthest = max(each.rel_l2 for each in aside)
+        return f", apart from {len(aside)} on which the model itself is unstable, off by up to {farthest:.0%}"
+
+    def without_samples(self) -> "Parity":
+        """The copy that ships. A trial may be named after a file of the user's, so it loses its name."""
+        shipped = self.model_copy(deep=True)
+        for result in (each for graph in shipped.graphs.values() for each in (graph, *graph.variants.values())):
+            for number, trial in enumerate(result.unstable, 1):
+                trial.name = f"unstable trial {number}"
+        return shipped
+
     def summary(self, path: Path, caveat: str = "") -> str:
         lines = [f"  {reason}" for reason in self.reasons[:6]]
         if len(self.reasons) > len(lines):
@@ -276,7 +330,7 @@ class Parity(Document):
         lines += [f"  {name}: {note}" for name, graph in self.graphs.items() for note in graph.notes()]
         figures = ", ".join(f"{name} {shown(value)}" for name, value in self.metrics.items())
         lines.append(
-            f"{self.release}: {self.verdict.upper()} on {self.samples} samples ({figures}), "
+            f"{self.release}: {self.verdict.upper()} on {self.samples} samples{self.exception} ({figures}), "
             f"run by {self.executed_by}{caveat and f', but {caveat}'}. Report: {path}"
         )
         return "\n".join(lines)
@@ -284,3 +338,8 @@ class Parity(Document):
 
 def shown(value: float | None) -> str:
     return "NaN" if value is None else f"{value:.5g}"
+
+
+def stored(value: float) -> float | None:
+    """A figure as JSON holds it: with seven digits, and None for NaN."""
+    return float(f"{value:.7g}") if math.isfinite(value) else None

@@ -1,5 +1,6 @@
 """Gathers what a measurement needs: the reference model, the trials, and the runners to compare with it."""
 
+import logging
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,13 +16,15 @@ from edgekiln.calibration.decisions import FP16_MAX, Calibration
 from edgekiln.calibration.overflow import kept_in_fp32, peaks
 from edgekiln.calibration.streams import streams
 from edgekiln.config.paths import CALL_TIMES
+from edgekiln.errors import first_line
 from edgekiln.graphs.graph import Graph
 from edgekiln.graphs.part import Part
 from edgekiln.host.checksums import sha256
 from edgekiln.host.hosts import open_host
 from edgekiln.host.runner import DYNAMIC, open_runner
+from edgekiln.parity.compare import Comparer
 from edgekiln.parity.costs import decoding_latency
-from edgekiln.parity.fixes import fix_for
+from edgekiln.parity.fixes import Circumstances, fix_for
 from edgekiln.parity.hosted import HostedRunner, RunnerSpec
 from edgekiln.parity.locate import Locator, by_stage
 from edgekiln.parity.measure import Comparator
@@ -40,6 +43,9 @@ from edgekiln.weights.modules import fill
 from edgekiln.weights.tensor_file import Weights
 from edgekiln.weights.treatments import Decisions
 
+log = logging.getLogger(__name__)
+
+_RIGHT = 1e-3  # A trial with a smaller error shows no fault of the graph.
 _OWN_PLACE = ("shipped/artifact", "shipped/host")  # The other shipped files lie beside the artifact.
 
 
@@ -63,6 +69,8 @@ class Settings:
     simulation: str | None = None  # See `Target`.
     own_recipe: str = ""  # The artifact's, whatever its encoder's is.
     max_samples: int | None = None
+    other_route: str | None = None  # See `Target`.
+    share_samples: bool = False  # Whether the golden calls may be made from the evaluation samples.
 
 
 def measure_artifact(
@@ -111,64 +119,103 @@ class _Setup:
         metrics = task.text_metrics, task.pooled_metrics
         # What a user's code makes of a sample may depend on anything.
         shared = shared if shared and task.is_built_in else self.scratch / "answers"
-        comparator = Comparator(
-            model, trials, functions, task.gives_labels, settings.truncate, settings.recipe, *metrics, shown, shared
-        )
+        own = [trial for trial in trials if trial.golden]
+        recorded = own if settings.share_samples or not trials else task.golden_trials(span, self.scratch)
+        judged = task.gives_labels, settings.truncate, settings.recipe
+        comparator = Comparator(model, trials, recorded, functions, *judged, *metrics, shown, shared)
         if self.decisions and "codes" in inputs:
             comparator.rounded = RoundedModel(self._merged, self.decisions.layers, Codes(inputs["codes"]))
-        rewritten = self._rewritten(settings.precision, scaled=self.is_scaled) if self.graphs else None
-        simulated = self._simulated() if settings.simulation else None
-        layers = self.decisions.layers if self.decisions else {}
-        is_merged = bool(settings.adapter or settings.task.get("merge_layers"))
-
-        def locate(trial: Trial, runners: Mapping[str, HostedRunner]) -> Diagnosis:
-            if "codes" in inputs or any(each.cache_length for each in runners["artifact"].functions.values()):
-                return by_stage(trial, runners, model, self._merged if is_merged else None, comparator.rounded)
-            locator = Locator(
-                model, self._merged, self._part, rewritten, layers, settings.truncate, is_merged, simulated
-            )
-            return locator(trial, runners)
-
-        baseline = self._saved("baseline") if "baseline/artifact" in inputs else None
         measured = comparator.measure(
             inputs["shipped/artifact"],
             self._saved("shipped"),
-            None if baseline or settings.encoder else rewritten,
             golden,
-            baseline=baseline,
-            in_fp16=self._rewritten("fp16", scaled=True, rounds=True) if settings.try_fp16 else None,
-            simulated=simulated if self.decisions else None,
-            diagnose=locate,
+            baseline=self._saved("baseline") if "baseline/artifact" in inputs else None,
+            stages=self._stages,
+            diagnose=partial(self._locate, comparator.rounded),
             has_failed=has_failed,
         )
+        if DYNAMIC in measured.signatures and samples:
+            measured.signatures[DYNAMIC].tried = task.tried_lengths(samples, span)
         if latency:
             latency.parent.mkdir(parents=True, exist_ok=True)
             CallTimes(sha256=measured.sha256, median_ms=comparator.call_ms).save(latency.with_suffix(CALL_TIMES))
         if latency and comparator.timings:
             decoding_latency(comparator.timings, measured.executed_by).save(latency)
         self._add_facts(measured)
+        try:
+            self._add_explanations(measured)
+        except Exception as error:  # The verdict stands without these.
+            log.warning("The report lacks some of its notes (%s: %s).", type(error).__name__, first_line(error))
         if measured.samples < whole_count:
             measured.remarks.append(f"only {measured.samples} of {whole_count} samples were judged, by `max_samples`")
         return measured
 
+    def _stages(self) -> dict[str, RunnerSpec]:
+        settings, stages = self.settings, {}
+        if self.graphs and "baseline/artifact" not in self.inputs and not settings.encoder:
+            stages["rewritten"] = self._rewritten(settings.precision, scaled=self.is_scaled)
+        if settings.simulation and self.decisions:
+            stages["simulated"] = self._simulated()
+        if settings.try_fp16:
+            stages["in_fp16"] = self._rewritten("fp16", scaled=True, rounds=True)
+        return stages
+
+    def _locate(
+        self, rounded: RoundedModel | None, trial: Trial, runners: Mapping[str, HostedRunner], compare: Comparer
+    ) -> Diagnosis:
+        settings, model = self.settings, self._reference.model
+        is_merged = bool(settings.adapter or settings.task.get("merge_layers"))
+        if rounded or any(each.cache_length for each in runners["artifact"].functions.values()):
+            return by_stage(trial, runners, model, self._merged if is_merged else None, rounded, compare)
+        locator = Locator(
+            reference=model,
+            merged=self._merged,
+            part=self._part,
+            rewritten=self._rewritten(settings.precision, scaled=self.is_scaled) if self.graphs else None,
+            layers=self.decisions.layers if self.decisions else {},
+            compare=compare,
+            truncate=settings.truncate,
+            has_adapter=is_merged,
+            simulated=self._simulated() if settings.simulation else None,
+        )
+        return locator(trial, runners)
+
     def _add_facts(self, measured: Measurement) -> None:
-        inputs, settings, ranges = self.inputs, self.settings, self.ranges
+        inputs = self.inputs
         measured.reference = self._reference.loaded_by
         measured.remarks += self.task.remarks()
         beside = (path for role, path in inputs.items() if role.startswith("shipped/") and role not in _OWN_PLACE)
         measured.companions = {path.name: sha256(path) for path in beside if path.stat().st_size}
         if self.decisions:
             measured.treatments = self.decisions.shares()
+            measured.aims, measured.attempts = self.decisions.aims, [each.metrics for each in self.decisions.attempts]
+
+    def _circumstances(self, measured: Measurement) -> Circumstances:
+        earliest = measured.rewritten or measured.baseline or measured.artifact
+        return Circumstances(
+            target=self.settings.target,
+            other_route=self.settings.other_route,
+            ranges=self.ranges,
+            is_scaled=self.is_scaled,
+            method="int4" if "codes" in self.inputs else self.decisions.method if self.decisions else None,
+            is_padded=bool(self.graphs),
+            has_cache="cache" in self.settings.task.get("sizes", {}),
+            is_right_at_times=any(each.rel_l2 is not None and each.rel_l2 < _RIGHT for each in earliest.errors),
+        )
+
+    def _add_explanations(self, measured: Measurement) -> None:
+        settings, ranges = self.settings, self.ranges
         if found := measured.diagnosis:
-            method = "int4" if "codes" in inputs else self.decisions.method if self.decisions else None
-            found.fix = found.stage and fix_for(found, settings.target, ranges, scaled=self.is_scaled, method=method)
+            found.fix = found.stage and fix_for(found, self._circumstances(measured))
         sizes: dict[str, float] = {}
         if ranges and self.graphs and settings.precision == "fp16":
             graph = self.graphs[settings.functions[-1]]
             sizes = peaks(graph, ranges, scaled=self.is_scaled)
             measured.headroom = {module: float(f"{FP16_MAX / size:.3g}") for module, size in sizes.items() if size}
             can_widen = self.is_scaled and "fp32" in target_named(settings.target).recipes
-            measured.in_fp32 = kept_in_fp32(graph, sizes if can_widen else {}, settings.fp32_modules)
+            widened = ranges.widened if can_widen else None
+            measured.in_fp32 = kept_in_fp32(graph, sizes if can_widen else {}, settings.fp32_modules, widened=widened)
+            measured.remarks += [widened.remark()] if widened and set(widened.modules) & set(measured.in_fp32) else []
             divisors = {s.norms[0]: s.divisor(ranges.decisions) for s in streams(graph)} if self.is_scaled else {}
             measured.rescaled = {norm: divisor for norm, divisor in divisors.items() if divisor > 1}
         if not measured.problems and self.graphs:

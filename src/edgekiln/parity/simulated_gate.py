@@ -1,7 +1,5 @@
 """Runs the gate on a torch simulation of a quantized artifact, so that the search can try one without building it."""
 
-import math
-import statistics
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -9,9 +7,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from edgekiln.config.gates import LOWER_BOUNDS, breach
-from edgekiln.parity.compare import compare_outputs, constants_of, judged, result_of, spread, worst
-from edgekiln.parity.instability import Instability
+from edgekiln.config.gates import LOWER_BOUNDS, UNSTABLE
+from edgekiln.parity.compare import Comparer
+from edgekiln.parity.instability import Probe
+from edgekiln.parity.judge import Limits, breaches, judge
+from edgekiln.parity.metrics import run_of
 from edgekiln.parity.ties import likely_agreement
 from edgekiln.progress import progress
 from edgekiln.quantization.simulate import Simulation
@@ -19,8 +19,8 @@ from edgekiln.tasks.task import Task, Trial
 from edgekiln.weights.treatments import Attempt, Layer
 
 
-def _aims(gates: Mapping[str, float], margin: float) -> dict[str, float]:
-    """Tighter than the gates, as the evaluation samples are others."""
+def _aims(gates: Limits, margin: float) -> dict[str, float]:
+    """They are tighter than the gates, as the evaluation samples are others."""
     return {
         name: round(1 - (1 - limit) * margin if name in LOWER_BOUNDS else limit * margin, 10)
         for name, limit in gates.items()
@@ -28,56 +28,42 @@ def _aims(gates: Mapping[str, float], margin: float) -> dict[str, float]:
 
 
 class SimulatedGate:
-    def __init__(
-        self,
-        task: Task,
-        model: nn.Module,
-        trials: Sequence[Trial],
-        gates: Mapping[str, float],
-        margin: float,
-        spares_unstable: bool = True,
-    ) -> None:
+    def __init__(self, task: Task, model: nn.Module, trials: Sequence[Trial], gates: Limits, margin: float) -> None:
         self._task, self._model, self._trials, self._gates = task, model, trials, gates
         self._simulation = Simulation(model)
         self._expected = self._run(None, "Running the fp32 model")
-        self._constants = constants_of([self._expected[index] for index in spread(len(trials))])
-        self._instability = (
-            Instability(model, trials, "int8", self._constants, self._expected) if spares_unstable else None
-        )
-        self.aims = _aims(gates, margin)
+        answer_to, is_edge = self._expected.__getitem__, [trial.edge for trial in trials]
+        self._compare = Comparer.of(answer_to, is_edge, task.gives_labels, "int8")
+        self._probe = Probe(model, trials, self._compare, answer_to)
+        self._limits = _aims(gates, margin)
+        self.aims = dict(self._limits)  # After an attempt, only those on metrics that the model has.
         self.attempts: list[Attempt] = []
 
     def attempt(self, layers: Any, upgrades: int | None) -> Attempt:
-        outputs = self._run(layers, f"Trying quantization {len(self.attempts) + 1}")
-        scores = [
-            (
-                trial,
-                compare_outputs(
-                    actual, expected, trial.truth, labels=self._task.gives_labels, constants=self._constants
-                ),
-            )
-            for trial, actual, expected in zip(self._trials, outputs, self._expected, strict=True)
-        ]
-        errors = [score.rel_l2 for _, score in scores]
-        limits = [self.aims.get(name, math.inf) for name in ("rel_l2_max", "rel_l2_mean")]
+        outputs, task = self._run(layers, f"Trying quantization {len(self.attempts) + 1}"), self._task
+        truths = (trial.truth for trial in self._trials)
+        compared = self._probe.without_ties(list(map(self._compare, outputs, self._expected, truths)))
+        functions = dict.fromkeys(trial.function for trial in self._trials)
+        run = run_of(list(zip(self._trials, compared, strict=True)), functions, task.text_metrics, task.pooled_metrics)
         # Probing takes time, which is not spent on an attempt that fails anyway.
-        is_near = statistics.fmean(errors) <= self._gates.get("rel_l2_mean", math.inf)
-        unstable = self._instability.explain(errors, *limits) if self._instability and is_near else {}
-        functions, task = {trial.function for trial in self._trials}, self._task
-        result = result_of(scores, functions, task.text_metrics, task.pooled_metrics, unstable)
-        metrics = worst({name: value} for _, name, value in judged(result, spares_unstable=bool(self._instability)))
-        for name in (name for name in ("label_agreement", "choice_agreement") if metrics.get(name) is not None):
-            metrics[name] = min(metrics[name] or 0, likely_agreement(outputs, self._expected))
-        if self._instability and not is_near:
-            del metrics["rel_l2_max"]
-        self.aims = {name: aim for name, aim in self.aims.items() if name in result.metrics}
-        shown = {name: value and float(f"{value:.4g}") for name, value in metrics.items() if name in self.aims}
-        met = not any(breach(name, metrics[name], self.aims[name]) for name in shown)
-        self.attempts.append(Attempt(upgrades=upgrades, metrics=shown, met=met))
+        is_near = not breaches({"rel_l2_mean": run.metrics["rel_l2_mean"]}, self._gates)
+        judgement = judge(run, self._limits, self._probe.instability(run, self._limits) if is_near else None)
+        figures, broken = dict(judgement.figures), {breach.gate for breach in judgement.breaches}
+        for name in (name for name in ("label_agreement", "choice_agreement") if figures.get(name) is not None):
+            figures[name] = min(figures[name] or 0, likely_agreement(outputs, self._expected))
+        # These would mislead the search: an unprobed worst case, and figures that do not fall with finer treatments.
+        idle = (UNSTABLE - broken) | (set() if is_near or not self._limits.get("unstable_share") else {"rel_l2_max"})
+        figures = {name: value for name, value in figures.items() if name in self._limits and name not in idle}
+        known = {*run.metrics, *figures, *(name for earlier in self.attempts for name in earlier.metrics)}
+        self.aims = {name: aim for name, aim in self._limits.items() if name in known}
+        shown = {name: value and float(f"{value:.4g}") for name, value in figures.items()}
+        self.attempts.append(
+            Attempt(upgrades=upgrades, metrics=shown, met=not broken and not breaches(figures, self.aims))
+        )
         return self.attempts[-1]
 
     def passes_without_margin(self, attempt: Attempt) -> bool:
-        return not any(breach(name, value, self._gates[name]) for name, value in attempt.metrics.items())
+        return not breaches(attempt.metrics, self._gates)
 
     def _run(self, layers: Mapping[str, Layer] | None, description: str) -> list:
         with torch.inference_mode(), nullcontext() if layers is None else self._simulation.under(layers):

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from edgekiln.config import paths
 from edgekiln.config.gates import ABSOLUTE, LOWER_BOUNDS, SEARCHED, SPEEDS, coarser, limits
 from edgekiln.errors import KilnError
-from edgekiln.store.earlier import has_run
 from edgekiln.store.job import RESULTS, Code
 from edgekiln.targets.target import Target
 
@@ -28,11 +27,9 @@ class DecisionsView:
         self.prices, self.plain = artifact.prices.get(artifact.recipe), artifact.plain.get(artifact.recipe)
         self.span = artifact.span if self._is_search else None
         self.margin: float = self._options.margin if self._is_search else 1.0
-        self.reuse: bool = self._is_search and self._options.reuse
         releases = (each for each in project.config.releases.values() if each.built_for == artifact.name)
         shipping = (each for each in releases if each.graphs.get(artifact.graph_name) == artifact.recipe)
         self._given = [each.gates.model_dump(exclude_none=True) for each in shipping if self._is_search]
-        self.spares_unstable = not any("rel_l2_max" in gates for gates in self._given)
 
     @property
     def feeder(self) -> dict[str, Any]:
@@ -56,8 +53,7 @@ class DecisionsView:
     @property
     def sensitivity(self) -> Path | None:
         """It is a job of its own unless there are earlier decisions to try, which mostly spare the analysis."""
-        has_earlier = self._options.start_from or (self.reuse and has_run(self._artifact.path(paths.DECISIONS)))
-        return self._artifact.path(paths.SENSITIVITY) if self._is_search and not has_earlier else None
+        return self._artifact.path(paths.SENSITIVITY) if self._is_search and not self._options.start_from else None
 
     @property
     def gates(self) -> dict[str, float]:
@@ -125,6 +121,9 @@ class MeasurementView:
         """Asking for it also has the samples checked against it, before any conversion."""
         spans = self._project.measured_spans.setdefault(self.artifact.graph_name, [])
         spans += [self.artifact.span] * (self.artifact.span not in spans)
+        self._project.measured.setdefault(self.artifact.graph_name, set()).add(
+            (self.artifact.name, self.artifact.recipe)
+        )
         return self.artifact.span
 
     def _baseline(self, artifact: Target) -> Files:
@@ -145,4 +144,6 @@ def _runnable(artifact: Target) -> Files:
 
 def runner_platform() -> str:
     """Part of a measurement's key: a Mac or a Snapdragon has the real runtime, so it reuses no emulated result."""
-    return "macos" if sys.platform == "darwin" else "arm" if platform.machine() == "aarch64" else "other"
+    if sys.platform == "darwin":  # An older system emulates a package that a newer one loads.
+        return f"macos {platform.mac_ver()[0].partition('.')[0]}".strip()
+    return "arm" if platform.machine() == "aarch64" else "other"

@@ -16,6 +16,7 @@ from edgekiln.pipeline.releases import ReleaseView
 from edgekiln.pipeline.report import write_report
 from edgekiln.store.execute import JOB_LOG
 from edgekiln.store.freshness import Jobs
+from edgekiln.store.job import job_name
 from edgekiln.store.snakemake import KeyedRules, stop
 from edgekiln.store.tracking import track
 
@@ -93,17 +94,27 @@ class Ending:
         # A report left by an earlier run says nothing about this one. A gate's own failure says less than its verdict.
         judged = [release for release in releases if _is_built(jobs, release.parity)]
         others = (job.output for job in requested if job.output not in [release.parity for release in judged])
-        failures = list(filter(None, map(self._rules.failure_of, others)))
+        failures = list(dict.fromkeys(filter(None, map(self._rules.failure_of, others))))
         track(jobs, [Path(paths.REPORT)])
-        sys.stderr.writelines(f"Error: {failure}\n" for failure in failures)
         for release in judged:
             summary = Parity.load(release.parity).summary(release.parity, release.speed_caveat)
             print(*self._timings(release), summary, sep="\n", file=sys.stderr)
+        sys.stderr.writelines(f"Error: {failure}\n" for failure in failures)
+        sys.stderr.writelines(f"{line}\n" for release in judged if (line := self._left_undone(jobs, release)))
         self._write_report(jobs, failures)
         if overtaken := self._rules.overtaken(jobs):
             after = " If a rule of yours writes it, name that rule's output under `checkpoints.after`."
             hint = after if self._project.users_rules.outputs else ""
             raise KilnError(f"{overtaken}, so the results above are out of date. Run snakemake again.{hint}")
+
+    def _left_undone(self, jobs: Jobs, release: ReleaseView) -> str | None:
+        """So that PASS is never the last word on a release that the app did not get."""
+        job = self._rules.scheduled.get(job_name(release.folder))
+        if job is None or job.name in self._rules.finished or not Parity.load(release.parity).passed:
+            return None
+        steps = ["bundled"] * (not _is_built(jobs, release.folder))
+        steps += [f"delivered to {job.unkeyed['copy_to']}"] * bool(job.unkeyed["copy_to"])
+        return f"{release.name} passed, but was NOT {' or '.join(steps)}." if steps else None
 
     def _timings(self, release: ReleaseView) -> list[str]:
         lines = Latencies.load(release.latency).lines() if self._is_new(release.latency) else []

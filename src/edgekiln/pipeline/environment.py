@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 import edgekiln
+from edgekiln.host.clock import FIXED_DATE
 from edgekiln.store.code import WORKFLOW, installed_version
 from edgekiln.store.hashes import STATE
 
@@ -15,6 +16,7 @@ JOB_VARIABLES = {
     "PYTHONHASHSEED": "0",  # Model code may iterate over a set.
     "USE_HUB_KERNELS": "0",  # Or transformers downloads and runs code from the hub.
     "GOMP_SPINCOUNT": "10000",  # With more threads than free cores, longer spinning triples a job's time.
+    FIXED_DATE: "2025-01-15T12:00",  # For chat templates that write the date.
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "ORT_DISABLE_TELEMETRY": "1",
 }

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from edgekiln.config.paths import IN_BANDS
 from edgekiln.registry import TASKS, target_named
+from edgekiln.store.job import Code
 from edgekiln.targets.target import Target
 
 if TYPE_CHECKING:
@@ -63,6 +64,24 @@ class GraphView:
         model = self.model
         names = ("evaluation_samples", "evaluation_media", "calibration_samples", "calibration_media")
         return {name: getattr(model, name) for name in names if self.measured_spans}
+
+    @property
+    def own_gates(self) -> list[str]:
+        """Those that this run's releases set, where no other model's graph could have the metric."""
+        graphs, measured = self._project.graphs, self._project.measured.get(self.name, ())
+        releases = (
+            each
+            for each in self._project.releases.values()
+            if (each.settings.built_for, each.settings.graphs.get(self.name)) in measured
+            and all(graphs[name].model is self.model for name in each.graphs)
+        )
+        return sorted({gate for release in releases for gate in release.gates})
+
+    @property
+    def runtime_tokenizers(self) -> dict[str, Code]:
+        """Of the runtimes on which this run will measure it."""
+        targets = (target_named(name) for name, _ in sorted(self._project.measured.get(self.name, ())))
+        return {target.name: Code(target.tokenizer) for target in targets if target.tokenizer}
 
     def _part(self, sizes: dict[str, Any] | None = None) -> dict[str, Any]:
         if self.settings.kind.has_cache:

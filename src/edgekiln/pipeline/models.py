@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from edgekiln.config import paths
 from edgekiln.errors import KilnError, nearest
+from edgekiln.registry import TASKS
 from edgekiln.store.job import Code
 from edgekiln.store.pointers import pull_request, unpulled
 from edgekiln.tasks.samples import has_pairs, named_files
@@ -36,7 +37,7 @@ class ModelView:
                 paths.SENSITIVITY,
             )
         )
-        self.labels = self.settings.labels
+        self.labels, self.share_samples = self.settings.labels, self.settings.share_samples
         # Models that start from the same weights share one backbone.
         shared = {"task", "source", "revision", "checkpoints", "options"}
         origin = self.settings.model_dump_json(include=shared, exclude={"checkpoints": {"after"}})
@@ -57,7 +58,9 @@ class ModelView:
     @property
     def task(self) -> dict[str, Any]:
         """All of them, for a job that runs the model on samples."""
-        asking = self.settings.model_dump(include={"generation", "choice", "ignore_fields"}, exclude_defaults=True)
+        asking = self.settings.model_dump(
+            include={"generation", "choice", "ignore_fields", "labels"}, exclude_defaults=True
+        )
         return self.architecture | asking
 
     @property
@@ -163,6 +166,11 @@ class ModelView:
     def base(self) -> Path:
         """The weights before any adapter."""
         return self.backbone if self.settings.is_adapted else self.weights
+
+    @property
+    def derived(self) -> Path | None:
+        """The values that the module derives while it loads. Those of the built-in tasks derive none."""
+        return None if self.settings.task in TASKS else Path(paths.DERIVED.format(model=self.name))
 
     @property
     def adapter(self) -> dict[str, Any] | None:

@@ -9,7 +9,7 @@ from edgekiln.buckets import bucket_name, bucket_of
 from edgekiln.config.model import Config
 from edgekiln.config.paths import IN_BANDS, WITH_IDS
 from edgekiln.errors import KilnError, nearest
-from edgekiln.extras import EXTRAS, missing
+from edgekiln.extras import EXTRAS, is_hollow, missing
 from edgekiln.pipeline.artifacts import DecisionsView, MeasurementView
 from edgekiln.pipeline.graphs import GraphView
 from edgekiln.pipeline.models import ModelView
@@ -28,6 +28,7 @@ class Project:
         self.config, self.users_rules, self._version_of = config, users_rules, version_of
         self.pin = cache(pin)  # One run builds from one commit of a hub source, even if its branch moves meanwhile.
         self.measured_spans: dict[str, list[dict[str, Any]]] = {}
+        self.measured: dict[str, set[tuple[str, str]]] = {}  # By graph, the target and recipe of each artifact.
         self.forget()
 
     def forget(self) -> None:
@@ -107,7 +108,7 @@ class Project:
 
     def need(self, extra: str | None) -> None:
         for package in EXTRAS.get(extra or "", ()):
-            if self.version_of(package) == "absent":
+            if self.version_of(package) == "absent" or is_hollow(package):
                 raise KilnError(missing(package))
 
     def users_output(self, path: Path) -> Path | None:

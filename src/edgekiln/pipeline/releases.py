@@ -1,11 +1,13 @@
 """Gives the rules their inputs and params for one release: `kiln.release.x` in a rule is the property x here."""
 
 import math
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edgekiln.config import paths
 from edgekiln.config.gates import COSTS, QUANTIZED, SPEEDS, limits
+from edgekiln.errors import KilnError
 from edgekiln.machine import cpu
 from edgekiln.parity.report import Latencies, Parity
 from edgekiln.pipeline.artifacts import Files, MeasurementView, runner_platform
@@ -82,7 +84,14 @@ class ReleaseView:
     @property
     def timed_on(self) -> str:
         """Another machine's speed says nothing of this one's."""
-        return cpu() if SPEEDS & self.cost_limits.keys() else runner_platform()
+        if not (gates := sorted(SPEEDS & self.cost_limits.keys())):
+            return runner_platform()
+        target, start = target_named(self.target), f"config.yaml: releases.{self.name}: {gates[0]} cannot be judged"
+        if target.verified_on not in (None, sys.platform):
+            raise KilnError(f"{start}, as {self.target} is only emulated here. Build on a Mac, or remove that gate.")
+        if "fp32" not in target.recipes:
+            raise KilnError(f"{start}, as {self.target} has no fp32 recipe to time it beside. Remove that gate.")
+        return cpu()
 
     @property
     def costs(self) -> Path | None:
@@ -109,7 +118,7 @@ class ReleaseView:
         return {
             name: {
                 "artifact": each.artifact.files["artifact"].as_posix(),
-                "defaults": limits(each.recipe, {key: limit for key, limit in self._given.items() if key not in COSTS}),
+                "limits": limits(each.recipe, {key: limit for key, limit in self._given.items() if key not in COSTS}),
                 "quantized": each.artifact.recipe in QUANTIZED,
                 "encoder": self._project.graphs[name].encoder,
             }

@@ -61,6 +61,7 @@ class Kiln:
         self.artifact, self.decisions = Lookup(project.artifact), Lookup(project.decisions)
         self.measurement = Lookup(project.measurement)
         self._ending = Ending(self.rules, project)
+        self.left_out = self._ending.left_out
         self.rules.after_rule["report"] = self._ending.fill_report
         if workflow.is_main_process:
             # Not onsuccess or onerror: neither fires when there is nothing to do, and users may want them.
@@ -76,7 +77,7 @@ class Kiln:
                 self.project.need(release.target if release.target in MACHINES else None)
                 folders.append(str(release.folder))
             except KilnError as error:
-                self._ending.left_out[release.name] = error
+                self.left_out[release.name] = error
         return folders
 
     @property

@@ -1,10 +1,8 @@
 """Decides each layer's treatment for one artifact: by a search, from an earlier file, or by the plain recipe."""
 
-import hashlib
-import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import inf, prod
 from pathlib import Path
@@ -18,10 +16,9 @@ from edgekiln.graphs.dynamic import interface_of
 from edgekiln.graphs.graph import Graph
 from edgekiln.quantization import smoothing
 from edgekiln.quantization.layers import Call, Intercept
-from edgekiln.quantization.search import Gate, excess, search, still_holds
+from edgekiln.quantization.search import Gate, search
 from edgekiln.quantization.sensitivity import analyse
 from edgekiln.quantization.upgrades import saved_bytes, steps
-from edgekiln.store.hashes import digest
 from edgekiln.tasks.load import load_task
 from edgekiln.tasks.samples import Sample, calibration_samples
 from edgekiln.tasks.span import Span
@@ -32,7 +29,6 @@ from edgekiln.weights.treatments import Decisions, Kind, Layer, Prices, Sensitiv
 log = logging.getLogger(__name__)
 
 _FOR_WEIGHTS = 0.98  # Of an artifact's size; the rest is its graphs.
-_SAMPLES = ("samples", "media")  # The rule's inputs.
 
 
 @dataclass(frozen=True)
@@ -46,23 +42,12 @@ class Settings:
     span: dict[str, Any] | None = None
     gates: Mapping[str, float] = field(default_factory=dict)
     margin: float = 1.0
-    spares_unstable: bool = True
-    reuse: bool = False
 
 
 class Decider:
-    def __init__(
-        self,
-        inputs: Mapping[str, Path],
-        settings: Settings,
-        gate_for: Callable[..., Gate],
-        last: Decisions | None = None,
-    ) -> None:
-        """`gate_for` takes the task, the model, the trials, and the settings' gates, margin and spares_unstable.
-
-        `last` are the decisions that these will replace.
-        """
-        self._inputs, self._settings, self._gate_for, self._last = inputs, settings, gate_for, last
+    def __init__(self, inputs: Mapping[str, Path], settings: Settings, gate_for: Callable[..., Gate]) -> None:
+        """`gate_for` takes the task, the model, the trials, and the settings' gates and margin."""
+        self._inputs, self._settings, self._gate_for = inputs, settings, gate_for
         self._task = load_task(inputs["source"], **settings.task)
         self._weights = Weights(inputs["weights"])
         self._model = fill(self._task.build(), self._weights)
@@ -94,34 +79,16 @@ class Decider:
         earlier = self._earlier(self._inputs["start_from"]) if "start_from" in self._inputs else None
         # A calibration text may be longer than the artifact takes.
         trials = Span(**settings.span).trials(self._task, self._samples, truncate=True)
-        gate = self._gate_for(
-            self._task, self._model, trials, settings.gates, settings.margin, settings.spares_unstable
-        )
-        last = self._last if self._last and self._last.goal == self._goal else None
+        gate = self._gate_for(self._task, self._model, trials, settings.gates, settings.margin)
         if earlier and self._fits(earlier) and gate.attempt(earlier, None).met:
             fields |= {"method": "reused", "layers": earlier}
-        elif last and not earlier and self._fits(last.layers) and still_holds(last, gate, settings.prices):
-            if any(each.metrics == gate.attempts[-1].metrics for each in last.attempts):
-                return last  # They are for these very weights, so building again changes no byte.
-            fields |= {"method": "reused", "layers": last.layers, "allowance_used": last.allowance_used}
         else:
             ranked = {name: layer for name, layer in self._sensitivity().layers.items() if name in self._present}
-            candidates = steps(ranked, settings.prices)
-            chosen = search(candidates, gate, self._to_save())
-            tried = [
-                each for each in gate.attempts if each.upgrades is not None and candidates[each.upgrades] is chosen
-            ]
-            used = round(excess(tried[-1], gate.aims), 3) if tried else 0
-            fields |= {"method": "search", "layers": chosen.layers, "allowance_used": used}
-        return Decisions(**fields, aims=gate.aims, attempts=gate.attempts, goal=self._goal)
-
-    @cached_property
-    def _goal(self) -> str:
-        """Of all that the search depends on but the weights' values."""
-        settings = asdict(self._settings)
-        settings["task"] = settings["task"] | {"env": None}
-        samples = [digest(path) for role, path in self._inputs.items() if role.partition("/")[0] in _SAMPLES]
-        return hashlib.sha256(json.dumps([settings, samples, self._present], sort_keys=True).encode()).hexdigest()[:16]
+            fields |= {
+                "method": "search",
+                "layers": search(steps(ranked, settings.prices), gate, self._to_save()).layers,
+            }
+        return Decisions(**fields, aims=gate.aims, attempts=gate.attempts)
 
     def _fits(self, layers: Mapping[str, Layer]) -> bool:
         return sum(saved_bytes(layer, self._settings.prices) for layer in layers.values()) >= self._to_save()

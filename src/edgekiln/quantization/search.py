@@ -8,12 +8,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 from edgekiln.config.gates import LOWER_BOUNDS
-from edgekiln.quantization.upgrades import cheapest
-from edgekiln.weights.treatments import Attempt, Decisions, Prices
+from edgekiln.weights.treatments import Attempt
 
 _RUNS = 6  # After so many, the search ends as soon as a run has met the aims.
 _CLOSE = 0.93  # Or earlier, once the next candidate's predicted error is within this of an accepted one's.
-_DRIFT = 1.1  # By which the error of kept decisions may grow, as any change of the weights moves it that much.
 
 
 class Candidate(Protocol):
@@ -67,17 +65,6 @@ def search(candidates: Sequence[C], gate: Gate, to_save: float) -> C:
         if passed < all_float and (runs >= _RUNS or candidates[passed].error > _CLOSE * candidates[index].error):
             break
     return candidates[passed]
-
-
-def still_holds(last: Decisions, gate: Gate, prices: Prices) -> bool:
-    """Whether other weights can keep these decisions. Not if they bear rounding so much better that a search pays."""
-    if not last.allowance_used:  # All is in float.
-        return False
-    attempt = gate.attempt(last.layers, None)
-    used = excess(attempt, gate.aims)
-    passes = attempt.met or (used <= _DRIFT * last.allowance_used and gate.passes_without_margin(attempt))
-    is_cheapest = all(layer.treatment == cheapest(prices, layer.kind) for layer in last.layers.values())
-    return passes and (is_cheapest or used > last.allowance_used / 2)
 
 
 def excess(attempt: Attempt, aims: Mapping[str, float]) -> float:

@@ -30,7 +30,7 @@ def bundle(
     if parity.verdict != "pass":
         raise KilnError(parity.summary(inputs["parity"]))
     folder.mkdir()
-    shutil.copyfile(inputs["parity"], folder / PARITY)
+    parity.without_samples().save(folder / PARITY)
     shipped = {}
     for graph, settings in graphs.items():
         artifact = inputs[f"graphs/{graph}/artifact"]

@@ -11,9 +11,8 @@ from edgekiln.errors import first_line
 from edgekiln.host.checksums import sha256
 from edgekiln.host.golden import load_golden
 from edgekiln.host.manifest import PARITY, Manifest
-from edgekiln.parity.compare import stored
 from edgekiln.parity.costs import median_ms
-from edgekiln.parity.report import Parity
+from edgekiln.parity.report import Parity, stored
 from edgekiln.release.verification import Replay, Verification
 from edgekiln.release.verify import golden_error, tolerance
 from edgekiln.targets.coreml.run import AppleRunner

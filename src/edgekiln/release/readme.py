@@ -1,11 +1,13 @@
 """Writes a release's README.md, which tells an app's developer what to call, and with what."""
 
+import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from pkgutil import resolve_name
 
-from edgekiln.host.files import HOST_FILE, POOLED, TYPES, AnyHostFile, ImageFile
+from edgekiln.host.files import HOST_FILE, POOLED, TOKENIZER, TYPES, AnyHostFile, DecoderFile, ImageFile
 from edgekiln.host.manifest import README, ShippedGraph
+from edgekiln.host.tokenizing import RuntimeForm
 
 MARK = "<!-- edgekiln wrote this file. -->"
 
@@ -57,6 +59,10 @@ def _preparation(host: Path, graph: ShippedGraph) -> Iterator[str]:
     kind, (first, *others) = AnyHostFile.load(host / HOST_FILE).host, graph.functions
     if others:
         yield f"Call the smallest of {', '.join(graph.functions)} that fits. The shapes here are those of {first}."
+    for axis, most in graph.functions[first].tried.items():
+        yield f"The gate tried inputs of up to {most} in {axis}. Give it none that is longer."
+    if graph.functions[first].cache_length:
+        yield from _for_runtime(host)
     if kind == "image":
         image = ImageFile.load(host / HOST_FILE)
         side = image.resize
@@ -73,6 +79,16 @@ def _preparation(host: Path, graph: ShippedGraph) -> Iterator[str]:
         meanings = {name: text for name, text in (_TOKENS | _STEPS).items() if name in graph.functions[first].inputs}
         listed = [f"- `{name}` is {text}." for name, text in meanings.items() if (name, kind) != ("x", "ctc")]
         yield from ["", *listed] if listed else ()
+
+
+def _for_runtime(host: Path) -> Iterator[str]:
+    settings, form = DecoderFile.load(host / HOST_FILE), RuntimeForm((host / TOKENIZER).read_text("utf-8"))
+    if settings.is_dated:
+        yield "The chat template writes the date, so apply it to each prompt. `prefix` goes inside the message."
+    prompt = f"{settings.prefix}a"
+    if opening := form.text(prompt, add_special_tokens=settings.add_special_tokens).removesuffix(prompt):
+        yield f"The runtime adds nothing to a text, so start one that you frame yourself with `{json.dumps(opening)}`."
+    yield "Take any space off the start of the answer."
 
 
 def _table(graph: ShippedGraph) -> Iterator[str]:

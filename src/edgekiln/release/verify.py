@@ -41,8 +41,8 @@ def verify(folder: Path) -> Iterator[str]:
 
 
 def golden_error(actual: np.ndarray, expected: np.ndarray) -> float:
-    """An output of zeros has no relative error, but can still be met."""
-    return 0.0 if np.array_equal(actual, expected) else distance(actual, expected).rel_l2
+    """A made-up input may give NaN, and equal arrays are right even then."""
+    return 0.0 if np.array_equal(actual, expected, equal_nan=True) else distance(actual, expected).rel_l2
 
 
 def tolerance(graph: GraphParity) -> float:

@@ -2,11 +2,17 @@
 
 import json
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
-from edgekiln.store.atomic import replacing, write_atomically
+from pydantic import BaseModel
+
+from edgekiln.store.atomic import replacing
 from edgekiln.store.hashes import STATE, file_md5, files_in, listing, listing_md5, remember
+
+CACHE = "EDGEKILN_CACHE"  # Asking DVC takes a quarter of a second, so jobs are told in this variable.
 
 
 def dvc_root(start: Path = Path()) -> Path | None:
@@ -15,18 +21,19 @@ def dvc_root(start: Path = Path()) -> Path | None:
     return next((parent for parent in (folder, *folder.parents) if (parent / ".dvc").is_dir()), None)
 
 
-class Cache:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+class Cache(BaseModel):
+    folder: Path
+    is_shared: bool = False  # With the user's group, by DVC's `cache.shared`.
 
     @classmethod
     def of_project(cls) -> Self:
         root = dvc_root()
         if root is None:
-            return cls(STATE / "cache")
+            return cls(folder=STATE / "cache")
         from dvc.config import Config
 
-        return cls(Path(Config(str(root / ".dvc"))["cache"].get("dir") or root / ".dvc/cache"))
+        settings = Config(str(root / ".dvc"))["cache"]
+        return cls(folder=settings.get("dir") or root / ".dvc/cache", is_shared=bool(settings.get("shared")))
 
     def store(self, path: Path) -> None:
         for file in files_in(path).values() if path.is_dir() else [path]:
@@ -34,7 +41,8 @@ class Cache:
         if path.is_dir():  # Last, so that a listing never names an object that is still being written.
             content = listing(path)
             if not self._intact(listing_md5(content)):
-                write_atomically(self._object(listing_md5(content)), content)
+                with self._adding(listing_md5(content)) as scratch:
+                    scratch.write_bytes(content)
 
     def restore(self, md5: str, destination: Path) -> bool:
         """Copy content out. False if any of it is missing or corrupt."""
@@ -62,10 +70,18 @@ class Cache:
     def _store_file(self, path: Path, md5: str) -> None:
         if self._intact(md5):
             return
-        with replacing(self._object(md5)) as scratch:
+        with self._adding(md5) as scratch:
             shutil.copyfile(path, scratch)
-            scratch.chmod(0o444)
         remember(self._object(md5), md5)
+
+    @contextmanager
+    def _adding(self, md5: str) -> Iterator[Path]:
+        created = [folder for folder in self._object(md5).parents if not folder.exists()]
+        with replacing(self._object(md5)) as scratch:
+            for folder in created if self.is_shared else ():
+                folder.chmod(0o2775)
+            yield scratch
+            scratch.chmod(0o444)
 
     def _intact(self, md5: str) -> bool:
         path = self._object(md5)

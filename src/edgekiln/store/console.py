@@ -19,6 +19,7 @@ _CHATTER = (
         "Retrieving",
     ),
 )
+_RESTORED = ("Restored previous version of results/", "Restored previous version of .edgekiln/")
 
 
 class Console(logging.Filter):
@@ -53,7 +54,7 @@ class Console(logging.Filter):
         elif event == "job_info":
             self._started += 1
             if facts["rule_name"] in self._rules:
-                self._ours[facts["jobid"]] = facts["rule_name"], facts["output"][0]
+                self._ours[facts["jobid"]] = facts["rule_name"], facts["output"][0].removesuffix(" (update)")
                 return self._as_one_line(record)
             if self._is_brief and not facts["output"] and not facts["shellcmd"]:  # It only collects targets.
                 self._silent.add(facts["jobid"])
@@ -63,6 +64,8 @@ class Console(logging.Filter):
         elif event == "job_finished" and facts.get("job_id") in self._ours:
             self._on_finish(*self._ours[facts["job_id"]])
             return not self._is_brief
+        elif str(record.msg).startswith(_RESTORED):  # It never left its place.
+            return False
         return not (self._is_brief and self._is_noise(event, record))
 
     def _as_one_line(self, record: logging.LogRecord) -> bool:
@@ -77,6 +80,9 @@ class Console(logging.Filter):
             return True
         if event == "job_error":  # A job that was killed, or never began, has said nothing itself.
             ours = self._ours.get(vars(record).get("jobid", -1))
-            return bool(ours and self._failure_of(ours[1]))
+            if not (ours and self._failure_of(ours[1])):
+                return False
+            print(f"A job of rule {ours[0]} failed; the reason is at the end.", file=sys.stderr)
+            return True
         is_ours = "edgekiln.store.launch" in text or any(f"failed job {rule} " in text for rule in self._rules)
         return is_ours or text.startswith(_CHATTER) or "missing provenance" in text

@@ -12,21 +12,18 @@ from pathlib import Path
 from typing import Any
 
 from edgekiln.errors import KilnError
-from edgekiln.store import kept
 from edgekiln.store.atomic import move_over, remove, write_atomically
-from edgekiln.store.cache import Cache
+from edgekiln.store.cache import CACHE, Cache
 from edgekiln.store.dvc_files import committed_records
 from edgekiln.store.hashes import STATE, file_md5, files_in, remember, stamp
-from edgekiln.store.job import Job, earlier_runs
+from edgekiln.store.job import SCRATCH, Job, earlier_runs
 from edgekiln.store.launch import ADDRESS, call_worker
 from edgekiln.store.locks import locked
 from edgekiln.store.process import GC_THRESHOLDS, attach_output, explain, peak_mb
 from edgekiln.store.records import Content, Record, save_record
-from edgekiln.store.timestamps import set_trigger
 
 JOB_LOG = Path("logs/jobs.jsonl")
 FAILURES = STATE / "failures"
-CACHE = "EDGEKILN_CACHE"
 _ATTEMPTS = 3
 
 
@@ -39,10 +36,7 @@ def run_job(job_file: str, log_file: str, terminal: int) -> dict[str, Any]:
     job, log = Job.model_validate_json(Path(job_file).read_bytes()), Path(log_file)
     gc.set_threshold(*GC_THRESHOLDS)  # Collections while importing torch cost more than a second per job.
     attach_output(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o666), terminal)
-    with suppress(OSError):
-        set_trigger(job, due=False)
     try:
-        kept.put_back(job.outputs.values())
         if job.error:
             raise KilnError(job.error)
         for attempts_left in reversed(range(_ATTEMPTS)):
@@ -51,14 +45,13 @@ def run_job(job_file: str, log_file: str, terminal: int) -> dict[str, Any]:
                 break
         if job.then:
             runpy.run_path(str(job.then))["finish"](job)
-        kept.keep(job.outputs.values() if job.is_result else ())  # Frees the old ones now, and not as the run ends.
     except Exception as error:
         message = explain(error, job.output, log)
-        kept.keep(job.outputs.values())  # A failed gate's report is new, and must outlive the job too.
-        with suppress(OSError):
-            os.write(terminal, f"Error: {message}\n".encode())
+        try:
             print(message, flush=True)
             write_atomically(FAILURES / job.name, message.encode())
+        except OSError:  # The disk is full.
+            os.write(terminal, f"Error: {message}\n".encode())
         return {"status": 1}
     sys.stdout.flush()
     return {"status": 0}
@@ -86,7 +79,7 @@ def _execute(job: Job, log: Path, terminal: int) -> None:
         earlier = next((each for each in known if each.outputs_are_at(job.outputs)), None)
         is_idle = earlier is not None and not job.is_due
         if earlier is None:
-            cache = Cache(Path(os.environ[CACHE])) if CACHE in os.environ else Cache.of_project()
+            cache = Cache.model_validate_json(os.environ[CACHE]) if CACHE in os.environ else Cache.of_project()
             earlier = next((each for each in known if _restore(each, staged, cache)), None)
             if earlier is None:
                 began = time.time_ns()
@@ -162,7 +155,7 @@ def _check_unchanged(stamps: dict[Path, str], error: type[KilnError]) -> None:
 
 @contextmanager
 def _scratch(job: Job) -> Iterator[dict[str, Path]]:
-    folder = kept.SCRATCH / job.name
+    folder = SCRATCH / job.name
     remove(folder)  # What a killed run left.
     staged = {role: folder / role / path.name for role, path in job.outputs.items()}
     for path in staged.values():

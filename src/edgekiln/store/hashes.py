@@ -29,6 +29,29 @@ class Digest(NamedTuple):
     nfiles: int | None = None
 
 
+class _Memo:
+    """The MD5s of large files, by stamp or by fast hash."""
+
+    def __init__(self) -> None:
+        self.is_saved = True  # A dry run writes nothing.
+        self._unsaved: dict[str, str] = {}
+
+    def recall(self, name: str) -> str | None:
+        file = STATE / "hashes" / name
+        found = file.read_text(errors="replace") if file.exists() else self._unsaved.get(name, "")
+        return found if re.fullmatch("[0-9a-f]{32}", found) else None  # A crash may have torn it.
+
+    def note(self, name: str, md5: str) -> None:
+        if not self.is_saved:
+            self._unsaved[name] = md5
+            return
+        with suppress(OSError):  # A read-only or full disk only costs the shortcut.
+            write_atomically(STATE / "hashes" / name, md5.encode())
+
+
+memo = _Memo()
+
+
 def files_in(folder: Path) -> dict[str, Path]:
     """A folder's files by relative name, in DVC's order."""
     found = (path for path in _walk(folder, ()) if path.name not in IGNORED) if folder.is_dir() else ()
@@ -63,16 +86,16 @@ def file_md5(path: Path) -> str:
     status = path.stat()
     if status.st_size < _MEMO_FROM_BYTES:
         return _read(path, hashlib.md5)
-    if md5 := _recall(_stamp(status)):
+    if md5 := memo.recall(_stamp(status)):
         return md5
     # A write in the same clock tick as the last one would leave the stamp as it is, so let the tick pass.
     if time.time_ns() - status.st_ctime_ns < _CLOCK_TICK_NS:
         time.sleep(_CLOCK_TICK_NS / 1e9)
     fingerprint = _read(path, xxhash.xxh3_128)
-    md5 = _recall(fingerprint) or _read(path, hashlib.md5)
+    md5 = memo.recall(fingerprint) or _read(path, hashlib.md5)
     if _stamp(path.stat()) == _stamp(status):
-        _note(fingerprint, md5)
-        _note(_stamp(status), md5)
+        memo.note(fingerprint, md5)
+        memo.note(_stamp(status), md5)
     return md5
 
 
@@ -87,7 +110,7 @@ def write_hashed(path: Path, chunks: Iterable[bytes | memoryview]) -> None:
             file.write(chunk)
             if len(queued) > _QUEUED_CHUNKS:
                 queued.popleft().result()
-    _note(fingerprint.hexdigest(), md5.hexdigest())
+    memo.note(fingerprint.hexdigest(), md5.hexdigest())
     remember(path, md5.hexdigest())
 
 
@@ -95,7 +118,7 @@ def remember(path: Path, md5: str) -> None:
     """Note the hash of a file whose content the caller knows."""
     status = path.stat()
     if status.st_size >= _MEMO_FROM_BYTES:
-        _note(_stamp(status), md5)
+        memo.note(_stamp(status), md5)
 
 
 def stamp(path: Path) -> str:
@@ -111,17 +134,6 @@ def _stamp(status: os.stat_result) -> str:
 def _read(path: Path, algorithm: Callable[[], Any]) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, algorithm).hexdigest()
-
-
-def _recall(name: str) -> str | None:
-    memo = STATE / "hashes" / name
-    found = memo.read_text(errors="replace") if memo.exists() else ""
-    return found if re.fullmatch("[0-9a-f]{32}", found) else None  # A crash may have torn it.
-
-
-def _note(name: str, md5: str) -> None:
-    with suppress(OSError):  # A read-only or full disk only costs the shortcut.
-        write_atomically(STATE / "hashes" / name, md5.encode())
 
 
 def size_of(path: Path) -> int:

@@ -36,7 +36,7 @@ class Archive:
 
     def __init__(self, project: Path) -> None:
         self._project, self._dvc = project, dvc_root(project)
-        self._cache = Cache(Cache.of_project().folder.absolute())
+        self._cache = Cache(folder=Cache.of_project().folder.absolute())
 
     def provide(self, content: Content) -> bool:
         """Put the content at its path, relative to the working directory."""

@@ -17,6 +17,7 @@ from edgekiln.store.opened import files_opened_by
 from edgekiln.store.records import Content, Record, record_with_key
 
 RESULTS = Path("results")
+SCRATCH = RESULTS / ".scratch"  # On the same file system as the outputs.
 
 
 class Code(str):

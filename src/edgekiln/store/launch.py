@@ -33,10 +33,8 @@ def main() -> None:
     arguments, terminal = sys.argv[1:], os.dup(2)
     reply = call_worker(FIRST_STAGE, "run_job", arguments, terminal)
     if reply is None:
-        from edgekiln.machine import use_common_kernels
         from edgekiln.store.execute import run_job
 
-        use_common_kernels()
         reply = run_job(arguments[0], arguments[1], terminal)
     if not reply:
         os.write(terminal, b"Error: a job was killed, most likely for lack of memory. Run fewer jobs at once.\n")

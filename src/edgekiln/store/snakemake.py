@@ -1,7 +1,7 @@
 """Gives every rule a content key, so that content and not timestamps decides what Snakemake runs.
 
-Nothing in Snakemake is patched. While it builds its DAG, the files' times are made to say what the keys say; see
-`timestamps`. Whenever it runs a job for a reason of its own, the job finds its key unchanged and does nothing.
+While Snakemake builds its DAG, the jobs that are due by their keys are forced, and the files' times are put in order
+for the others. Whenever it runs a job for a reason of its own, the job finds its key unchanged and does nothing.
 """
 
 import os
@@ -12,22 +12,22 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, NoReturn
+from typing import Any, NoReturn
 
 from snakemake.io import ancient
 
 from edgekiln.errors import KilnError, some
-from edgekiln.store import kept, workers
+from edgekiln.store import hashes, in_place, workers
 from edgekiln.store.atomic import write_atomically
-from edgekiln.store.cache import Cache
+from edgekiln.store.cache import CACHE, Cache
 from edgekiln.store.console import Console
-from edgekiln.store.execute import CACHE, FAILURES
+from edgekiln.store.execute import FAILURES
 from edgekiln.store.freshness import Jobs, Project
 from edgekiln.store.hashes import STATE
 from edgekiln.store.job import Job, job_name
 from edgekiln.store.launch import ADDRESS
 from edgekiln.store.rules import Declared, Rule, Script
-from edgekiln.store.timestamps import TRIGGERS, put_in_order, set_trigger
+from edgekiln.store.timestamps import put_in_order
 
 _FORCED = "EDGEKILN_FORCED"  # Job names. An environment variable, so that it reaches cluster jobs.
 
@@ -41,22 +41,22 @@ class KeyedRules:
         self.rules: list[Rule] = []
         self.requested: dict[str, Job] = {}  # The jobs in Snakemake's DAG.
         self.scheduled: dict[str, Job] = {}  # Those that their keys have made due.
-        self._finished: set[str] = set()
+        self.finished: set[str] = set()
         self._ordered: set[str] = set()
         self.on_first_use: Callable[[], None] = lambda: None
         self.after_rule: dict[str, Callable[[], None]] = {}  # For our rules that have no key.
         self.asked_to_rerun_incomplete = False
         self._began = time.time()
         self._address: str | None = None
-        self._lock: IO[str] | None = None
 
     def wrap(self) -> None:
         """Call it once the rules are defined. Those whose `shell` is a `Script` get a key."""
         for rule in (rule for rule in self._workflow.rules if isinstance(rule.shellcmd, Script)):
             self.rules.append(read := Rule.of(rule))
+            in_place.mark_as_updated(rule)
             rule.input.clear()
             rule.params.clear()
-            rule.set_input(**{name: self._input(read, name) for name in read.inputs}, trigger=self._trigger(read))
+            rule.set_input(**{name: self._input(read, name) for name in read.inputs}, request=self._requester(read))
             rule.set_params(**{name: self._param(read, name) for name in read.params}, command=self._command(read))
         names = [*(rule.name for rule in self.rules), *self.after_rule]
         Console(names, self._on_finish, self.failure_of, self._workflow.output_settings, lambda: self.executes)
@@ -66,16 +66,19 @@ class KeyedRules:
         """As they were when Snakemake built its DAG."""
         if self._workflow.is_main_process:
             os.environ[_FORCED] = ""
-            for inherited in (ADDRESS, CACHE, kept.VARIABLE):
+            for inherited in (ADDRESS, CACHE):
                 os.environ.pop(inherited, None)
-            self._lock = kept.begin() if self.executes else None
+        hashes.memo.is_saved = not (self._workflow.executor_plugin and self._workflow.dryrun)
         # After a kill, simply go on: a job's key shows whether its output is whole. See also `refuse_incomplete`.
         self.asked_to_rerun_incomplete = self._workflow.dag_settings.force_incomplete
         self._workflow.dag_settings.force_incomplete = True
-        # Or Snakemake lists the triggers' folder after the first target, and misses those of the next.
+        # Or Snakemake lists the checks' folder after the first target, and misses those of the next.
         self._workflow.iocache.remaining_wait_time = 0
         self.on_first_use()
-        return Jobs(self.rules, self._project, self._is_forced)
+        jobs = Jobs(self.rules, self._project, self._is_forced)
+        if self.executes:
+            in_place.skip_backups(self._workflow.persistence, jobs.maker)
+        return jobs
 
     def jobs_now(self) -> Jobs:
         self._project.forget()
@@ -90,6 +93,10 @@ class KeyedRules:
     def executes(self) -> bool:
         """False for dry runs, --touch, and commands that only print, such as --dag."""
         return self._workflow.executor_plugin is not None and not (self._workflow.dryrun or self._workflow.touch)
+
+    @property
+    def _writes(self) -> bool:
+        return self.executes or (self._workflow.executor_plugin is not None and self._workflow.touch)
 
     def is_asked_for_together(self, files: set[Path]) -> bool:
         """Whether a rule without a key, such as `all`, is part of this run and takes all of these."""
@@ -110,16 +117,13 @@ class KeyedRules:
             (output / ".snakemake_timestamp").unlink(missing_ok=True)
 
     def end(self) -> None:
-        """Puts back the outputs that Snakemake has deleted, of jobs that failed or never started."""
-        if self._lock:
-            kept.end(Path(os.environ[kept.VARIABLE]))
-            for job in self.requested.values():
-                self._tidy(job)
+        for job in self.requested.values() if self.executes else ():
+            self._tidy(job)
 
     def overtaken(self, now: Jobs) -> str | None:
         """Names a change, made during the run, to what a job had already read or been found current with."""
         settings = self._workflow.dag_settings
-        if settings.until or settings.omit_from or self.scheduled.keys() - self._finished:
+        if settings.until or settings.omit_from or self.scheduled.keys() - self.finished:
             return None  # The run stopped short, so results are out of date as a matter of course.
         for job in (job for job in self.requested.values() if job.is_result):
             if changed := now.own_changes(now.declared(job.output).job):
@@ -146,7 +150,7 @@ class KeyedRules:
             self.after_rule[rule]()
         elif self.executes:
             job = self.jobs.declared(output).job
-            self._finished.add(job.name)
+            self.finished.add(job.name)
             self._tidy(job)
 
     def _declared(self, rule: Rule, wildcards: Any) -> Declared:
@@ -166,13 +170,19 @@ class KeyedRules:
     def _shown(self, job: Job, path: Path) -> Any:
         """What Snakemake is told of an input. A source file is `ancient`, so that its time starts nothing.
 
-        A result never is: Snakemake would then pass over all that lies behind it whenever an earlier job runs.
+        In a build, a result never is: Snakemake would pass over all that lies behind it whenever an earlier job runs.
+        A dry run cannot put the times in order, so there it is `ancient` unless the keys call for a job on either side.
         """
         if made := self._made(path):
-            return str(made)
-        # A user's rule may replace such a file. Snakemake takes braces for wildcards, and a future time for clock skew.
-        is_awkward = "{" in str(path) or not path.exists() or path.stat().st_mtime > time.time()
+            if self._writes or self._may_run(job) or not self.jobs.maker(path) or self._may_run(self.jobs.job(path)):
+                return str(made)
+            return ancient(str(made)) if made.exists() else None
+        # A user's rule may replace such a file. Snakemake takes {a} and <a> for variables, and a future time for skew.
+        is_awkward = any(sign in str(path) for sign in "{<") or not path.exists() or path.stat().st_mtime > time.time()
         return None if is_awkward or not job.is_result or self.jobs.follows_users_rule(job) else ancient(str(path))
+
+    def _may_run(self, job: Job) -> bool:
+        return self.jobs.follows_users_rule(job) or (job.is_result and self.jobs.is_due(job))
 
     def _param(self, rule: Rule, name: str) -> Callable[..., Any]:
         def value(wildcards: Any, input: Any) -> Any:  # Snakemake does not rerun for a param that takes `input`.
@@ -181,21 +191,22 @@ class KeyedRules:
 
         return value
 
-    def _trigger(self, rule: Rule) -> Callable[..., str]:
-        def trigger(wildcards: Any) -> str:
+    def _requester(self, rule: Rule) -> Callable[..., list[str]]:
+        """An input that names no file. Snakemake calls it for each job that it adds to its DAG."""
+
+        def request(wildcards: Any) -> list[str]:
             with self._plain_errors():
                 job = self._declared(rule, wildcards).job
                 if job.name not in self.requested and self._workflow.is_main_process:
                     self._request(job)
-            return str(TRIGGERS / job.name)
+            return []
 
-        return trigger
+        return request
 
     def _request(self, job: Job) -> None:
         self.requested[job.name] = job
-        if job.name not in self.scheduled:
-            set_trigger(job, due=False)
-        self._put_in_order(job)
+        if self._writes:
+            self._put_in_order(job)
         if job.is_result and not self._workflow.touch and self.jobs.is_due(job):
             self._schedule(job)
         # A check runs only for the sake of a job that waits for it.
@@ -219,9 +230,8 @@ class KeyedRules:
 
     def _schedule(self, job: Job) -> None:
         self.scheduled[job.name] = job
-        set_trigger(job, due=True)
+        self._workflow.dag.forcefiles.add(str(job.output))
         os.environ[_FORCED] += f" {job.name}" * job.forced
-        kept.keep(job.outputs.values() if job.is_result else ())
         self._start_workers()
 
     def _start_workers(self) -> None:
@@ -229,7 +239,7 @@ class KeyedRules:
             return
         if sys.platform == "linux" and self.runs_locally and not self.uses_conda:
             self._address = workers.start(self._preloads, self._variables())
-        os.environ[CACHE] = str(Cache.of_project().folder)  # Asking DVC takes a quarter of a second, so jobs are told.
+        os.environ[CACHE] = Cache.of_project().model_dump_json()
 
     def _is_forced(self, declared: Declared) -> bool:
         if not self._workflow.is_main_process:
@@ -251,7 +261,6 @@ class KeyedRules:
             if self.executes and (not file.exists() or file.read_bytes() != job.model_dump_json().encode()):
                 write_atomically(file, job.model_dump_json().encode())
             if is_starting:
-                kept.keep(job.outputs.values() if job.is_result else ())
                 self._start_workers()
             variables = {**self._variables(), "RAYON_NUM_THREADS": str(threads)}
             variables |= {ADDRESS: self._address} if self._address else {}

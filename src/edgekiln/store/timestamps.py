@@ -1,33 +1,20 @@
-"""Sets files' times so that Snakemake, which goes by them, runs the jobs that are due by their keys and no others.
-
-Each job has one extra input, its trigger, which is newer than its outputs exactly while it is due.
-"""
+"""Sets files' times so that Snakemake, which goes by them, finds no reason to run a job that is not due by its key."""
 
 import os
 import time
-import uuid
 from collections.abc import Iterable
 from pathlib import Path
 
 from edgekiln.store.atomic import write_atomically
-from edgekiln.store.hashes import STATE, file_md5, remember
+from edgekiln.store.hashes import file_md5, remember
 from edgekiln.store.job import Job
 
-TRIGGERS = STATE / "due"
-_LONG_AGO = 10**9  # In nanoseconds, as all times here.
-
-
-def set_trigger(job: Job, *, due: bool) -> None:
-    trigger = TRIGGERS / job.name
-    if due or not trigger.exists():
-        write_atomically(trigger, uuid.uuid4().bytes)  # Snakemake passes over a small input whose content it knows.
-    moment = max([time.time_ns(), *_times(job.outputs.values())]) + 10**9 if due else _LONG_AGO
-    os.utime(trigger, ns=(moment, moment))
+_LONG_AGO = 2 * 10**9  # In nanoseconds, as all times here.
 
 
 def put_in_order(job: Job, inputs: Iterable[Path]) -> None:
     """After a `touch`, a copy or a pull, an output may look older than its inputs, or lie in the future."""
-    earliest = max([2 * _LONG_AGO, *_times(inputs)])
+    earliest = max([_LONG_AGO, *_times(inputs)])
     if not job.is_result and not job.output.exists():  # Or all that wait for this check would count as due.
         write_atomically(job.output, b"")
     for path in filter(Path.exists, job.outputs.values()):

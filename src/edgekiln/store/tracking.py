@@ -7,8 +7,7 @@ from edgekiln.errors import KilnError
 from edgekiln.store import dvc_files
 from edgekiln.store.cache import Cache, dvc_root
 from edgekiln.store.freshness import Jobs
-from edgekiln.store.job import RESULTS
-from edgekiln.store.kept import SCRATCH
+from edgekiln.store.job import RESULTS, SCRATCH
 from edgekiln.store.locks import locked
 from edgekiln.store.records import Record, last_records
 

@@ -23,7 +23,6 @@ from pkgutil import resolve_name
 from select import select
 from typing import NoReturn
 
-from edgekiln.machine import use_common_kernels
 from edgekiln.store.launch import FIRST_STAGE
 
 
@@ -59,7 +58,6 @@ def spawn(stages: Mapping[int, str], variables: Mapping[str, str]) -> None:
 def serve(stages: Mapping[int, str]) -> NoReturn:
     """`stages` has each one's listening socket, by its descriptor."""
     gc.disable()
-    use_common_kernels()
     listeners = [socket.socket(fileno=int(descriptor)) for descriptor in stages]
     for load, listener in zip(stages.values(), listeners, strict=True):
         if callable(found := resolve_name(load)):

@@ -25,8 +25,7 @@ class Target:
     snippet: str | None = None  # module:function that gives an app's code for a shipped graph, as Markdown.
     rules: str | Path  # Its Snakemake file.
     Settings: type[Section] = Section  # The keys under its name in a graph.
-    other_route = "another target"  # A setting to try when conversion is at fault.
-    wider_recipe = "fp32"  # And one to try when fp16 is.
+    wider_recipe = "fp32"  # The one to use when fp16 is at fault.
     # module:function that gives a runner in torch which rounds as the artifact does, for a runtime that shows no inner
     # values. It takes the static graphs, the measurement's inputs, the recipe and `fp32_modules`.
     simulation: str | None = None
@@ -40,6 +39,7 @@ class Target:
     preloads: Mapping[str, str] = {}  # A slow package of its jobs, to the module:function that imports it ahead.
     runtimes: Mapping[str, str] = {}  # The values of a release's `runtime`, each to the module:Class of a subclass.
     runtime_of: str | None = None  # In such a subclass, the name of its target.
+    tokenizer: str | None = None  # And there, the module:Class of its `RuntimeTokenizer`.
     extra: str | None = None  # The optional dependencies that it needs, if they are not named as its target is.
 
     def __init__(self, graph_name: str, graph: Any, recipe: str) -> None:
@@ -151,6 +151,11 @@ class Target:
     @property
     def fp32_modules(self) -> list[str]:
         return []
+
+    @property
+    def other_route(self) -> str | None:
+        """A setting that converts the graph in another way, for when conversion is at fault."""
+        return None
 
     @property
     def max_samples(self) -> int | None:

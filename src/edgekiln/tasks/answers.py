@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import BaseModel, Field
 
+CHOICE_METRICS = {"probability_diff", "choice_agreement"}  # Of an answer with `probabilities`.
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -34,6 +36,7 @@ class Answer:
     by_sherpa: str | None = None  # The text that sherpa-onnx gives, where the host decodes by itself.
     others: tuple[np.ndarray, ...] = ()  # Further outputs. Each must be as close as `values`.
     predictions: Predictions | None = None
+    reading: tuple[str, ...] | None = None  # What the best label of each row of `values` is called, and where it lies.
 
 
 def values_of(output: np.ndarray | Answer) -> np.ndarray:

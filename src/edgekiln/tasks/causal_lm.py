@@ -167,9 +167,9 @@ class CausalLM(LanguageModel):
             framing["strip"] = True
         if self.tokenizer.chat_template:
             (folder / CHAT_TEMPLATE).write_text(self.tokenizer.get_chat_template(), encoding="utf-8")
-            framing["special_tokens"] = {
-                k: v for k, v in self.tokenizer.special_tokens_map.items() if isinstance(v, str)
-            }
+            framing["special_tokens"] = self._special_tokens
+        if self.generation.chat and "strftime_now" in self.tokenizer.get_chat_template():
+            framing |= {"prefix": self.generation.prefix, "suffix": "", "is_dated": True}
         if self._is_rolling(model):
             framing |= {"rolling_slots": self.sizes.cache, "resumes": rolling_cache.resumes(model)}
         self.write_text_files(folder, model, dtype, host="causal-lm", positions=positions, **framing)

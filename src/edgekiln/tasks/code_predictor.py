@@ -19,6 +19,7 @@ from edgekiln.tasks import stock, stock_decoder
 from edgekiln.tasks.answers import Answer
 from edgekiln.tasks.generative import Case, Generative, answer_of
 from edgekiln.tasks.samples import Sample, read_frames
+from edgekiln.tasks.span import Span
 from edgekiln.tasks.task import Sizes
 
 _TIE = 0.01  # Of the scores' spread. The runner adds up in another order than numpy.
@@ -53,6 +54,9 @@ class CodePredictor(Generative):
 
     def samples(self, path: Path) -> list[Sample]:
         return read_frames(path, self._shape[2])
+
+    def own_samples(self, span: Span, folder: Path) -> list[Sample]:
+        return [Sample(folder, 1, "", values=np.random.default_rng(0).standard_normal((2, self._shape[2]), np.float32))]
 
     def logits(self, model: Any, prompt: np.ndarray, tokens: Sequence[int]) -> Tensor:
         embedded = [table.weight[code] for table, code in zip(model.model.codec_embedding, tokens, strict=False)]

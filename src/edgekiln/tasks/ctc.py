@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -14,16 +15,18 @@ import torch
 import transformers
 from torch import nn
 
-from edgekiln.errors import KilnError
+from edgekiln.errors import KilnError, first_line
 from edgekiln.graphs.part import Part
 from edgekiln.host.audio import model_inputs, read_audio
 from edgekiln.host.files import HOST_FILE, TOKENS, SpeechFile
 from edgekiln.host.runner import DYNAMIC
-from edgekiln.host.tokens import check_count, greedy_text, read_tokens, write_tokens
+from edgekiln.host.tokens import check_count, greedy_text, read_tokens, tidy, write_tokens
 from edgekiln.tasks import stock
 from edgekiln.tasks.answers import Answer, Texts
-from edgekiln.tasks.error_rates import error_rates
+from edgekiln.tasks.error_rates import error_rates, speech_metrics
+from edgekiln.tasks.own_inputs import sound
 from edgekiln.tasks.samples import Sample, read_clips
+from edgekiln.tasks.span import Span
 from edgekiln.tasks.task import Batch, Task, Trial
 from edgekiln.weights.layout import Layout
 from edgekiln.weights.tensor_file import Weights
@@ -32,7 +35,8 @@ log = logging.getLogger(__name__)
 
 _ANY_LENGTH = "config.yaml: a CTC model takes any length. Remove `buckets` and `max_length`, and use `target: onnx`."
 _TOKENS_FILE = "config.yaml: the file under `tokens`"
-_GOLDEN_SECONDS = 3
+_GOLDEN_SECONDS, _USUAL_SECONDS = 3, 30
+_END = "</s>"  # sherpa-onnx leaves this token out of a text.
 _TRAINING_ONLY = "masked_spec_embed"  # Some weights have this tensor, and some lack it.
 
 
@@ -89,7 +93,7 @@ class Ctc(Task):
         edges = {
             "half a second": np.resize(speech, (1, rate // 2)),
             f"{_GOLDEN_SECONDS} seconds": np.resize(speech, (1, _GOLDEN_SECONDS * rate)),
-            "longer than any clip": np.resize(speech, (1, max(map(len, clips)) + rate + 1)),
+            "longer than any clip": np.resize(speech, (1, self._longest_seconds(clips) * rate + 1)),
             "a batch of 3": np.resize(speech, (3, rate + 7)),
         }
         for name, batch in edges.items():
@@ -105,6 +109,16 @@ class Ctc(Task):
             log.warning("%s: has no transcripts, so the model's own error rate is not judged.", samples[0].file)
         return self.trials(samples, lengths, truncate=truncate)
 
+    def golden_trials(self, span: Span, folder: Path) -> list[Trial]:
+        clips = sound(_GOLDEN_SECONDS * self.sample_rate, self.sample_rate)[None]
+        return [Trial("a hum", DYNAMIC, partial(self._reference, clips), partial(_scores, clips=clips))]
+
+    def tried_lengths(self, samples: Sequence[Sample], span: Span) -> dict[str, int]:
+        return {"seconds": self._longest_seconds(map(self._read, samples))}
+
+    def metrics(self, samples: Sequence[Sample]) -> set[str]:
+        return speech_metrics(samples)
+
     def text_metrics(self, texts: Sequence[Texts]) -> dict[str, float]:
         return error_rates(texts)
 
@@ -118,6 +132,13 @@ class Ctc(Task):
         return SpeechFile(
             host="ctc", features=self.features, sample_rate=self.sample_rate, feature_dim=self.feature_dim
         )
+
+    def _longest_seconds(self, clips: Iterable[np.ndarray]) -> int:
+        return max(_USUAL_SECONDS, *(len(clip) // self.sample_rate + 1 for clip in clips))
+
+    def _text_of(self, best: list[int]) -> str:
+        """Reads the best token of each frame. A model of the user's own has no library for that but sherpa-onnx."""
+        return greedy_text(best, self.tokens)
 
     def _read(self, sample: Sample) -> np.ndarray:
         return read_audio(str(sample.audio), self.sample_rate)
@@ -135,7 +156,7 @@ class Ctc(Task):
         answer = self._reference(clip[None], model)
         check_count(_TOKENS_FILE, self.tokens, answer.values.shape[-1])
         frames = answer.values[0, : int(answer.others[0][0]) if answer.others else None]
-        return replace(answer, text=greedy_text(frames.argmax(-1).tolist(), self.tokens))
+        return replace(answer, text=self._text_of(frames.argmax(-1).tolist()))
 
 
 class FbankCtc(Ctc):
@@ -203,14 +224,38 @@ class WaveformCtc(Ctc):
 
     @cached_property
     def tokens(self) -> list[str]:
-        """The source's vocabulary, unless `tokens` is set. Its padding token is the CTC blank."""
-        ids = self._described("vocab.json") | self._described("added_tokens.json")
-        if (self.source / TOKENS).exists() or not ids or not all(isinstance(index, int) for index in ids.values()):
+        """The source's vocabulary, unless `tokens` is set. Each token is spelled as its tokenizer decodes it."""
+        if (tokenizer := self._tokenizer) is None:
             return super().tokens
-        space = self._described("tokenizer_config.json").get("word_delimiter_token", "|")
-        scored = self.config.vocab_size  # A tokenizer adds special tokens that the model may not have.
-        names = {index: " " if token == space else token for token, index in ids.items() if index < scored}
-        return [token for _, token in sorted((names | {self.config.pad_token_id: "<blk>"}).items())]
+        blank, names = tokenizer.pad_token_id, tokenizer.convert_ids_to_tokens(list(range(self.config.vocab_size)))
+        letter = next(index for index, name in enumerate(names) if name.isalpha())
+        alone = tokenizer.decode([letter])
+
+        def spelled(index: int) -> str:
+            between = tokenizer.decode([letter, blank, index, blank, letter]).removeprefix(alone).removesuffix(alone)
+            return re.sub(r"\A ", "▁", between.rstrip()) or " "
+
+        return [
+            "<blk>" if index == blank else _END if name == _END else spelled(index) for index, name in enumerate(names)
+        ]
+
+    def _text_of(self, best: list[int]) -> str:
+        if self._tokenizer is None:
+            return super()._text_of(best)
+        return tidy(self._tokenizer.batch_decode([best])[0].replace(_END, ""))
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        if (self.source / TOKENS).exists() or not (self.source / "vocab.json").exists():
+            return None
+        # A phoneme tokenizer would load a phonemizer, which only encoding needs.
+        given = {"do_phonemize": False} if "do_phonemize" in self._described("tokenizer_config.json") else {}
+        try:
+            return transformers.AutoTokenizer.from_pretrained(self.source, trust_remote_code=False, **given)
+        except (OSError, ValueError, TypeError, ImportError) as error:
+            raise KilnError(
+                f"{self.source}: its tokenizer cannot be loaded ({first_line(error)}). Set `tokens` to a tokens.txt."
+            ) from error
 
     def _described(self, name: str) -> dict[str, Any]:
         return json.loads((self.source / name).read_bytes()) if (self.source / name).exists() else {}

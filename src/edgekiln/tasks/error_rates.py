@@ -6,9 +6,14 @@ from collections.abc import Sequence
 import jiwer
 
 from edgekiln.tasks.answers import Texts
+from edgekiln.tasks.samples import Sample
 
 # Models differ in whether they write case and punctuation, and transcripts in whether they have them.
 _PLAIN = jiwer.Compose([jiwer.ToLowerCase(), jiwer.RemovePunctuation(), jiwer.RemoveMultipleSpaces(), jiwer.Strip()])
+
+
+def speech_metrics(samples: Sequence[Sample]) -> set[str]:
+    return {"text_agreement", "cer_increase"} | ({"cer", "wer"} if any(each.reference for each in samples) else set())
 
 
 def error_rates(texts: Sequence[Texts]) -> dict[str, float]:

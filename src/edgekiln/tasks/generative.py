@@ -144,6 +144,9 @@ class Generative(Task):
                 "after another input", first.function, partial(self._values, first), partial(_twice, first, last), True
             )
 
+    def metrics(self, samples: Sequence[Sample]) -> set[str]:
+        return {"label_agreement", "text_agreement"}
+
     def write_host_files(self, folder: Path, tables: Weights | None, dtype: str, labels: list[str] | None) -> None:
         assert tables
         folder.mkdir()

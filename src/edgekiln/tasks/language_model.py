@@ -1,26 +1,35 @@
 """Holds how a causal model is prompted and tried: its chat template, whole texts, and a runtime's own loop."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jinja2 import TemplateError
 from torch import nn
 
-from edgekiln.errors import KilnError
+from edgekiln.errors import KilnError, first_line
+from edgekiln.host import clock
 from edgekiln.host.decoding import Decoded, Rules
-from edgekiln.host.files import ScoreRules
+from edgekiln.host.files import CHAT_TEMPLATE, TOKENIZER, ScoreRules
+from edgekiln.host.runner import RuntimeTokenizer
+from edgekiln.host.tokenizing import RuntimeForm
 from edgekiln.tasks.answers import Answer, Predictions
 from edgekiln.tasks.generative import Case, answer_of
+from edgekiln.tasks.own_inputs import AWKWARD_TEXTS
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.task import Trial
 from edgekiln.tasks.text_generation import TextGeneration
+from edgekiln.tasks.token_checks import check_awkward_texts, check_ids
+from edgekiln.tasks.tokenizer_files import as_the_host_opens_it
 
 STAND_IN = "\u2063message\u2063"
 # Where activations are rounded, another chunk size or thread count moves a logit by some tenths.
 _NEAR_TIE = 1.5
+_HOSTS, _RUNTIMES = "the chat template or tokenizer of the host", "the chat template or tokenizer of the runtime"
 _CONVERSATION = (
     {"role": "system", "content": "Answer briefly."},
     {"role": "user", "content": "Wie spät ist es?"},
@@ -56,6 +65,25 @@ class LanguageModel(TextGeneration):
             is_last = trial.edge and trial.name == "after another input"
             yield replace(trial, run=partial(self._after_a_conversation, trial)) if is_last else trial
 
+    def check_tokenizer(self, runtimes: Sequence[Callable[[Path], Any]], folder: Path) -> None:
+        check_awkward_texts(self.tokenizer, as_the_host_opens_it(self.tokenizer).encode)
+        if not runtimes:
+            return
+        names = {"tokenizer": TOKENIZER, "template": CHAT_TEMPLATE, "tokenizer_config": "tokenizer_config.json"}
+        template = self.tokenizer.get_chat_template() if self.tokenizer.chat_template else ""
+        self._runtime_form.write({role: folder / name for role, name in names.items()}, template, self._special_tokens)
+        for open_tokenizer in runtimes:
+            try:
+                self._check_runtime(open_tokenizer(folder))
+            except (KilnError, RuntimeError, ValueError) as error:
+                raise KilnError(
+                    f"config.yaml: {first_line(error)}. Remove `runtime` from the release, "
+                    "and edgekiln's own host runs it."
+                ) from error
+
+    def metrics(self, samples: Sequence[Sample]) -> set[str]:
+        return super().metrics(samples) | {"kl_mean", "kl_edges", "runtime_kl_ratio", "perplexity_ratio"}
+
     def _values(self, case: Case, model: nn.Module) -> Answer:
         tokens, first = self._tokens(case, model), self._first_judged(case)
         scores = self.logits(model, case.prompt[:first], [*case.prompt[first:], *tokens[:-1]]).numpy()
@@ -74,8 +102,7 @@ class LanguageModel(TextGeneration):
     def _hosts_answer(self, case: Case, host: Any) -> Answer:
         assert case.sample
         text, first = case.sample.text, self._first_judged(case)
-        messages = [{"role": "user", "content": self.generation.prefix + text}] if self.generation.chat else None
-        self._check_prompt(host, text, messages, case.prompt)
+        check_ids(self.tokenizer, _HOSTS, host.prompt(text), case.prompt)
         own = self._by_the_runtime(case, host) if host.runner.loop else host.decode(case.prompt, case.limit)
         answer = answer_of(case, host, case.prompt, own)
         within = np.reshape(
@@ -102,7 +129,10 @@ class LanguageModel(TextGeneration):
         """The tokens that the runtime's own loop gives. Its logits must call for them, and its end for the last."""
         assert case.sample
         loop, limit = host.runner.loop, min(case.limit, self.sizes.cache - len(case.prompt) - 1)
-        written = loop.generate(host.prompt_text(case.sample.text), case.prompt, limit) if limit > 0 else []
+        self._check_runtimes_prompt(loop.tokenizer, self._asking(case.sample.text))
+        text = self._runtime_form.text(host.prompt_text(case.sample.text), add_special_tokens=not self.generation.chat)
+        written = loop.generate(text, case.prompt, limit) if limit > 0 else []
+        self._check_runtimes_text(loop.tokenizer, written)
         left = list(written)
 
         def follow(scores: np.ndarray) -> int:
@@ -117,32 +147,61 @@ class LanguageModel(TextGeneration):
         return own
 
     def _after_a_conversation(self, trial: Trial, host: Any) -> np.ndarray | Answer:
-        """Some templates take no system turn."""
-        for messages in (_CONVERSATION, _CONVERSATION[1:]) if self.tokenizer.chat_template else ():
-            try:
-                expected = self.tokenizer(self._rendered(messages), add_special_tokens=False)["input_ids"]
-            except (TemplateError, TypeError):
-                continue
-            self._check_prompt(host, messages, messages, expected)
+        check_awkward_texts(self.tokenizer, host.tokenizer.encode)
+        for messages in self._conversations():
+            check_ids(self.tokenizer, _HOSTS, host.prompt(messages), self._ids(self._rendered(messages)))
+        if host.runner.loop:
+            self._check_runtime(host.runner.loop.tokenizer)
         return trial.run(host)
 
-    def _check_prompt(self, host: Any, given: Any, messages: Any, expected: Sequence[int]) -> None:
-        """Exactly, as a wrong token may move the logits less than rounding does."""
-        found = {"the host": host.prompt(given)}
-        if host.runner.loop:
-            found["the runtime"] = host.runner.loop.prompt(host.prompt_text(given), messages)
-        for who, ids in found.items():
-            if ids != list(expected):
-                place = next(
-                    (i for i, (a, b) in enumerate(zip(ids, expected, strict=False)) if a != b),
-                    min(len(ids), len(expected)),
-                )
-                ours, theirs = (
-                    self.tokenizer.convert_ids_to_tokens(each[place : place + 4]) for each in (ids, expected)
-                )
-                raise KilnError(
-                    f"the chat template or tokenizer of {who} gives {ours} at token {place + 1}, not {theirs}"
-                )
+    def _conversations(self) -> Iterator[Sequence[dict[str, str]]]:
+        """Some templates take no system turn."""
+        for messages in (_CONVERSATION, _CONVERSATION[1:]) if self.tokenizer.chat_template else ():
+            with suppress(TemplateError, TypeError):
+                self._rendered(messages)
+                yield messages
+
+    def _check_runtime(self, runtime: RuntimeTokenizer) -> None:
+        for messages in self._conversations():
+            self._check_runtimes_prompt(runtime, messages)
+        for text in filter(None, AWKWARD_TEXTS):
+            self._check_runtimes_prompt(runtime, self._asking(text))
+            self._check_runtimes_text(runtime, self._ids(text))
+
+    def _check_runtimes_prompt(self, runtime: RuntimeTokenizer, given: str | Sequence[dict[str, str]]) -> None:
+        """A runtime that applies the chat template itself writes today's date."""
+        is_text = isinstance(given, str)
+        text = given if isinstance(given, str) else self._rendered_today(given)
+        spelled = self._runtime_form.text(text, add_special_tokens=is_text)
+        ids = runtime.prompt(spelled, None if isinstance(given, str) else given)
+        check_ids(self.tokenizer, _RUNTIMES, ids, self.tokenizer(text, add_special_tokens=is_text)["input_ids"])
+
+    def _check_runtimes_text(self, runtime: RuntimeTokenizer, tokens: Sequence[int]) -> None:
+        """Only whole characters can be compared, and a runtime keeps the space that the first word begins with."""
+        special = {index for index, token in self.tokenizer.added_tokens_decoder.items() if token.special}
+        spoken = [token for token in tokens if token not in special and token < len(self.tokenizer)]
+        expected = self.tokenizer.decode(spoken, clean_up_tokenization_spaces=False)
+        if "\ufffd" not in expected and (text := runtime.text_of(spoken)).lstrip() != expected.lstrip():
+            raise KilnError(f"the runtime decodes {expected!r} as {text!r}")
+
+    def _asking(self, text: str) -> str | list[dict[str, str]]:
+        text = self.generation.prefix + text
+        return [{"role": "user", "content": text}] if self.generation.chat else text
+
+    @cached_property
+    def _runtime_form(self) -> RuntimeForm:
+        return RuntimeForm(self.target_tokenizer.to_str())
+
+    @property
+    def _special_tokens(self) -> dict[str, str]:
+        return {name: token for name, token in self.tokenizer.special_tokens_map.items() if isinstance(token, str)}
+
+    def _ids(self, text: str) -> list[int]:
+        return self.tokenizer(text, add_special_tokens=False)["input_ids"]
 
     def _rendered(self, messages: Any) -> str:
+        with clock.in_transformers():
+            return self._rendered_today(messages)
+
+    def _rendered_today(self, messages: Any) -> str:
         return self.tokenizer.apply_chat_template(list(messages), add_generation_prompt=True, tokenize=False)

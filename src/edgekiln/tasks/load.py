@@ -23,6 +23,7 @@ def load_task(
     ignore_fields: list[str] | None = None,
     env: dict[str, str] | None = None,  # Only there to be part of the key.
     merge_layers: list[str] | None = None,
+    labels: list[str] | None = None,
 ) -> Task:
     """`reference` is module:Class or file.py:Class. `sizes` and `part` are given by the jobs of one graph."""
     task = _construct(source, reference, options)
@@ -35,6 +36,7 @@ def load_task(
         task.choice = Choice(**choice)
     if ignore_fields:
         task.ignored_fields = ignore_fields
+    task.label_names = labels
     task.resize(Sizes(**sizes or {}))
     return task.for_part(part) if part else task
 

@@ -1,6 +1,7 @@
 """Defines the task for any module, given what it takes and how a sample is read. See docs/own-model.md."""
 
 import json
+import math
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -19,8 +20,10 @@ from edgekiln.host.runner import DYNAMIC, Arrays
 from edgekiln.host.tensors import BATCH, TensorHost, conformed, mask_for, read_arrays
 from edgekiln.tasks.answers import Answer
 from edgekiln.tasks.inputs import Input, Mask
+from edgekiln.tasks.label_axis import check_last_axis
 from edgekiln.tasks.own_module import OwnModule
 from edgekiln.tasks.samples import Sample, read_any
+from edgekiln.tasks.span import Span
 from edgekiln.tasks.task import Batch, Trial
 
 __all__ = ["Input", "Mask", "OwnModel", "Sample"]
@@ -28,6 +31,8 @@ Sizes = tuple[int, ...]  # One for each axis that varies.
 
 
 class OwnModel(OwnModule):
+    label_axis: int | None = None  # Of the first output. Without it, that is the last, where no other can be meant.
+
     def read(self, sample: Sample) -> Any:
         """The sample's array, or several by name. The batch axis may be left out."""
         if not sample.files:
@@ -56,11 +61,7 @@ class OwnModel(OwnModule):
         self, samples: Sequence[Sample], lengths: Sequence[Bucket], limit: int | None, *, truncate: bool
     ) -> Iterator[Trial]:
         counts = [self._lengths(self._arrays(sample)) for sample in samples]
-        # With several axes, the usual length on each would be far more than any sample has.
-        usual = [USUAL_LENGTH if len(self._axes) == 1 else self.length_unit] * len(self._axes)
-        longest = tuple(
-            limit or int(min(max(each), self.max_length() or np.inf)) for each in zip(usual, *counts, strict=True)
-        )
+        longest = self._longest(samples, limit)
         functions = self._functions(lengths) or {DYNAMIC: longest if self._has_length else (1,)}
         yield from self._trials(samples, functions, truncate, padded=False)
         if samples and all(shape[0] == BATCH for shape in self._shapes.values()):
@@ -69,12 +70,51 @@ class OwnModel(OwnModule):
             batch = {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
             yield self._trial("a batch of 3", next(iter(functions)), batch)
 
+    def own_samples(self, span: Span, folder: Path) -> list[Sample]:
+        """Floats are seeded noise from 0 to 1, and integers are ones."""
+        least = span.buckets[0] if span.buckets else [self.example_length * self.length_unit] * len(self._axes)
+        examples, draw = self._part(nn.Identity(), 1, self._sizes(least)).inputs, np.random.default_rng(0)
+        arrays = {name: examples[name].numpy() for name in self._shapes}
+        noise = {name: draw.random(x.shape, np.float32) for name, x in arrays.items() if x.dtype.kind == "f"}
+        return [Sample(folder, 1, "", values=arrays | noise)]
+
+    def tried_lengths(self, samples: Sequence[Sample], span: Span) -> dict[str, int]:
+        sizes = self._functions(span.buckets).values() or [self._longest(samples, span.limit)]
+        return dict(zip(self._axes, map(max, zip(*sizes, strict=True)), strict=True)) if self._has_length else {}
+
+    def metrics(self, samples: Sequence[Sample]) -> set[str]:
+        return super().metrics(samples) | (set() if type(self).score is OwnModel.score else {"score", "score_drop"})
+
+    def _longest(self, samples: Sequence[Sample], limit: int | None) -> Sizes:
+        counts = [self._lengths(self._arrays(sample)) for sample in samples]
+        # With several axes, the usual length on each would be far more than any sample has.
+        usual = [USUAL_LENGTH if len(self._axes) == 1 else self.length_unit] * len(self._axes)
+        return tuple(
+            limit or int(min(max(each), self.max_length() or np.inf)) for each in zip(usual, *counts, strict=True)
+        )
+
+    def _check_label_axis(self, arrays: Arrays) -> None:
+        if not self.gives_labels or self.label_axis is not None:
+            return
+        model, counts = self.build().eval(), self._lengths(arrays)
+
+        def shape_at(sizes: Sizes) -> Sequence[int]:
+            return next(iter(self._shapes_at(model, self._sizes(sizes)).values()))
+
+        shape = other = shape_at(counts)
+        for factor in (2, 0.5) if self._has_length else ():  # The model may not take a longer input.
+            with suppress(KilnError):
+                other = shape_at(tuple(math.ceil(n * factor / self.length_unit) * self.length_unit for n in counts))
+                break
+        positions = {size for array in arrays.values() for size in array.shape[1 : -1 if array.ndim > 2 else None]}
+        check_last_axis(type(self).__name__, shape, other, positions)
+
     def _functions(self, buckets: Sequence[Bucket]) -> dict[str, Sizes]:
         return {f"L{bucket_name(bucket)}": tuple(self._sizes(bucket).values()) for bucket in buckets}
 
     def _arrays(self, sample: Sample) -> dict[str, np.ndarray]:
         try:
-            return conformed(self.read(sample), self._shapes)[0]
+            return conformed(sample.values or self.read(sample), self._shapes)[0]
         except Exception as error:  # It is the user's code, on the user's file.
             cause = (
                 str(error)
@@ -132,9 +172,12 @@ class OwnModel(OwnModule):
         if not seen:
             return
         first, unit = self._arrays(samples[0]), self.length_unit
+        self._check_label_axis(first)
         lowest = least = self._least_lengths(first, tuple(map(min, *seen, seen[0])))
         for function, bucket in functions.items():
             wanted = [bucket] if is_exact else [lowest, tuple(size - unit for size in bucket), bucket]
+            if not padded and len(bucket) == 1:  # The model may take another path at some lengths in between.
+                wanted += [(unit * 2**power,) for power in range(16) if lowest[0] < unit * 2**power < bucket[0]]
             for counts in sorted({tuple(map(min, map(max, each, least), bucket)) for each in wanted}):
                 made, name = self._resized(first, counts), f"length {bucket_name(counts)}"
                 golden, length = counts == bucket and (padded or bucket == buckets[-1]), bucket if padded else None
@@ -189,5 +232,8 @@ class OwnModel(OwnModule):
 
     def _answer(self, outputs: Arrays, sample: Sample | None) -> Answer:
         first, *others = outputs.values()
+        if self.gives_labels and self.label_axis is not None:
+            with self._blamed("forward", f"to give an axis {self.label_axis}", "Check `label_axis`."):
+                first = np.moveaxis(first, self.label_axis, -1)
         with self._blamed("score", f"on {sample.place if sample else ''}", "Mend it, or the sample."):
             return Answer(first, score=self.score(outputs, sample) if sample else None, others=tuple(others))

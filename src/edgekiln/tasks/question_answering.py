@@ -1,5 +1,6 @@
 """Implements `head: question-answering`, which marks where in a context the answer starts and ends."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,8 @@ from torch import Tensor, nn
 
 from edgekiln.errors import KilnError
 from edgekiln.host.questions import LONGEST_ANSWER, overlap
-from edgekiln.tasks.answers import Answer
-from edgekiln.tasks.samples import Sample
+from edgekiln.tasks.answers import CHOICE_METRICS, Answer
+from edgekiln.tasks.samples import Sample, score_metrics
 from edgekiln.tasks.text_encoder import TextEncoder
 
 
@@ -26,6 +27,9 @@ class QuestionAnswering(TextEncoder):
         if bare := next((sample for sample in samples if not sample.pair), None):
             raise KilnError(f"{bare.place}: has no context. Use .jsonl, .csv or .tsv with `text` and `pair`.")
         return samples
+
+    def metrics(self, samples: Sequence[Sample]) -> set[str]:
+        return CHOICE_METRICS | score_metrics(samples)
 
     def _values(self, output: Any) -> Tensor:
         return torch.stack([output.start_logits, output.end_logits], -1)

@@ -13,6 +13,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from edgekiln.config.targets import MAX_CHARACTERS
 from edgekiln.errors import KilnError, nearest, some
 from edgekiln.store.hashes import file_md5, files_in
 
@@ -21,6 +22,7 @@ _TRANSCRIPTS = ("text", "reference", "transcript", "transcription", "sentence")
 _FIRST, _SECOND = ("text", "question", "query", "premise"), ("pair", "text_pair", "context", "passage", "hypothesis")
 _AUDIO = ("audio", "path", "audio_filepath", "file", "file_name")
 _IMAGE, _LABEL = ("file", "image", "path", "file_name"), ("reference", "label")
+FIELDS = {"texts": (*_FIRST, *_SECOND, "reference"), "images": (*_IMAGE, *_LABEL), "audio": (*_AUDIO, *_TRANSCRIPTS)}
 _BOOKKEEPING = ("id", "duration", "", "unnamed: 0")  # The last two are how pandas saves its index.
 _HIDDEN = re.compile(r"(^|/)(\.|__MACOSX/|Thumbs\.db$|desktop\.ini$)")  # What file managers leave in a folder.
 
@@ -85,7 +87,7 @@ def has_pairs(path: Path) -> bool:
 
 def read_images(path: Path, ignored: Collection[str] = ()) -> list[Sample]:
     """A folder, with or without a subfolder for each label, or a manifest."""
-    if path.is_dir():
+    if (path := manifest_in(path)).is_dir():
         return read_any(path)
     if path.suffix.lower() == ".txt":
         raise KilnError(f"{path}: an image model needs images. Give a folder, or a .jsonl, .csv or .tsv with `file`.")
@@ -94,6 +96,18 @@ def read_images(path: Path, ignored: Collection[str] = ()) -> list[Sample]:
         Sample(path, line, "", _optional(row.get("reference", row.get("label"))), files=(_beside(path, row[field]),))
         for line, row in _known(path, field, _LABEL, ignored)
     ]
+
+
+def manifest_in(path: Path) -> Path:
+    """Gives a folder's metadata.csv or metadata.jsonl if it has one, and any other path as it is."""
+    return next((file for file in (path / "metadata.csv", path / "metadata.jsonl") if file.is_file()), path)
+
+
+def unread_fields(path: Path, known: Collection[str]) -> list[str]:
+    """Names the fields that a file of samples fills, other than the `known` ones and those for bookkeeping."""
+    needed = next((name for name in known if _has(path, name)), None)
+    filled = (name for _, row in (_rows(path, needed) if needed else ()) for name in row if row[name] not in (None, ""))
+    return [name for name in dict.fromkeys(filled) if name not in (*known, *_BOOKKEEPING)]
 
 
 def read_frames(path: Path, width: int) -> list[Sample]:
@@ -117,7 +131,7 @@ def read_clips(path: Path, ignored: Collection[str] = ()) -> list[Sample]:
     """A manifest of `audio`, with a transcript for all clips or for none."""
     if path.suffix.lower() == ".txt":
         raise KilnError(f"{path}: a speech model needs a manifest. Use .jsonl, .csv or .tsv with `audio` and `text`.")
-    if path.is_dir():
+    if (path := manifest_in(path)).is_dir():
         return [replace(each, audio=each.files[0], reference=None) for each in read_any(path)]
     clips, field = [], _field_of(path, _AUDIO)
     for line, row in _known(path, field, _TRANSCRIPTS, ignored):
@@ -172,6 +186,10 @@ def read_any(path: Path, ignored: Collection[str] = ()) -> list[Sample]:
         )
         for line, row in _known(path, "file", ["text", "reference"], ignored)
     ]
+
+
+def score_metrics(samples: Sequence[Sample]) -> set[str]:
+    return {"score", "score_drop"} if any(sample.reference is not None for sample in samples) else set()
 
 
 def calibration_samples(read: Callable[[Path], list[Sample]], path: Path) -> list[Sample]:
@@ -250,6 +268,11 @@ def _known(path: Path, needed: str, optional: Collection[str], ignored: Collecti
                     f"{path}, line {line}: has the field '{name}', which this task does not read. "
                     f"{nearest(name, [needed, *optional])} If it is no input, list it under `ignore_fields`."
                 )
+        if (count := max(len(value) for value in row.values() if isinstance(value, str))) > MAX_CHARACTERS:
+            raise KilnError(
+                f"{path}, line {line}: has a text of {count:,} characters, and the limit is {MAX_CHARACTERS:,}. "
+                "Split or shorten it."
+            )
         yield line, row
 
 
@@ -283,6 +306,7 @@ def _json_lines(path: Path, content: str, needed: str) -> Rows:
 
 
 def _table(path: Path, content: str, needed: str) -> Rows:
+    csv.field_size_limit(MAX_BYTES)  # Its own limit is far below ours.
     content = re.sub(r"\Asep=.\n", "\n", content)  # A hint that Excel reads, and is no row.
     if not content.strip():
         return

@@ -1,5 +1,6 @@
 """Implements `head: sentence-embedding`, whose reference is sentence-transformers itself, from the raw text."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -72,6 +73,9 @@ class SentenceEmbedding(TextEncoder):
             default_prompt_name=self._settings.get("default_prompt_name"),
             special_ids=sorted(self.tokenizer.all_special_ids),
         )
+
+    def metrics(self, samples: Sequence[Sample]) -> set[str]:
+        return {"neighbor_agreement"}
 
     def _takes_more_than(self, limit: int) -> bool:
         return limit == self._max_tokens

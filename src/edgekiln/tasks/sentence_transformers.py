@@ -66,11 +66,13 @@ def read_activation(folder: Path, config: Any) -> Any:
             f"{folder}: a cross-encoder with further modules, a default prompt or `do_lower_case` is more than its "
             "transformer. Write a task of your own."
         )
+    # CrossEncoder would squash such a value too, but the model was not saved for that library.
+    is_plain_regression = config.problem_type == "regression" and not is_cross_encoder(folder, config)
     given = (
         settings.get("activation_fn")
         or getattr(config, "sentence_transformers", {}).get("activation_fn")
         or getattr(config, "sbert_ce_default_activation_function", None)
-        or ("Sigmoid" if config.num_labels == 1 else "Identity")
+        or ("Sigmoid" if config.num_labels == 1 and not is_plain_regression else "Identity")
     )
     if (name := given.rpartition(".")[2]) not in ("Identity", "Sigmoid", "Tanh"):
         raise KilnError(f"{folder}: its scores go through {given}. Save it with Identity, and apply that in the app.")

@@ -11,7 +11,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from edgekiln.config.targets import USUAL_LENGTH
+from edgekiln.config.targets import MAX_CHARACTERS, USUAL_LENGTH
 from edgekiln.errors import KilnError
 from edgekiln.graphs.part import Part
 from edgekiln.host.decoding import Advance
@@ -66,20 +66,17 @@ class Seq2Seq(TextGeneration):
 
     def logits(self, model: nn.Module, prompt: Sequence[int], tokens: Sequence[int]) -> Tensor:
         start = self.start_ids()
+        if self._unplaced_id(model) in (*start, *tokens):  # Such a model counts positions otherwise in `generate`.
+            step = _stepping(model, prompt, start)
+            return torch.stack([step(tokens[:count]) for count in range(len(tokens) + 1)])
         output = model(torch.tensor([prompt]), decoder_input_ids=torch.tensor([[*start, *tokens]]), use_cache=False)
         return output.logits[0, len(start) - 1 :]
 
     def advance(self, model: nn.Module, prompt: Sequence[int]) -> Advance:
         if not isinstance(model, transformers.PreTrainedModel):
             return super().advance(model, prompt)
-        state = {"encoder_outputs": model.get_encoder()(torch.tensor([prompt])), "use_cache": True}
-
-        def advance(tokens: Sequence[int]) -> np.ndarray:
-            output = model(decoder_input_ids=torch.tensor([tokens[-1:] or self.start_ids()]), **state)
-            state["cache"] = output.cache
-            return output.logits[0, -1].numpy()
-
-        return advance
+        step = _stepping(model, prompt, self.start_ids())
+        return lambda tokens: step(tokens).numpy()
 
     def history(self, prompt: Sequence[int]) -> Sequence[int]:
         return self.start_ids()
@@ -115,7 +112,7 @@ class Seq2Seq(TextGeneration):
     def edges(self, cases: Sequence[Case], lengths: Sequence[int]) -> Iterator[Case]:
         """The shortest input; and the longest, which leaves no padding, with an output to the last slot."""
         texts = " ".join(case.sample.reference or case.sample.text for case in cases if case.sample)
-        targets = self.target_tokenizer.encode(texts, add_special_tokens=False).ids or self.start_ids()
+        targets = self.target_tokenizer.encode(texts[:MAX_CHARACTERS], add_special_tokens=False).ids or self.start_ids()
         sources = [token for case in cases for token in case.prompt[:-1]] or cases[0].prompt
         longest = [*self.filler(sources, self._source_length - 1), cases[0].prompt[-1]]
         yield Case("one token", "L1", longest[-1:], tokens=self.filler(targets, min(3, self._room)), golden=True)
@@ -123,7 +120,11 @@ class Seq2Seq(TextGeneration):
 
     def write_decoder_files(self, folder: Path, model: nn.Module, dtype: str, positions: list[str]) -> None:
         settings = self.generation.model_dump(include={"prefix", "length_ratio"}) | {"start_ids": self.start_ids()}
+        settings["unplaced_id"] = self._unplaced_id(model)
         self.write_text_files(folder, model, dtype, host="seq2seq", positions=positions, **settings)
+
+    def _unplaced_id(self, model: Any) -> int | None:
+        return stock.unplaced_id(model.get_decoder()) if stock.is_stock(model) else None
 
     @property
     def _room(self) -> int:
@@ -141,6 +142,18 @@ class Seq2Seq(TextGeneration):
         """Cut as the host would cut it. Without `truncate`, the encoder's measurement has refused it by then."""
         cut = {"truncation": True, "max_length": self.sizes.source or USUAL_LENGTH}
         return self.tokenizer(self.generation.prefix + text, **cut)["input_ids"]
+
+
+def _stepping(model: Any, prompt: Sequence[int], start: Sequence[int]) -> Callable[[Sequence[int]], Tensor]:
+    """The function takes the tokens so far, one more with each call, and scores the next from the model's own cache."""
+    state = {"encoder_outputs": model.get_encoder()(torch.tensor([prompt])), "use_cache": True}
+
+    def step(tokens: Sequence[int]) -> Tensor:
+        output = model(decoder_input_ids=torch.tensor([tokens[-1:] or start]), **state)
+        state["cache"] = output.cache
+        return output.logits[0, -1]
+
+    return step
 
 
 class _Encoder(TextEncoder):
@@ -177,6 +190,14 @@ class _Encoder(TextEncoder):
 
     def _unpadded(self, samples: Sequence[Sample], lengths: Sequence[int]) -> Iterator[Trial]:
         return map(_keys_and_values, super()._unpadded(samples, lengths))
+
+    def metrics(self, samples: Sequence[Sample]) -> set[str]:
+        return self._whole.metrics(samples)
+
+    def _unplaced_id(self) -> int | None:
+        with torch.device("meta"):
+            model: Any = self.build()
+        return stock.unplaced_id(model.get_encoder()) if stock.is_stock(model) else None
 
     def samples(self, path: Path) -> list[Sample]:
         return [replace(each, text=self._whole.generation.prefix + each.text) for each in self._whole.samples(path)]

@@ -69,6 +69,11 @@ def use_static_experts(model: Any) -> None:
 def _check_is_native(config: Any) -> None:
     if getattr(config, "quantization_config", None):
         raise KilnError("config.json: has a `quantization_config`. Point `source` at the unquantized model.")
+    if getattr(config, "attention_type", None) == "block_sparse":
+        raise KilnError(
+            "config.json: with `attention_type: block_sparse`, the model attends sparsely on a long text, and turns to "
+            "full attention for good at its first short one. No graph can do that. Set it to original_full there."
+        )
     remote = (name for auto, name in getattr(config, "auto_map", {}).items() if auto.startswith("AutoModel"))
     if unknown := [name for name in remote if not hasattr(transformers, name.rpartition(".")[2])]:
         raise KilnError(
@@ -95,6 +100,12 @@ def own_layout(model: nn.Module) -> Layout:
         return layout(model)
     renames = [pair for module in model.modules() if is_stock(module) for pair in _renames(module)]
     return Layout(variants=[variant_of(model)], renames=list(dict.fromkeys(renames)))
+
+
+def unplaced_id(model: nn.Module) -> int | None:
+    """RoBERTa, M2M100 and their like count positions by the tokens, and give the padding token none. This is its id."""
+    tables = (module for name, module in model.named_modules() if name.endswith(("position_embeddings", "_positions")))
+    return next((table.padding_idx for table in tables if getattr(table, "padding_idx", None) is not None), None)
 
 
 def is_stock(model: nn.Module) -> bool:

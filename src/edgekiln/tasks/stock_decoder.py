@@ -1,5 +1,6 @@
 """Runs a stock transformers decoder on a cache and positions that are inputs of the graph."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
@@ -72,10 +73,33 @@ def position_tables(
     decoder: Any, count: int, run: Callable[[Tensor], object], *, is_rolling: bool = False
 ) -> dict[str, Tensor]:
     """What the positional modules give when `run` is called on `count` token ids."""
-    config, tables = decoder.config, {}
+    config = decoder.config
     limits = [getattr(config, "max_position_embeddings", None), None if is_rolling else window_of(config), count]
     if count > (limit := min(each for each in limits if each and each > 0)):
         raise KilnError(f"config.yaml: the model attends over {limit} positions at most. Lower `cache_length` to that.")
+    tables = _tables(decoder, count, run)
+    if not tables and not is_rolling:
+        raise KilnError(
+            f"config.yaml: {config.model_type} has no rotary, learned or T5-style positions under a name that "
+            "edgekiln knows. Subclass the task, and override `positions` and `step`."
+        )
+    if rotary := [name for name in tables if name.startswith("sin") and count > 2]:
+        short = _tables(decoder, 2, run)
+
+        def has_changed(longer: Mapping[str, Tensor]) -> bool:
+            return not all(torch.allclose(longer[name][:2], short[name], atol=1e-6) for name in rotary)
+
+        if has_changed(tables):
+            limit = bisect_left(range(count), True, 2, key=lambda each: has_changed(_tables(decoder, each, run))) - 1
+            raise KilnError(
+                f"config.yaml: beyond {limit} tokens the model rotates all earlier ones otherwise, as LongRoPE does, "
+                f"and a cache cannot follow that. Lower `cache_length` to {limit}."
+            )
+    return dict(sorted(tables.items())) if is_rolling else tables
+
+
+def _tables(decoder: Any, count: int, run: Callable[[Tensor], object]) -> dict[str, Tensor]:
+    tables = {}
 
     def note(names: tuple[str, ...], module: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
         for name, table in zip(
@@ -86,13 +110,9 @@ def position_tables(
             tables[name] = table.reshape(count, -1) if own is None else torch.cat([table, own], 1)
 
     with _hooked(decoder, note):
-        run(torch.zeros(1, count, dtype=torch.long))
-    if not tables and not is_rolling:
-        raise KilnError(
-            f"config.yaml: {config.model_type} has no rotary, learned or T5-style positions under a name that "
-            "edgekiln knows. Subclass the task, and override `positions` and `step`."
-        )
-    return dict(sorted(tables.items())) if is_rolling else tables
+        # Some models give the padding token no position.
+        run(torch.full((1, count), int(getattr(decoder.config, "pad_token_id", None) == 0)))
+    return tables
 
 
 def positions_given(decoder: nn.Module, rows: Mapping[str, Tensor]) -> AbstractContextManager[None]:

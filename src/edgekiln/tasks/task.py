@@ -5,10 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import nn
+from torch.ao.quantization import FakeQuantizeBase
 
 from edgekiln.config.choice import Choice
 from edgekiln.config.generation import Generation
@@ -16,10 +17,14 @@ from edgekiln.config.targets import USUAL_LENGTH
 from edgekiln.errors import KilnError
 from edgekiln.graphs.part import Batch, Part
 from edgekiln.tasks.answers import Answer, Texts
+from edgekiln.tasks.own_inputs import PHRASES
 from edgekiln.tasks.samples import Sample, read_samples
 from edgekiln.weights.layout import Layout
 from edgekiln.weights.modules import variant_of
 from edgekiln.weights.tensor_file import Weights
+
+if TYPE_CHECKING:
+    from edgekiln.tasks.span import Span
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class Trial:
     reference: Callable[[nn.Module], np.ndarray | Answer]
     run: Callable[[Any], np.ndarray | Answer]
     edge: bool = False  # Made up to test a bucket's limits, not read from the samples.
-    golden: bool = False  # Its inputs and outputs ship with the release.
+    golden: bool = False  # It stands for its function. The release's golden calls are made in the same way.
     truncated: bool = False
     truth: str | None = None  # The right text, where the sample gives one.
     quick: Callable[[nn.Module], np.ndarray | Answer] | None = None  # The reference without its text, if far cheaper.
@@ -56,6 +61,7 @@ class Task(ABC):
     pooled_metrics: frozenset[str] = frozenset()  # Judged over all trials, and not for each function.
     gives_labels = False  # Whether the outputs' last axis scores labels.
     ignored_fields: Sequence[str] = ()  # Of the sample files.
+    label_names: list[str] | None = None  # Those that the config gives in place of the model's.
     example_length = 37  # In units, one that the model takes.
 
     def __init__(self, source: Path) -> None:
@@ -99,11 +105,19 @@ class Task(ABC):
     def layout(self) -> Layout:
         """The tensors that a checkpoint must have."""
         model = self.build()
+        self.check_is_float(model)
         if any(type(module).__module__.startswith("transformers.") for module in model.modules()):
             from edgekiln.tasks.stock import own_layout  # Other models are spared its imports.
 
             return own_layout(model)
         return Layout(variants=[variant_of(model)])
+
+    def check_is_float(self, model: nn.Module) -> None:
+        if name := next((name for name, each in model.named_modules() if isinstance(each, FakeQuantizeBase)), None):
+            raise KilnError(
+                f"{type(self).__name__}: {name} does fake quantization, as quantization-aware training leaves it, and "
+                "no target runs that. Build the plain float model, `drop` those tensors, and use int8."
+            )
 
     @abstractmethod
     def part(self, model: nn.Module, name: str, length: int) -> Part:
@@ -137,6 +151,25 @@ class Task(ABC):
     ) -> Iterator[Trial]:
         """The same for an artifact that takes any length up to `limit`. The graph's buckets, `lengths`, may be none."""
         return self.trials(samples, lengths or [limit or USUAL_LENGTH], truncate=truncate)
+
+    def golden_trials(self, span: "Span", folder: Path) -> list[Trial]:
+        """Gives the calls that ship with a release. Their inputs are edgekiln's own, with any files in `folder`."""
+        return [trial for trial in span.trials(self, self.own_samples(span, folder), truncate=True) if trial.golden]
+
+    def own_samples(self, span: "Span", folder: Path) -> list[Sample]:
+        """Samples that are not the user's. A task whose samples are no texts overrides this, or `golden_trials`."""
+        return [Sample(folder, line, text) for line, text in enumerate(PHRASES, 1)]
+
+    def tried_lengths(self, samples: Sequence[Sample], span: "Span") -> dict[str, int]:
+        """For a dynamic length: the longest that the trials have on each axis, where nothing else bounds it."""
+        return {}
+
+    def check_tokenizer(self, runtimes: Sequence[Callable[[Path], Any]], folder: Path) -> None:  # noqa: B027
+        """Refuses a tokenizer that the host, or one of the `runtimes`, would not run as its library does."""
+
+    def metrics(self, samples: Sequence[Sample]) -> set[str]:
+        """Names those that the model's parts may have with these samples, besides the distances that all have."""
+        return {"label_agreement"} if self.gives_labels else set()
 
     def text_metrics(self, texts: Sequence[Texts]) -> dict[str, float]:
         """The task's own figures, over the trials that gave an `Answer`."""

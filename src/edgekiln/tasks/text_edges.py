@@ -12,6 +12,7 @@ from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.task import Trial
 
 _TYPICAL_LENGTH = 128  # Of the golden call of a dynamic artifact, which is also the one that is timed.
+_READ_CHARACTERS = 5000  # Of each sample.
 
 Row = dict[str, list[int]]  # One text's `input_ids`, and its further inputs with a number for each token.
 
@@ -26,7 +27,7 @@ class Edges:
         marks: Sequence[str],
         reference: Callable[[Row, nn.Module], np.ndarray],
     ) -> None:
-        text = " ".join(sample.text for sample in samples[:200])
+        text = " ".join(sample.text[:_READ_CHARACTERS] for sample in samples[:200])
         tokens = tokenizer(text, return_special_tokens_mask=True, verbose=False)
         self._ids, self._marks, self._reference = tokens["input_ids"], marks, reference
         special = tokens["special_tokens_mask"]

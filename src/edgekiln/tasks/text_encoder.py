@@ -17,16 +17,19 @@ from torch import nn
 from edgekiln.config.targets import USUAL_LENGTH
 from edgekiln.errors import KilnError
 from edgekiln.graphs.part import Part, Tokens
-from edgekiln.host.files import DYNAMIC_NAMES, EMBEDDINGS, HOST_FILE, TOKENIZER, TYPES, HostFile
+from edgekiln.host.files import DYNAMIC_NAMES, EMBEDDINGS, HOST_FILE, TOKENIZER, TYPES, HostFile, Scoring
 from edgekiln.tasks import stock
 from edgekiln.tasks.answers import Answer
 from edgekiln.tasks.neighbours import zeros_as_padding
+from edgekiln.tasks.pipelines import scoring_of, text_scores, token_labels
 from edgekiln.tasks.pooling import pool, unit_length
 from edgekiln.tasks.samples import Sample, read_pairs
 from edgekiln.tasks.sentence_transformers import Embedding, is_cross_encoder, read_activation, read_embedding
+from edgekiln.tasks.span import Span
 from edgekiln.tasks.task import Batch, Task, Trial
 from edgekiln.tasks.text_edges import Edges, Row
-from edgekiln.tasks.tokenizer_files import portable
+from edgekiln.tasks.token_checks import check_awkward_texts
+from edgekiln.tasks.tokenizer_files import as_the_host_opens_it, portable
 from edgekiln.weights.layout import Layout
 from edgekiln.weights.modules import untied
 from edgekiln.weights.precision import narrowed
@@ -67,9 +70,14 @@ class TextEncoder(Task):
         own = own or Embedding("mean", normalize=True, max_tokens=None)
         self.head, self.num_labels, self._max_tokens = head, num_labels, own.max_tokens
         self.pooling, self.normalize = pooling or own.pooling, own.normalize if normalize is None else normalize
-        self.gives_labels, self._pairs = head in _MAPPINGS, pairs
+        self._pairs = pairs
         self.per_token = head not in ("sequence-classification", "pooled")
-        self.output = "logits" if self.gives_labels else "embedding" if head else "hidden"
+        self.output = "logits" if head in _MAPPINGS else "embedding" if head else "hidden"
+
+    @cached_property
+    def gives_labels(self) -> bool:  # type: ignore[override]
+        """The values of a regression are no scores to choose among."""
+        return self.head in _MAPPINGS and not (self._scoring == "none" and self.config.num_labels > 1)
 
     def build(self) -> nn.Module:
         return stock.build(self._stock_class(self.head), self.config, pooler=False)
@@ -156,22 +164,32 @@ class TextEncoder(Task):
             identity = f"{sample.name}, {count} tokens"
             yield Trial(sample.name, function, reference, run, truncated=whole > count, identity=identity)
         if samples:
-            yield from Edges(samples, self.tokenizer, self.marks, self._reference).padded(lengths)
+            first, *others = Edges(samples, self.tokenizer, self.marks, self._reference).padded(lengths)
+            yield from (replace(first, run=partial(self._after_awkward_texts, first)), *others)
 
     def dynamic_trials(
         self, samples: Sequence[Sample], lengths: Sequence[int], limit: int | None, *, truncate: bool
     ) -> Iterator[Trial]:
-        longest = max((map(self._whole_length, samples)), default=0)
-        lengths = lengths or [min(limit or max(USUAL_LENGTH, longest), self.max_length() or _NO_LIMIT)]
+        lengths = lengths or [self._longest(samples, limit)]
         yield from (replace(trial, golden=False) for trial in self.trials(samples, lengths, truncate=truncate))
         if samples:
             yield from self._unpadded(samples, lengths)
+
+    def tried_lengths(self, samples: Sequence[Sample], span: Span) -> dict[str, int]:
+        return {"length": span.buckets[-1] if span.buckets else self._longest(samples, span.limit)}
+
+    def check_tokenizer(self, runtimes: Sequence[Callable[[Path], Any]], folder: Path) -> None:
+        check_awkward_texts(self.tokenizer, as_the_host_opens_it(self.tokenizer).encode, pairs=self.pairs)
+
+    def metrics(self, samples: Sequence[Sample]) -> set[str]:
+        of_classifier = {"probability_diff", "choice_agreement", "ranking_agreement"}
+        return super().metrics(samples) | (of_classifier if self.head == "sequence-classification" else set())
 
     def write_host_files(self, folder: Path, tables: Weights | None, dtype: str, labels: list[str] | None) -> None:
         folder.mkdir()
         (folder / TOKENIZER).write_text(portable(self.tokenizer).to_str(), encoding="utf-8")
         if labels is None and (self.head or "").endswith("classification"):
-            labels = [self.config.id2label[index] for index in range(self.config.num_labels)]
+            labels = self._labels
         self._host_file(labels).save(folder / HOST_FILE)
         if tables is not None:
             name = self._table(untied(self.build()))
@@ -221,7 +239,35 @@ class TextEncoder(Task):
             max_tokens=self._max_tokens,
             pairs=self.pairs,
             activation=read_activation(self.source, self.config) if self._is_cross_encoder or self._ranks else None,
+            scoring=self._scoring,
+            splits_special_tokens=self.tokenizer.split_special_tokens,
+            unplaced_id=self._unplaced_id(),
         )
+
+    @property
+    def _labels(self) -> list[str]:
+        return self.label_names or [self.config.id2label[index] for index in range(self.config.num_labels)]
+
+    @property
+    def _scoring(self) -> Scoring | None:
+        """It is None where no pipeline of transformers' says how the logits are read."""
+        if not (self.is_built_in and (self.head or "").endswith("classification")):
+            return None
+        return "softmax" if self.per_token else scoring_of(self.config)
+
+    def _unplaced_id(self) -> int | None:
+        if not self.is_built_in:
+            return None
+        with torch.device("meta"):
+            return stock.unplaced_id(self.build())
+
+    def _longest(self, samples: Sequence[Sample], limit: int | None) -> int:
+        longest = max(map(self._whole_length, samples), default=0)
+        return min(limit or max(USUAL_LENGTH, longest), self.max_length() or _NO_LIMIT)
+
+    def _after_awkward_texts(self, trial: Trial, host: Any) -> np.ndarray | Answer:
+        check_awkward_texts(self.tokenizer, host.tokenizer.encode, pairs=self.pairs)
+        return trial.run(host)
 
     @property
     def _ranks(self) -> bool:
@@ -267,11 +313,29 @@ class TextEncoder(Task):
     def _from_text(self, sample: Sample, limit: int, model: nn.Module) -> np.ndarray | Answer:
         given = self.tokenizer(*self._texts(sample), truncation=True, max_length=limit, return_tensors="pt")
         values = self._expected(model, {"attention_mask": torch.ones_like(given["input_ids"]), **given})
-        return Answer(values, query=sample.text) if self._ranks else values
+        if self._scoring is None:
+            return values
+        if self.per_token:
+            more = {"return_offsets_mapping": True, "return_special_tokens_mask": True, "return_tensors": "pt"}
+            tokens = self.tokenizer(*self._texts(sample), truncation=True, max_length=limit, **more)
+            found = token_labels(model, self.tokenizer, values, sample.text, tokens, self._labels)
+            return _tagged(values, [each | {"label": each["entity"]} for each in found])
+        best = self._labels[int(values.argmax())]
+        return self._classified(sample, values, best, text_scores(model, self.tokenizer, values))
 
     def _through_host(self, sample: Sample, host: Any) -> np.ndarray | Answer:
-        values = host.encode(*self._texts(sample))
-        return Answer(values) if self._ranks else values
+        if self._scoring is None:
+            return host.encode(*self._texts(sample))
+        logits, labels = host.read_labels(*self._texts(sample))
+        if self.per_token:
+            return _tagged(logits, labels)
+        return self._classified(sample, logits, labels[0]["label"], host.scores_of(logits))
+
+    def _classified(self, sample: Sample, logits: np.ndarray, best: str, scores: np.ndarray) -> Answer:
+        answer = Answer(logits, reading=(best,), query=sample.text if self._ranks else None)
+        if self._scoring == "none":
+            return replace(answer, others=(scores,))
+        return replace(answer, text=best if len(scores) > 1 else None, probabilities=scores)
 
     def _expected(self, model: nn.Module, given: dict[str, torch.Tensor]) -> np.ndarray:
         """For one unpadded text, and apart from `_run`, which is what the artifact is made of."""
@@ -316,6 +380,10 @@ class TextEncoder(Task):
 
 def _count(row: Row) -> int:
     return len(row["input_ids"])
+
+
+def _tagged(logits: np.ndarray, labels: Sequence[dict[str, Any]]) -> Answer:
+    return Answer(logits, reading=tuple(f"{each['label']} at {each['start']} to {each['end']}" for each in labels))
 
 
 def _quietly(run: Callable[[Sample, Any], Any], sample: Sample, host: Any) -> Any:

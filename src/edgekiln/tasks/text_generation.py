@@ -111,6 +111,10 @@ class TextGeneration(Generative):
             metrics |= {"chrf": ours, "model_chrf": theirs, "chrf_drop": theirs - ours}
         return metrics
 
+    def metrics(self, samples: Sequence[Sample]) -> set[str]:
+        scored = {"chrf", "chrf_drop"} if any(sample.reference for sample in samples) else set()
+        return super().metrics(samples) | {"empty_outputs"} | scored
+
     def filler(self, ids: Sequence[int], count: int) -> list[int]:
         return list(islice(cycle(ids), count))
 
@@ -122,6 +126,7 @@ class TextGeneration(Generative):
             np.save(folder / EMBEDDINGS, narrowed(table, dtype, lambda: "The decoder's embedding table"))
         file = DecoderFile(end_ids=list(rules.end_ids), bans=list(rules.bans), score_rules=rules.settings, **settings)
         file.clean_up, file.sampling = self._clean_up(), sampling(self.generation_config)
+        file.splits_special_tokens = self.tokenizer.split_special_tokens
         file.format_version = 2 if file.score_rules != ScoreRules() or file.strip or file.clean_up else 1
         file.format_version = 5 if self.sizes.looks_up else 3 if file.rolling_slots else file.format_version
         file.save(folder / HOST_FILE)

@@ -4,6 +4,8 @@ from typing import Any
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
+from edgekiln.host.tokenizing import open_tokenizer
+
 _NEVER = -1e4  # The score of a piece that only the output's language has.
 
 
@@ -19,6 +21,10 @@ def portable(tokenizer: Any, *, of_output: bool = False) -> Tokenizer:
     backend.no_padding()
     backend.no_truncation()
     return backend
+
+
+def as_the_host_opens_it(tokenizer: Any) -> Tokenizer:
+    return open_tokenizer(portable(tokenizer).to_str(), splits_special_tokens=tokenizer.split_special_tokens)
 
 
 def _from_marian(tokenizer: Any, of_output: bool) -> Tokenizer:

@@ -1,13 +1,15 @@
 """Lists a torch module's tensors, and fills them from a file."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import torch
 from torch import nn
 
 from edgekiln.errors import KilnError, some
 from edgekiln.weights.layout import Variant
-from edgekiln.weights.tensor_file import Weights
+from edgekiln.weights.tensor_file import NEEDED, Weights
+
+_LOADING_METHODS = ("load_state_dict", "_load_from_state_dict", "train", "eval")
 
 
 def state(model: nn.Module) -> dict[str, torch.Tensor]:
@@ -51,15 +53,29 @@ def variant_of(model: nn.Module) -> Variant:
     )
 
 
-def fill(model: nn.Module, weights: Weights, given: Mapping[str, torch.Tensor] | None = None) -> nn.Module:
-    """Point the module's tensors at the file's memory map; nothing is copied. `given` takes precedence."""
-    given, tensors = given or {}, state(model)
+def has_own_loading(model: nn.Module) -> bool:
+    """Whether code of the user's runs when the model loads a state dict, or is put into eval mode."""
+
+    def callbacks(module: nn.Module) -> Iterator[object]:
+        yield from (getattr(type(module), name) for name in _LOADING_METHODS)
+        for hook in (*module._load_state_dict_pre_hooks.values(), *module._load_state_dict_post_hooks.values()):
+            yield getattr(hook, "hook", hook)  # torch wraps the former.
+
+    homes = (getattr(each, "__module__", None) or "" for module in model.modules() for each in callbacks(module))
+    return any(home.partition(".")[0] not in ("torch", "transformers", "timm") for home in homes)
+
+
+def fill(
+    model: nn.Module, weights: Weights, given: Mapping[str, torch.Tensor] | None = None, *, by_torch: bool = False
+) -> nn.Module:
+    """Gives the model the file's tensors, or in their place those `given`.
+
+    They stay in the file's memory map. `by_torch`, or a model with hooks of its own, has `load_state_dict` copy them.
+    """
+    given, tensors, values = given or {}, state(model), dict[str, torch.Tensor]()
     tied = ties(tensors)
     if missing := [name for name in tensors if name not in tied and name not in given and name not in weights]:
-        raise KilnError(
-            f"{weights.path}: has no {some(missing)}. The model, with its `head`, needs them: "
-            "give checkpoints or an adapter that hold them."
-        )
+        raise KilnError(f"{weights.origin}: has no {some(missing)}. {NEEDED}")
 
     def origin(name: str) -> object:
         if name in given:
@@ -74,18 +90,24 @@ def fill(model: nn.Module, weights: Weights, given: Mapping[str, torch.Tensor] |
         )
     for name, tensor in tensors.items():
         if name in tied and name not in apart:
+            values[name] = values[tied[name]]
             continue
         value = given[name] if name in given else torch.from_numpy(weights[name])
         if value.shape != tensor.shape:
             raise KilnError(
-                f"{weights.path}: {name} is {list(value.shape)}, but the model needs {list(tensor.shape)}. "
+                f"{weights.origin}: {name} is {list(value.shape)}, but the model needs {list(tensor.shape)}. "
                 "Check `source`, `head` and `labels`."
             )
+        values[name] = value.to(tensor.dtype)
         if name in apart:
-            _replace(model, name, value.to(tensor.dtype))
-        else:
-            tensor.data = value.to(tensor.dtype)
-    return model.eval().requires_grad_(False)
+            _replace(model, name, values[name].clone())
+    if by_torch or has_own_loading(model):
+        model.load_state_dict(values)
+    else:
+        for name in tensors.keys() - tied.keys():
+            tensors[name].data = values[name]
+    model.eval()  # A user's own may return nothing.
+    return model.requires_grad_(False)
 
 
 def _replace(model: nn.Module, name: str, values: torch.Tensor) -> None:

@@ -78,6 +78,7 @@ def pin(repository: str, revision: str | None) -> str:
 def snapshot(repository: str, commit: str, *, weights: bool) -> Path:
     """The repository's folder in the hub cache."""
     folder = _download(repository, commit, "snapshot_download", allow_patterns=list(_DESCRIPTION))
+    _check_is_listed(repository, commit)
     for pattern in _WEIGHTS if weights else ():
         # The hub's progress bar would go to the job's log.
         with redirect_stderr(sys.stderr if cached_weights(repository, commit) else progress.terminal or sys.stderr):
@@ -85,6 +86,19 @@ def snapshot(repository: str, commit: str, *, weights: bool) -> Path:
         if any(folder.glob(pattern)):
             break
     return folder
+
+
+def _check_is_listed(repository: str, commit: str) -> None:
+    """Offline, the hub's client gives whatever files it has, and checks that they are all only if it has their list."""
+    import huggingface_hub
+
+    try:
+        huggingface_hub.get_cached_repo_tree(repository, revision=commit)
+    except huggingface_hub.errors.CachedRepoTreeNotFoundError as error:
+        raise KilnError(
+            f"config.yaml: source '{repository}' may be only partly in this machine's cache, and the hub does not "
+            "answer. Run again once it does, or give a folder with the whole model as `source`."
+        ) from error
 
 
 def cached_weights(repository: str, revision: str) -> list[Path]:

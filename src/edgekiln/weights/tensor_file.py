@@ -26,6 +26,8 @@ _DTYPES = {code: np.dtype(name) for name, code in _CODES.items()}
 TRANSPOSED = ":T"  # After a matrix's name. GPT-2 stores its linear layers the other way round.
 ROWS = "__rows_"  # Between a matrix's name and {first}_{end}, for a band of its rows.
 
+NEEDED = "The model, with its `head` and `labels`, needs that: give checkpoints or an adapter that hold it."
+
 Spec = tuple[str, list[int]]  # The name of a dtype, and a shape.
 
 
@@ -69,6 +71,17 @@ class Weights:
         self.ties: dict[str, str] = json.loads(metadata["ties"])
 
     @property
+    def origin(self) -> str:
+        """The user's own name for these weights, for a message."""
+        record = self.path.with_name("provenance.json")
+        if not record.exists():
+            return str(self.path)
+        provenance = json.loads(record.read_bytes())
+        if provenance["checkpoints"]:
+            return provenance["checkpoints"][-1]["name"]
+        return provenance["repository"] or f"`source`, in {next(iter(provenance['source_files']))}"
+
+    @property
     def specs(self) -> dict[str, Spec]:
         return {name: (_DTYPES[entry["dtype"]].name, entry["shape"]) for name, entry in self._entries.items()}
 
@@ -97,10 +110,7 @@ class Weights:
         if name.endswith(TRANSPOSED):
             return np.ascontiguousarray(self.checked(name.removesuffix(TRANSPOSED), shape[::-1]).T)
         if name not in self or (tensor := self[name]).shape != tuple(shape):
-            raise KilnError(
-                f"{self.path}: has no {name} of shape {list(shape)}. The model, with its `head` and "
-                "`labels`, needs it: give checkpoints or an adapter that hold it."
-            )
+            raise KilnError(f"{self.origin}: has no {name} of shape {list(shape)}. {NEEDED}")
         return tensor
 
     def __getitem__(self, name: str) -> np.ndarray:

@@ -120,8 +120,9 @@ class Decisions(Document):
     method: Literal["search", "plain", "pinned", "reused"]
     aims: dict[str, float] = {}
     attempts: list[Attempt] = []
-    goal: str = ""  # A hash of the settings and samples that the search had.
-    allowance_used: float = 0  # The error over that of the hardest aim, when the search chose these layers.
+    # Files of earlier releases have these two, and nothing reads them.
+    goal: str = Field(default="", exclude_if=lambda given: not given)
+    allowance_used: float | None = Field(default=None, exclude_if=_is_unset)
     untouched: int = 0  # The number of weights outside these layers.
     layers: dict[str, Layer]
 

@@ -114,6 +114,8 @@ def plan_for(folder: Path, adapter: Path | None = None) -> Plan:
         both = {"head": "sequence-classification", "pairs": True}
         if any("entail" in label for label in labels):
             return _text(folder, both, f"{saved} with a label for entailment, so it takes two texts.", "hypotheses")
+        if len(labels) == 1 and config.get("problem_type") == "regression" and not is_marked:
+            return _text(folder, both, f"{saved}, and gives one value for a text or for two.", "documents")
         if is_marked or len(labels) == 1:
             return _text(
                 folder,

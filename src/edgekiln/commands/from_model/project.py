@@ -11,7 +11,7 @@ import yaml
 
 from edgekiln.commands.from_model import samples
 from edgekiln.commands.from_model.plan import NoTask, Plan, plan_for
-from edgekiln.commands.init import init, write_project
+from edgekiln.commands.init import write_project
 from edgekiln.compat.torchvision import import_torchvision
 from edgekiln.config.model import Model
 from edgekiln.errors import KilnError
@@ -48,9 +48,9 @@ def init_from_model(folder: Path, model: str, given: Path | None, wanted: Sequen
     try:
         plan = plan_for(files, adapter)
     except NoTask as reason:
-        yield f"{model} fits no built-in task: {reason}. This is the template for a model of your own."
-        yield from init(folder, "starter")
-        return
+        raise KilnError(
+            f"{model}: fits no built-in task: {reason}. Use `edgekiln init {folder} --own-model` instead."
+        ) from reason
     data = samples.split(plan.samples, given) if given else samples.starter(plan.samples)
     if data.has_pairs and plan.samples == "texts" and plan.model.get("head") != "sentence-embedding":
         plan.model["pairs"] = True

@@ -9,10 +9,10 @@ from itertools import groupby, zip_longest
 from pathlib import Path
 
 from edgekiln.commands.from_model.plan import Samples
-from edgekiln.errors import KilnError
+from edgekiln.errors import KilnError, some
 from edgekiln.store.code import WORKFLOW
 from edgekiln.store.hashes import file_md5
-from edgekiln.tasks.samples import Sample, read_clips, read_images, read_pairs
+from edgekiln.tasks.samples import FIELDS, Sample, manifest_in, read_clips, read_images, read_pairs, unread_fields
 
 # The most for calibration and for evaluation. More would mainly slow the gate down.
 _LIMITS = {"images": (32, 96), "audio": (8, 24), "prompts": (16, 48), "chats": (128, 32)}
@@ -67,10 +67,10 @@ def split(kind: Samples, path: Path) -> Split:
     """A quarter is for calibration. The order follows the content, and takes turns among the labels."""
     if not path.exists():
         raise KilnError(f"{path}: does not exist. Check --samples.")
-    if path.is_dir() and (listed := [file for file in path.glob("metadata.*") if file.suffix in (".csv", ".jsonl")]):
-        path = listed[0]
+    path = manifest_in(path)
+    unread = unread_fields(path, FIELDS.get(kind, FIELDS["texts"])) if path.is_file() else []
     read = {"images": read_images, "audio": read_clips}.get(kind, read_pairs)
-    found = read(path) if kind in _SUFFIXES or path.is_file() else []
+    found = read(path, unread) if kind in _SUFFIXES or path.is_file() else []
     found = [each for each in found if each.line or each.files[0].suffix.lower() in _SUFFIXES[kind]]
     distinct = sorted({_essence(sample): sample for sample in found}.items())
     if len(distinct) < 2:
@@ -90,6 +90,7 @@ def split(kind: Samples, path: Path) -> Split:
         [[_row(x, name, files) for x in own] for name, own in zip(_SPLITS, chosen, strict=True)]
     )
     note = f"Of {len(distinct)} different samples, {count} are for calibration and {len(chosen[1])} for evaluation."
+    note += f" The model does not read {some(map(repr, unread))}, so that is left out." if unread else ""
     return Split(files | manifests, keys, note, any(sample.pair for sample in turns))
 
 

@@ -1,4 +1,4 @@
-"""Replaces the operators of a converted fp16 program that the vendors' runtimes round too coarsely.
+"""Replaces the linear layers of a converted fp16 program, which Apple's Core AI runtime rounds too coarsely.
 
 This is done after conversion because the converter would move the transposes, and fold them into the weights.
 """
@@ -9,12 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from edgekiln.graphs.safe_forms import LOG_TAILS, TAIL_ENDS
 from edgekiln.targets.coreml.emitter import Emitter, in_fp16
 from edgekiln.targets.coreml.package import Function, Pending
-from edgekiln.targets.coreml.program import Values, block_of, dtype_of, label_of, set_operations, shape_of
-
-_GELUS = {"EXACT": "none", "TANH_APPROXIMATION": "tanh"}
+from edgekiln.targets.coreml.program import block_of, dtype_of, label_of, set_operations, shape_of
 
 
 def hardened(function: Function) -> Function:
@@ -24,13 +21,8 @@ def hardened(function: Function) -> Function:
     for operation in block.operations:
         new, kind = Emitter(f"{operation.outputs[0].name}_hardened", label_of(operation)), operation.outputs[0].type
         given = {parameter: each.arguments[0].name for parameter, each in operation.inputs.items()}
-        if operation.type in ("linear", "gelu", "silu") and dtype_of(kind) == np.float16:
-            if operation.type == "linear":
-                _as_convolution(new, given, shape_of(kind), consts, pending)
-            else:
-                _from_exponential(
-                    new, given["x"], kind, Values()(consts[given["mode"]]).item() if "mode" in given else ""
-                )
+        if operation.type == "linear" and dtype_of(kind) == np.float16:
+            _as_convolution(new, given, shape_of(kind), consts, pending)
         if new.operations:
             new.operations[-1].outputs[0].name = operation.outputs[0].name
             new.operations[-1].attributes["name"].CopyFrom(operation.attributes["name"])
@@ -63,27 +55,3 @@ def _as_convolution(
     x = new.op("transpose", in_fp16([batch, *sides, count]), x=x, perm=order.argsort().astype(np.int32))
     if is_matrix:
         new.op("squeeze", in_fp16(shape), x=x, axes=first)
-
-
-def _from_exponential(new: Emitter, x: str, kind: Any, gelu_mode: str) -> None:
-    """As `gelu_from_exponential` and `silu_from_exponential` write them for a graph."""
-
-    def op(name: str, x: str, y: str | float | None = None) -> str:
-        return new.op(
-            name, kind, x=x, **({} if y is None else {"y": y if isinstance(y, str) else np.array(y, np.float16)})
-        )
-
-    if gelu_mode and gelu_mode not in _GELUS:
-        return
-    size = op("abs", x)
-    if gelu_mode:
-        first, *rest = LOG_TAILS[_GELUS[gelu_mode]]
-        size = op("minimum", size, TAIL_ENDS)
-        power = op("mul", size, first)
-        for coefficient in rest[:-1]:
-            power = op("mul", op("add", power, coefficient), size)
-        tail = op("exp", op("add", power, rest[-1]))
-    else:
-        power = op("exp", op("mul", size, -1.0))
-        tail = op("real_div", power, op("add", power, 1.0))
-    op("sub", op("relu", x), op("mul", size, tail))

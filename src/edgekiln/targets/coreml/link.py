@@ -66,6 +66,7 @@ def build_package(path: Path, contents: Contents, compiled: Compiled | None, pro
             why_plain = {OBSTACLE: str(obstacle)}
     # Only now is it known whether torch is needed, which doubles the cost of this import.
     import_lightly(torch=functions is None)
+    from edgekiln.targets.coreml.attention import with_raised_attention
     from edgekiln.targets.coreml.compress import compressed
     from edgekiln.targets.coreml.hardening import hardened
     from edgekiln.targets.coreml.headroom import with_headroom
@@ -86,7 +87,8 @@ def build_package(path: Path, contents: Contents, compiled: Compiled | None, pro
     summary = f"{origin} in {recipe}, {holds} {', '.join(contents.graphs)}."
     functions = functions or _converted(contents)
     if calibration := contents.calibration:
-        functions = (with_headroom(function, calibration) for function in functions)
+        functions = (with_raised_attention(each, calibration.raised) for each in functions)
+        functions = (with_headroom(each, calibration) for each in functions)
     functions = map(hardened, functions) if contents.is_hardened else functions
     if quantization := contents.quantization:
         functions = (
@@ -100,7 +102,7 @@ def build_package(path: Path, contents: Contents, compiled: Compiled | None, pro
 def _taking(image: ImageFile, function: "Function") -> "Function":
     from edgekiln.targets.coreml.image_model import make_image_model
 
-    make_image_model(function.spec, image.labels)
+    make_image_model(function.spec, None if image.is_regression else image.labels)
     return function
 
 

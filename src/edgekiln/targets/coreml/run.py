@@ -1,6 +1,7 @@
 """Runs a saved package: with Apple's runtime on a Mac, and emulated everywhere else."""
 
 import copy
+import platform
 import shutil
 import sys
 import tempfile
@@ -23,14 +24,23 @@ from edgekiln.targets.coreml.program import SPEC, block_of, label_of, parse
 from edgekiln.targets.coreml.template import OBSTACLE, VENDOR_ROUNDING
 
 _KEPT_CALLS = 16
+_FIRST_MACOS = {9: 15, 10: 26}  # That loads each version of Core ML's specification.
 _EMULATED = "edgekiln executor (emulated Core ML)"
 
 
 def open_package(path: Path, compute_units: str = "all") -> Runner:
     try:
-        return AppleRunner(path, compute_units) if sys.platform == "darwin" else EmulatedRunner(path)
+        return AppleRunner(path, compute_units) if loads_here(path) else EmulatedRunner(path)
     except (OSError, DecodeError) as error:
         raise KilnError(f"{path}: is not a readable package ({first_line(error)}). Build it again.") from error
+
+
+def loads_here(path: Path) -> bool:
+    """A Mac whose system is older than the package asks for emulates it, as any other machine does."""
+    if sys.platform != "darwin":
+        return False
+    system = platform.mac_ver()[0].partition(".")[0]
+    return not system or int(system) >= _FIRST_MACOS[max(parse(path / SPEC).specificationVersion, min(_FIRST_MACOS))]
 
 
 class _PackageRunner(Runner):
@@ -85,11 +95,14 @@ class EmulatedRunner(_PackageRunner):
         self._executor.run(function, inputs, lambda _, name, tensor: observe(labels[name], tensor.numpy()))
 
     def variants(self) -> Mapping[str, Runner]:
-        if not self._is_narrow:
-            return {}
+        variants = self.ways_to_compute() if self._is_narrow else {}
+        if variants:  # This runner's own calls show whether an M1 would differ at all.
+            variants["m1_overflows"]._original = self
+        return variants
+
+    def ways_to_compute(self) -> dict[str, "EmulatedRunner"]:
         flushing, on_m1 = copy.copy(self), copy.copy(self)
         flushing._executor, on_m1._executor = self._executor.flushing(), self._executor.as_on_m1()
-        on_m1._original = self
         variants = {"subnormals_flushed": flushing, "m1_overflows": on_m1}
         if VENDOR_ROUNDING in self._spec.description.metadata.userDefined:
             variants["vendor_rounding"] = copy.copy(self)
@@ -122,6 +135,10 @@ class AppleRunner(_PackageRunner):
             return {name: outputs[name] for name in self.functions[function].outputs}
         self._recent.append((given, dict(given)))
         return self._model(function).predict(given)
+
+    def variants(self) -> Mapping[str, Runner]:
+        """This Mac is one device of many, so the ways in which others may compute are emulated here too."""
+        return EmulatedRunner(self.path).ways_to_compute() if self._is_narrow else {}
 
     def placement(self, function: str) -> dict[str, int]:
         """How many operators the compute plan gives to each kind of device."""

@@ -18,7 +18,7 @@ class CoreML(Section):
     fp32_modules: list[str] = []
     """Modules that an fp16 package computes in fp32, besides those that outgrow fp16. `*` and `?` are wildcards."""
     vendor_rounding: bool = True
-    """In the fp16 recipe: rewrite for, and judge with, the rounding inside operators that vendors' runtimes do."""
+    """In the fp16 recipe: rewrite for, and judge with, how Apple's Core AI rounds a linear layer's sums."""
     minimum_os: Literal["iOS18", "macOS15", "iOS26", "macOS26"] = "iOS18"
     """Oldest system that must load the package."""
     compute_units: ComputeUnits = "all"

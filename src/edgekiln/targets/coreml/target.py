@@ -24,7 +24,7 @@ class CoreMLTarget(Target):
     artifact = "results/coreml/{graph}_{recipe}.mlpackage"
     runner = "edgekiln.targets.coreml.run:open_package"
     snippet = "edgekiln.targets.coreml.snippet:snippet"
-    other_route, needs_buckets, verified_on = "`coreml.route: plain`", True, "darwin"
+    needs_buckets, verified_on = True, "darwin"
     prices = {recipe: _prices(smallest) for recipe, smallest in _SMALLEST.items()}
     plain = {recipe: dict.fromkeys(_prices(smallest), smallest) for recipe, smallest in _SMALLEST.items()}
     runs_baseline = False  # The rewritten graph says as much, and the executor is slow.
@@ -92,6 +92,10 @@ class CoreMLTarget(Target):
     @property
     def fp32_modules(self) -> list[str]:
         return [] if self.recipe == "fp32" else self.settings.fp32_modules
+
+    @property
+    def other_route(self) -> str | None:
+        return "`coreml.route: plain`" if self.converted else None
 
     @property
     def try_fp16(self) -> bool:

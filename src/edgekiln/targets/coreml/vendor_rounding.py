@@ -1,7 +1,4 @@
-"""Rounds inside operators as the vendors' own runtimes were measured to; see docs/coreml.md.
-
-Each has the worse of the two: Qualcomm's NPU for the functions, and Apple's Core AI for linear layers.
-"""
+"""Rounds inside a linear layer as Apple's Core AI runtime was measured to; see docs/coreml.md."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,16 +9,6 @@ from torch import Tensor
 from edgekiln.targets.coreml import ops
 
 _HALF_ERROR = 2.1e-4  # The relative error of one rounding to fp16, as a root mean square.
-
-
-def _gate(x: Tensor) -> Tensor:
-    """A sigmoid that is a tanh added to 1 in fp16, and so has the same steps near 0 as near 1."""
-    return x.sigmoid().mul_(1024).round_().div_(1024)
-
-
-def _gelu(x: Tensor, mode: str = "EXACT") -> Tensor:
-    """The approximation by tanh, whichever is asked for."""
-    return x * _gate(1.702 * x if mode == "SIGMOID_APPROXIMATION" else x * (1.595769 + 0.0713548 * x * x))
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -36,11 +23,4 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return y if bias is None else y.add_(bias)
 
 
-OPS: dict[str, Callable[..., Any]] = ops.OPS | {
-    "gelu": _gelu,
-    "linear": _linear,
-    "real_div": lambda x, y: x * y.reciprocal().half(),
-    "sigmoid": _gate,
-    "silu": lambda x: x * _gate(x),
-    "softmax": lambda x, axis=-1: x.softmax(axis).bfloat16().float(),
-}
+OPS: dict[str, Callable[..., Any]] = ops.OPS | {"linear": _linear}

@@ -14,7 +14,7 @@ class ExecuTorchTarget(Target):
     artifact = "results/executorch/{graph}_{recipe}.pte"
     runner = "edgekiln.targets.executorch.run:ProgramRunner"
     snippet = "edgekiln.targets.executorch.snippet:snippet"
-    other_route, server = "`executorch.backend: portable`", paths.RUNNER
+    server = paths.RUNNER
     runtimes = {"llm-runner": "edgekiln.targets.executorch.llm_runner.target:LlmRunnerTarget"}
     # XNNPACK has no kernel for 8-bit blocks.
     prices = {
@@ -44,3 +44,9 @@ class ExecuTorchTarget(Target):
                 f"{self.settings.backend}. Use that, or the fp32 recipe."
             )
         return self.settings.backend
+
+    @property
+    def other_route(self) -> str | None:
+        if self.settings.route == "link":
+            return "`executorch.route: plain`"
+        return "`executorch.backend: portable`" if self.settings.backend != "portable" else None

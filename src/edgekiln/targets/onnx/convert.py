@@ -14,6 +14,7 @@ from edgekiln.compat.torch import recurrent_layers_of_any_length
 from edgekiln.errors import KilnError, first_line
 from edgekiln.graphs import dynamic
 from edgekiln.graphs.labels import labelled
+from edgekiln.targets.onnx.forms import FORMS
 from edgekiln.targets.onnx.opsets import EXPORTED, lowered
 from edgekiln.targets.onnx.template import MAX_LENGTH, WEIGHT
 
@@ -27,6 +28,8 @@ def converted(
 ) -> ir.Model:
     """`decompositions` write further operators with known ones. `fuse` gets the model while its shapes are known."""
     program, interface = dynamic.load(graph)
+    if needed := {op: form for op, form in FORMS.items() if program.graph.find_nodes(op="call_function", target=op)}:
+        decompositions = {**(decompositions or {}), **needed}
     program = program.run_decompositions(decompositions) if decompositions else program
     try:
         with recurrent_layers_of_any_length():

@@ -12,7 +12,7 @@ class OnnxTarget(Target):
     artifact = "results/onnx/{graph}_{recipe}.onnx"
     runner = "edgekiln.targets.onnx.run:OnnxRunner"
     snippet = "edgekiln.targets.onnx.snippet:snippet"
-    other_route, is_always_dynamic = "another `onnx.opset`", True
+    is_always_dynamic = True
     runtimes = {"genai": "edgekiln.targets.onnx.genai.target:GenaiTarget"}
     # The times were measured on ModernBERT-base with AVX2. `blockwise` and `half` only make the file smaller.
     prices = {

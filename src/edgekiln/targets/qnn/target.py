@@ -15,7 +15,7 @@ class QnnTarget(Target):
     simulation = "edgekiln.targets.qnn.simulate:simulate"
     snippet = "edgekiln.targets.qnn.snippet:snippet"
     server = "results/runner/edgekiln-runner-qnn"
-    other_route, wider_recipe, needs_buckets = "another `qnn.soc`", "w8a16", True
+    wider_recipe, needs_buckets = "w8a16", True
 
     @property
     def files(self) -> dict[str, Path]:

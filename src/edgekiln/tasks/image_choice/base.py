@@ -16,10 +16,12 @@ from edgekiln.graphs.masks import MASKED
 from edgekiln.host.images import read_processor
 from edgekiln.host.prompts import Processed, process
 from edgekiln.tasks import stock
+from edgekiln.tasks.answers import CHOICE_METRICS
 from edgekiln.tasks.image_choice.architecture import Architecture
 from edgekiln.tasks.image_choice.idefics3 import Idefics3
 from edgekiln.tasks.image_choice.qwen3_5 import Qwen35
-from edgekiln.tasks.samples import Sample, read_questions
+from edgekiln.tasks.own_inputs import PHRASES, picture
+from edgekiln.tasks.samples import Sample, read_questions, score_metrics
 from edgekiln.tasks.task import Batch, Task
 from edgekiln.weights.layout import Layout
 
@@ -41,6 +43,12 @@ class VisionLanguage(Task):
 
     def batches(self, samples: Sequence[Sample]) -> Iterator[Batch]:
         return (Batch(partial(last_hidden, inputs=tensors(self.processed(sample)))) for sample in samples)
+
+    def metrics(self, samples: Sequence[Sample]) -> set[str]:
+        return CHOICE_METRICS | score_metrics(samples)
+
+    def own_question(self) -> Processed:
+        return process(self.processor, self.asked, [picture(64, 64)], PHRASES[0], PHRASES[1:3])
 
     @cached_property
     def config(self) -> Any:

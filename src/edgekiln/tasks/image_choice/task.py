@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from edgekiln.config.choice import Choice
 from edgekiln.graphs.masks import MASKED
 from edgekiln.graphs.part import Part
-from edgekiln.host.choice import check_length, probabilities
+from edgekiln.host.choice import check_length
 from edgekiln.host.files import EMBEDDINGS, HOST_FILE, PROCESSOR, READOUT, ROTARY, ChoiceFile
 from edgekiln.host.prompts import Processed, prompt_text
 from edgekiln.tasks.answers import Answer
@@ -21,6 +21,7 @@ from edgekiln.tasks.image_choice import readout
 from edgekiln.tasks.image_choice.base import VisionLanguage, blamed_on, image_features, key_mask, last_hidden, tensors
 from edgekiln.tasks.image_choice.vision import Vision
 from edgekiln.tasks.samples import Sample
+from edgekiln.tasks.span import Span
 from edgekiln.tasks.task import Task, Trial
 from edgekiln.weights.modules import fill
 from edgekiln.weights.precision import narrowed
@@ -61,11 +62,22 @@ class ImageChoice(VisionLanguage):
             function = f"L{next(length for length in lengths if length >= counts[-1])}"
             reference, run = partial(self._reference, sample), partial(_decide, sample)
             yield Trial(sample.name, function, reference, run, truth=sample.reference)
-        for length in lengths if samples else ():
+        if samples:
             shortest = samples[counts.index(min(counts))]
+            yield from self._edges(self.processed(shortest), shortest.files, lengths)
+
+    def golden_trials(self, span: Span, folder: Path) -> list[Trial]:
+        question = self.own_question()
+        words = question["input_ids"][question["input_ids"] != self.config.image_token_id]
+        # With the processor's settings, edgekiln's own picture may be beyond the vision graph's budget.
+        only_words = {"input_ids": np.resize(words, (1, span.buckets[-1] + 1))}
+        return [trial for trial in self._edges(only_words, (), span.buckets) if trial.golden]
+
+    def _edges(self, processed: Processed, images: tuple[Path, ...], lengths: Sequence[int]) -> Iterator[Trial]:
+        for length in lengths:
             for count in sorted({1, max(length - 1, 1), length}):
-                made = self._made_up(self.processed(shortest), count)
-                model, host = partial(self._hidden, made, shortest.files), partial(_hidden, made, length)
+                made = self._made_up(processed, count)
+                model, host = partial(self._hidden, made, images), partial(_hidden, made, length)
                 yield Trial(f"{count} tokens", f"L{length}", model, host, True, count == max(length - 1, 1))
 
     def write_host_files(self, folder: Path, tables: Weights | None, dtype: str, labels: list[str] | None) -> None:
@@ -118,9 +130,9 @@ class ImageChoice(VisionLanguage):
     def _reference(self, sample: Sample, model: Any) -> Answer:
         hidden = self._hidden(self.processed(sample), sample.files, model)
         if self._matrix is not None:
-            return _answer(
-                sample, hidden, probabilities(hidden, self._matrix[: len(sample.options)], self.asked.temperature)
-            )
+            rows = torch.from_numpy(self._matrix[: len(sample.options)]).double()
+            scores = nn.functional.linear(torch.from_numpy(hidden).double(), rows[:, :-1], rows[:, -1])
+            return _answer(sample, hidden, (scores / self.asked.temperature).softmax(-1).numpy())
         # Through the head itself, which an adapter may have changed.
         ids = self._label_ids[: len(sample.options)]
         scores = model.get_output_embeddings()(torch.from_numpy(hidden))[ids].double() / self.asked.temperature

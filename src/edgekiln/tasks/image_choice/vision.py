@@ -18,6 +18,7 @@ from edgekiln.host.prompts import Processed
 from edgekiln.host.vision import check_budget, tiles
 from edgekiln.tasks.image_choice.base import VisionLanguage, blamed_on, image_features, key_mask
 from edgekiln.tasks.samples import Sample
+from edgekiln.tasks.span import Span
 from edgekiln.tasks.task import Trial
 from edgekiln.weights.modules import fill
 from edgekiln.weights.tensor_file import Weights
@@ -78,7 +79,14 @@ class Vision(VisionLanguage):
                 partial(_reference, processed),
                 partial(_encode, processed, None),
             )
-        for length in lengths if samples else ():
+        if samples:
+            yield from self._edges(processed, lengths)
+
+    def golden_trials(self, span: Span, folder: Path) -> list[Trial]:
+        return [trial for trial in self._edges(self.own_question(), span.buckets) if trial.golden]
+
+    def _edges(self, processed: Processed, lengths: Sequence[int]) -> Iterator[Trial]:
+        for length in lengths:
             # The fullest image, and a small one with junk behind it.
             for patches in dict.fromkeys((length, min(4 * self.length_unit, max(length // 2, self.length_unit)))):
                 made = self.architecture.resized(processed, patches // self.length_unit * self.length_unit)

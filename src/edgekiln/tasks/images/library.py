@@ -13,14 +13,16 @@ from torch import Tensor, nn
 
 from edgekiln.compat.transformers import image_processor
 from edgekiln.errors import KilnError, first_line
+from edgekiln.host.files import Scoring
 from edgekiln.tasks import stock
+from edgekiln.tasks.pipelines import image_scores, scoring_of
 from edgekiln.weights.layout import Layout
 
 
 class Library(ABC):
     """`output` is logits, embedding or hidden."""
 
-    is_multi_label = False
+    scoring: Scoring = "softmax"
 
     def __init__(self, source: Path, from_checkpoint: dict[str, Any], output: str, num_labels: int | None) -> None:
         self.source, self.from_checkpoint, self.output, self.num_labels = source, from_checkpoint, output, num_labels
@@ -41,6 +43,10 @@ class Library(ABC):
     @abstractmethod
     def call(self, model: Any, pixels: Tensor) -> Tensor: ...
 
+    def scores(self, model: Any, logits: np.ndarray) -> np.ndarray:
+        """Gives each label's score, as the library's own inference code does."""
+        return torch.from_numpy(logits).softmax(-1).numpy()
+
     def load(self, folder: Path) -> nn.Module | None:
         """By the library's own loader, unless parity has one for it."""
         return None
@@ -55,8 +61,11 @@ class Transformers(Library):
         return config
 
     @property
-    def is_multi_label(self) -> bool:  # type: ignore[override]
-        return self.config.problem_type == "multi_label_classification" or self.config.num_labels == 1
+    def scoring(self) -> Scoring:  # type: ignore[override]
+        return scoring_of(self.config)
+
+    def scores(self, model: Any, logits: np.ndarray) -> np.ndarray:
+        return image_scores(model, self._processor, logits)
 
     def build(self) -> nn.Module:
         kind = self._class(self.output == "logits")

@@ -1,6 +1,7 @@
 """Defines the tasks. Their reference is the library's, from the file on, so the host's preprocessing is judged too."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,15 @@ from transformers.image_utils import load_image
 
 from edgekiln.graphs.part import Batch, Part
 from edgekiln.host.files import HOST_FILE
-from edgekiln.host.images import Picture, read_image
+from edgekiln.host.images import Picture, is_plain, read_image
 from edgekiln.host.pixels import IMAGE
-from edgekiln.tasks.answers import Answer
+from edgekiln.tasks.answers import CHOICE_METRICS, Answer
+from edgekiln.tasks.images.labels import Matches, check_matched
 from edgekiln.tasks.images.library import Library, Transformers
 from edgekiln.tasks.images.preprocessing import Preprocessing, observe
-from edgekiln.tasks.samples import Sample, read_images
+from edgekiln.tasks.own_inputs import picture
+from edgekiln.tasks.samples import Sample, read_images, score_metrics
+from edgekiln.tasks.span import Span
 from edgekiln.tasks.task import Task, Trial
 from edgekiln.weights.layout import Layout
 from edgekiln.weights.source import is_timm
@@ -73,12 +77,19 @@ class ImageEncoder(Task):
             }
             yield from (self._trial(name, image, None, golden=image.mode == "L") for name, image in made.items())
 
+    def golden_trials(self, span: Span, folder: Path) -> list[Trial]:
+        return [self._trial("a disc", picture(), None)]
+
+    def metrics(self, samples: Sequence[Sample]) -> set[str]:
+        return {"neighbor_agreement"} if self.output == "embedding" else set()
+
     def write_host_files(self, folder: Path, tables: Weights | None, dtype: str, labels: list[str] | None) -> None:
         folder.mkdir()
-        self._steps.settings.model_copy(update={"labels": self._labels(labels)}).save(folder / HOST_FILE)
+        self._steps.settings.model_copy(update=self._described()).save(folder / HOST_FILE)
 
-    def _labels(self, given: list[str] | None) -> list[str] | None:
-        return None
+    def _described(self) -> dict[str, Any]:
+        """The host's settings, besides those for preparing a picture."""
+        return {}
 
     @cached_property
     def _steps(self) -> Preprocessing:
@@ -102,17 +113,19 @@ class ImageEncoder(Task):
         is_made = isinstance(image, Image.Image)
 
         def reference(model: nn.Module) -> Answer:
-            opened = load_image(image if is_made else str(Path(str(image)).absolute()))
-            outputs = self._outputs(self.library.call(model, torch.from_numpy(self.library.process(opened))))
-            return self._answer({key: values[0].numpy() for key, values in outputs.items()}, truth, is_made)
+            pixels = torch.from_numpy(self.library.process(_as_the_library_opens_it(image)))
+            return self._models_answer(model, self.library.call(model, pixels)[0].numpy(), truth, is_made)
 
         def run(host: Any) -> Answer:
-            return self._answer(host.run(image), truth, is_made)
+            return self._hosts_answer(host, host.run(image), truth, is_made)
 
         return Trial(name, "L1", reference, run, is_made, golden, identity=f"{name}, {is_made}")
 
-    def _answer(self, outputs: Any, truth: str | None, is_made: bool) -> Answer:
-        return Answer(outputs[self.output], is_embedding=self.output == "embedding" and not is_made)
+    def _models_answer(self, model: nn.Module, values: np.ndarray, truth: str | None, is_made: bool) -> Answer:
+        return Answer(values, is_embedding=self.output == "embedding" and not is_made)
+
+    def _hosts_answer(self, host: Any, outputs: Any, truth: str | None, is_made: bool) -> Answer:
+        return Answer(outputs[self.output])
 
 
 class ImageClassifier(ImageEncoder):
@@ -120,26 +133,60 @@ class ImageClassifier(ImageEncoder):
         super().__init__(source, num_labels=num_labels)
         self.output = "logits"
 
-    def _labels(self, given: list[str] | None) -> list[str]:
-        return given or self._own_labels
+    def trials(self, samples: Sequence[Sample], lengths: Sequence[int], *, truncate: bool) -> Iterator[Trial]:
+        check_matched(samples, self._matches)
+        return super().trials(samples, lengths, truncate=truncate)
+
+    def samples(self, path: Path) -> list[Sample]:
+        is_ignored = "label" in self.ignored_fields or self.library.scoring == "none"
+        return [replace(sample, reference=None) if is_ignored else sample for sample in super().samples(path)]
+
+    def metrics(self, samples: Sequence[Sample]) -> set[str]:
+        return set() if self.library.scoring == "none" else CHOICE_METRICS | score_metrics(samples)
+
+    def _described(self) -> dict[str, Any]:
+        return {"labels": self._labels, "is_regression": self.library.scoring == "none"}
 
     @cached_property
-    def _own_labels(self) -> list[str]:
-        return self.library.labels()
+    def _labels(self) -> list[str]:
+        return self.label_names or self.library.labels()
+
+    @cached_property
+    def _matches(self) -> Matches:
+        return Matches(self._labels)
 
     def _outputs(self, values: Tensor) -> dict[str, Tensor]:
-        return {
-            "logits": values,
-            "probabilities": values.sigmoid() if self.library.is_multi_label else values.softmax(-1),
-        }
+        if self.library.scoring == "none":
+            return {"logits": values}
+        shares = values.sigmoid() if self.library.scoring == "sigmoid" else values.softmax(-1)
+        return {"logits": values, "probabilities": shares}
 
-    def _answer(self, outputs: Any, truth: str | None, is_made: bool) -> Answer:
-        """A sample is scored if its label is one of the model's, or one of the names that such a label lists."""
-        best = int(np.argmax(outputs["logits"]))
-        right = [index for index, label in enumerate(self._own_labels) if truth in (label, *label.split(", "))]
+    def _models_answer(self, model: nn.Module, values: np.ndarray, truth: str | None, is_made: bool) -> Answer:
+        return self._answer(values, self.library.scores(model, values), self._labels, truth, is_made)
+
+    def _hosts_answer(self, host: Any, outputs: Any, truth: str | None, is_made: bool) -> Answer:
+        logits = outputs["logits"]
+        return self._answer(logits, outputs.get("probabilities", logits), host.labels, truth, is_made)
+
+    def _answer(
+        self, logits: np.ndarray, scores: np.ndarray, labels: Sequence[str], truth: str | None, is_made: bool
+    ) -> Answer:
+        best = int(logits.argmax())
+        if self.library.scoring == "none":
+            return Answer(logits, others=(scores,), reading=(labels[best],))
+        right = self._matches.of(truth) if truth else ()
         return Answer(
-            outputs["logits"],
-            None if is_made else self._own_labels[best],
-            probabilities=outputs["probabilities"],
+            logits,
+            None if is_made else labels[best],
+            probabilities=scores,
             score=float(best in right) if right else None,
+            reading=(labels[best],),
         )
+
+
+def _as_the_library_opens_it(image: Picture) -> Image.Image:
+    """The library would make a 16-bit or a transparent picture blank, so such a one is read as the host reads it."""
+    if isinstance(image, Image.Image):
+        return load_image(image)
+    with Image.open(image) as opened:
+        return load_image(str(Path(image).absolute())) if is_plain(opened) else read_image(image)

@@ -20,9 +20,11 @@ from edgekiln.host.files import EMBEDDINGS, HOST_FILE, MEL_FILTERS, TOKENIZER, T
 from edgekiln.host.mel import LONGEST_SECONDS
 from edgekiln.tasks import stock
 from edgekiln.tasks.answers import Answer, Texts, Timing
-from edgekiln.tasks.error_rates import error_rates
+from edgekiln.tasks.error_rates import error_rates, speech_metrics
 from edgekiln.tasks.generation_config import read_generation_config
+from edgekiln.tasks.own_inputs import PHRASES, sound
 from edgekiln.tasks.samples import Sample, read_clips
+from edgekiln.tasks.span import Span
 from edgekiln.tasks.stock_decoder import entries
 from edgekiln.tasks.task import Task, Trial
 from edgekiln.tasks.tokenizer_files import portable
@@ -128,6 +130,14 @@ class Whisper(Task):
                 True,
             )
 
+    def golden_trials(self, span: Span, folder: Path) -> list[Trial]:
+        words = self.tokenizer.encode(PHRASES[0], add_special_tokens=False)[:3]
+        case = _Case(self._own_clip(), self._host_file.start_ids, words)
+        return [Trial("a hum", "L1", partial(self._values, case), partial(_values, case))]
+
+    def metrics(self, samples: Sequence[Sample]) -> set[str]:
+        return speech_metrics(samples) | {"label_agreement", "sherpa_cer_increase"}
+
     def text_metrics(self, texts: Sequence[Texts]) -> dict[str, float]:
         return error_rates(texts)
 
@@ -154,6 +164,9 @@ class Whisper(Task):
 
     def _read(self, sample: Sample) -> np.ndarray:
         return read_audio(str(sample.audio), self.extractor.sampling_rate, LONGEST_SECONDS)
+
+    def _own_clip(self) -> np.ndarray:
+        return sound(self.extractor.n_samples, self.extractor.sampling_rate)
 
     def _features(self, clip: np.ndarray) -> Tensor:
         whole = {"truncation": False, "padding": "longest"} if len(clip) > self.extractor.n_samples else {}
@@ -215,6 +228,9 @@ class _Encoder(Whisper):
         if clips:
             full = np.resize(np.concatenate(clips[:20]), self.extractor.n_samples)
             yield Trial("a full window", "L1", partial(self._memory, full), partial(_memory, full), True, True)
+
+    def golden_trials(self, span: Span, folder: Path) -> list[Trial]:
+        return [Trial("a hum", "L1", partial(self._memory, self._own_clip()), partial(_memory, self._own_clip()))]
 
     def write_host_files(self, folder: Path, tables: Weights | None, dtype: str, labels: list[str] | None) -> None:
         folder.mkdir()

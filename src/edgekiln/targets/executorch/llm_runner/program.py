@@ -1,6 +1,5 @@
 """Gives the fused graph ExecuTorch's cache and attention kernels, and the methods that its LLM runner asks for."""
 
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,9 +14,10 @@ from torch.nn import functional
 from edgekiln.errors import KilnError
 from edgekiln.graphs.cached_attention import OPERATOR
 from edgekiln.graphs.masks import MASKED
-from edgekiln.host.files import CHAT_TEMPLATE, HOST_FILE, TOKENIZER, DecoderFile
+from edgekiln.host.files import HOST_FILE, DecoderFile
 from edgekiln.host.provenance import Provenance
 from edgekiln.host.runner import DYNAMIC, kept_cache_signature
+from edgekiln.host.tokenizing import write_for_runtime
 from edgekiln.targets.executorch.layers import held
 from edgekiln.targets.executorch.lower import lower
 from edgekiln.targets.executorch.methods import Method
@@ -46,9 +46,7 @@ def write_program(
     constants["get_eos_ids"] = DecoderFile.load(host / HOST_FILE).end_ids or [vocabulary]
     methods = {DYNAMIC: Method(program, kept_cache_signature(slots, chunk, vocabulary))}
     lower(methods, backend, recipe, provenance, outputs["artifact"], constants)
-    shutil.copyfile(host / TOKENIZER, outputs["tokenizer"])
-    template = host / CHAT_TEMPLATE
-    outputs["template"].write_bytes(template.read_bytes() if template.exists() else b"")
+    write_for_runtime(host, outputs)
 
 
 def _place_attention(module: fx.GraphModule, slots: int) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from executorch.extension.llm.custom_ops import custom_ops  # noqa: F401  It reg
 from tokenizers import Tokenizer
 
 from edgekiln.host.files import TOKENIZER
+from edgekiln.targets.executorch.llm_runner.tokenizer import LlmTokenizer
 from edgekiln.targets.executorch.run import ProgramRunner
 
 
@@ -22,8 +23,9 @@ class LlmRunner(ProgramRunner):
         self.executed_by, self.loop = f"the LLM runner of {self.executed_by}", self
         self._ids = Tokenizer.from_file(str(path.with_name(TOKENIZER))).get_vocab()
 
-    def prompt(self, text: str, messages: Sequence[Mapping[str, str]] | None) -> list[int]:
-        return self._tokenizer.encode(text, 0, 0)
+    @cached_property
+    def tokenizer(self) -> LlmTokenizer:
+        return LlmTokenizer(self.path.parent)
 
     def generate(self, text: str, prompt: Sequence[int], limit: int) -> list[int]:
         from executorch.extension.llm.runner import GenerationConfig  # Only parity needs it, and it is slow to import.
@@ -35,19 +37,10 @@ class LlmRunner(ProgramRunner):
 
     @cached_property
     def _runner(self) -> Any:
-        """Without the tokenizer's decoder it gives each token's name. Its binding fails on a part of a character."""
+        """Its binding fails on a part of a character, so it gives each token's name here, and `tokenizer` the text."""
         from executorch.extension.llm.runner import TextLLMRunner
 
         settings = json.loads(self.path.with_name(TOKENIZER).read_bytes()) | {"decoder": None}
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, TOKENIZER).write_text(json.dumps(settings))
             return TextLLMRunner(str(self.path), str(Path(folder, TOKENIZER)))
-
-    @cached_property
-    def _tokenizer(self) -> Any:
-        """The class that the runner itself uses."""
-        from pytorch_tokenizers import CppHFTokenizer
-
-        tokenizer = CppHFTokenizer()
-        tokenizer.load(str(self.path.with_name(TOKENIZER)))
-        return tokenizer

@@ -9,6 +9,7 @@ class LlmRunnerTarget(ExecuTorchTarget):
     name, runtime_of, rules = "llm-runner", "executorch", "llm_runner.smk"
     artifact = "results/llm-runner/{graph}_{recipe}/model.pte"
     runner = "edgekiln.targets.executorch.llm_runner.run:LlmRunner"
+    tokenizer = "edgekiln.targets.executorch.llm_runner.tokenizer:LlmTokenizer"
     snippet = "edgekiln.targets.executorch.snippet:llm_snippet"
 
     @property

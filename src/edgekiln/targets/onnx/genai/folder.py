@@ -1,13 +1,13 @@
 """Writes the files that genai reads beside the model: its config, the tokenizer and the chat template."""
 
 import json
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from edgekiln.host.files import CHAT_TEMPLATE, HOST_FILE, TOKENIZER, DecoderFile
+from edgekiln.host.files import HOST_FILE, DecoderFile
 from edgekiln.host.manifest import ShippedGraph
+from edgekiln.host.tokenizing import write_for_runtime
 
 CONFIG = "genai_config.json"
 SCORE_RULES = frozenset({"repetition_penalty"})  # Those that genai applies as transformers does.
@@ -41,10 +41,7 @@ def write_files(program: Path, host: Path, outputs: Mapping[str, Path], slots: i
         outputs["config"],
         {"model": model, "search": search | settings.score_rules.model_dump(include=set(SCORE_RULES))},
     )
-    _write(outputs["tokenizer_config"], {"tokenizer_class": "PreTrainedTokenizerFast", **settings.special_tokens})
-    shutil.copyfile(host / TOKENIZER, outputs["tokenizer"])
-    template = host / CHAT_TEMPLATE
-    outputs["template"].write_bytes(template.read_bytes() if template.exists() else b"")
+    write_for_runtime(host, outputs)
 
 
 def snippet(graph: ShippedGraph) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ import onnxruntime_genai as genai
 from edgekiln.errors import KilnError, first_line
 from edgekiln.host.runner import DYNAMIC, Arrays, Runner, kept_cache_signature, threads
 from edgekiln.targets.onnx.genai.folder import CONFIG, SCORE_RULES
+from edgekiln.targets.onnx.genai.tokenizer import GenaiTokenizer
 
 
 class GenaiRunner(Runner):
@@ -40,10 +41,6 @@ class GenaiRunner(Runner):
         self._generator.append_tokens(inputs["input_ids"][0].astype(np.int32))
         return {"logits": np.array(self._generator.get_logits())}
 
-    def prompt(self, text: str, messages: Sequence[Mapping[str, str]] | None) -> list[int]:
-        text = self._tokenizer.apply_chat_template(json.dumps(messages, ensure_ascii=False)) if messages else text
-        return self._tokenizer.encode(text).tolist()
-
     def generate(self, text: str, prompt: Sequence[int], limit: int) -> list[int]:
         generator, written = self._new_generator(), list[int]()
         generator.append_tokens(np.array(prompt, np.int32))
@@ -53,8 +50,8 @@ class GenaiRunner(Runner):
         return written
 
     @cached_property
-    def _tokenizer(self) -> Any:
-        return genai.Tokenizer(self._model)
+    def tokenizer(self) -> GenaiTokenizer:
+        return GenaiTokenizer(self.path.parent)
 
     def _new_generator(self) -> Any:
         return genai.Generator(self._model, genai.GeneratorParams(self._model))

@@ -16,6 +16,7 @@ class GenaiTarget(OnnxTarget):
     name, runtime_of, rules, extra = "genai", "onnx", "genai.smk", "llm"
     artifact = "results/genai/{graph}_{recipe}/model.onnx"
     runner = "edgekiln.targets.onnx.genai.run:GenaiRunner"
+    tokenizer = "edgekiln.targets.onnx.genai.tokenizer:GenaiTokenizer"
     snippet = "edgekiln.targets.onnx.genai.folder:snippet"
 
     @property
