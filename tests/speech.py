@@ -5,7 +5,9 @@ import textwrap
 
 import numpy as np
 import soundfile
+import tiny
 import torch
+import transformers
 import yaml
 from projects import ROOT, Project
 
@@ -82,3 +84,9 @@ def tones_project(folder):
     (project / "tokens.txt").write_text("".join(f"{token} {index}\n" for index, token in enumerate(TOKENS)))
     torch.save(weights(), project / "step_1.pt")
     return project
+
+
+def wav2vec2(**settings):
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    convolutions = {"conv_dim": [16] * 2, "conv_kernel": [40, 8], "conv_stride": [40, 8], "num_conv_pos_embeddings": 8}
+    return tiny.randomise(transformers.Wav2Vec2ForCTC(transformers.Wav2Vec2Config(**sizes, **convolutions, **settings)))

@@ -7,6 +7,7 @@ import pytest
 from projects import PACKAGE, RELEASE, Project
 
 import edgekiln.host
+from edgekiln import extras
 from edgekiln.commands.main import main
 from edgekiln.compat.imports import hidden
 from edgekiln.errors import KilnError
@@ -82,3 +83,13 @@ def test_a_missing_extra_is_named_with_its_install_command(built, monkeypatch):
     monkeypatch.delitem(sys.modules, "edgekiln.targets.coreml.run", raising=False)
     with hidden(["coremltools"]), pytest.raises(KilnError, match=r"pip install 'edgekiln\[coreml\]'"):
         edgekiln.host.load(RELEASE)
+
+
+def test_coremltools_without_its_native_library_is_named_and_the_other_targets_build(built, monkeypatch, capsys):
+    monkeypatch.setitem(extras._NATIVE, "coremltools", "a_library_that_it_lacks")
+    built.set("releases.android", {"target": "onnx", "graphs": {"encoder_static": "fp32"}})
+    assert main(["doctor"]) == 1
+    assert "apple cannot be built: coremltools is installed without its native library" in capsys.readouterr().out
+    with pytest.raises(KilnError, match=r"apple was left out: .*Python 3\.11 to 3\.13"):
+        built.build("all")
+    assert built.json("results/release/android/parity.json")["verdict"] == "pass"

@@ -41,15 +41,26 @@ def test_the_task_follows_the_saved_class(kind, auto, settings, chosen, capsys):
     )
 
 
-def test_a_model_without_a_task_gets_the_template_and_the_reason(capsys):
+def test_a_model_without_a_task_is_refused_with_the_reason_and_the_way_on(capsys):
     Path("model").mkdir()
     Path("model/config.json").write_text(
         json.dumps({"model_type": "detr", "architectures": ["DetrForObjectDetection"]})
     )
     Path("model/preprocessor_config.json").write_text('{"image_mean": 0}')
-    assert main(["init", "app", "--model", "model"]) == 0
-    assert "no task gives the outputs of a DetrForObjectDetection" in capsys.readouterr().out
-    assert Path("app/model.py").exists()
+    assert main(["init", "app", "--model", "model"]) == 1
+    said = capsys.readouterr().err
+    assert "no task gives the outputs of a DetrForObjectDetection" in said and "--own-model" in said
+    assert not Path("app").exists()
+
+
+@pytest.mark.parametrize(("name", "row"), [("a.csv", "{},{}"), ("a.tsv", "{}\t{}\tweb\t2024")])
+def test_samples_with_further_columns_give_a_project(name, row, capsys):
+    tiny.save_source("model", tiny.model("bert", tf.AutoModelForSequenceClassification))
+    header = row.format("text", "label").replace("web", "origin").replace("2024", "year")
+    Path(name).write_text("\n".join([header, *(row.format(f"w{index} w1", index % 2) for index in range(8))]))
+    assert main(["init", "app", "--model", "model", "--samples", name]) == 0
+    assert "does not read 'label'" in capsys.readouterr().out
+    assert len(read_pairs(Path("app/data/evaluation.jsonl"))) == 6
 
 
 @pytest.mark.parametrize(

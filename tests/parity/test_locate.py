@@ -1,8 +1,13 @@
 """A planted fault in each stage: the report must name the stage, the module and a fix that works."""
 
+from pathlib import Path
+
 import owned
 import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
 
+from edgekiln.store.job import Job
 from edgekiln.targets.executorch import methods
 from edgekiln.weights.tensor_file import Weights
 
@@ -45,7 +50,26 @@ def test_executorch_shows_nothing_inside_so_only_the_stage_is_named(tmp_path, mo
     monkeypatch.setattr(methods, "as_fx", lambda graph, given: as_fx(graph, {k: given[k] * 1.1 for k in given}))
     stage, module, fix = fault_of(project.ship("executorch", "net", "fp32"))
     assert (stage, module) == ("conversion", None)
-    assert "executorch.backend: portable" in fix
+    assert "executorch.route: plain" in fix
+
+
+@pytest.mark.parametrize("target", ["coreml", "executorch"])
+def test_a_fault_of_linking_is_mended_by_the_route_that_is_named(tmp_path, monkeypatch, target):
+    project, build = owned.project(tmp_path), Job.build
+
+    def linking_other_weights(job):
+        is_plain = "plain" in Path("config.yaml").read_text()
+        if job.step in ("coreml_link", "executorch_lower") and not is_plain:
+            tensors = load_file(job.inputs["weights"])
+            with safe_open(job.inputs["weights"], "numpy") as file:
+                save_file(tensors | {"up.bias": tensors["up.bias"] + 1}, "other", file.metadata())
+            job = job.model_copy(update={"inputs": job.inputs | {"weights": Path("other")}})
+        return build(job)
+
+    monkeypatch.setattr(Job, "build", linking_other_weights)
+    assert f"{target}.route: plain" in fault_of(project.ship(target, "net", "fp32"))[2]
+    project.set(f"graphs.net.{target}.route", "plain")
+    assert project.ship(target, "net", "fp32")["verdict"] == "pass"
 
 
 def test_a_norm_that_overflows_with_its_range(tmp_path):
@@ -57,9 +81,20 @@ def test_a_norm_that_overflows_with_its_range(tmp_path):
     assert report["graphs"]["net"]["neural_engine"]["L16"]["warnings"] == ["values beyond fp16 in norm"]
 
 
+def with_a_lossy_module(folder, large):
+    modules = f"self.shift = nn.Identity(); self.shift.forward = lambda x: (x + {large}).abs() - {large}"
+    return owned.project(folder, "return self.head(self.shift(self.first(frames)))", modules=modules)
+
+
+def test_a_module_that_fp16_ruins_is_found_and_kept_in_fp32_and_the_cost_is_told(tmp_path):
+    project = with_a_lossy_module(tmp_path, 2000)
+    report = project.ship("coreml", "net", "fp16")
+    assert (report["verdict"], report["graphs"]["net"]["in_fp32"]) == ("pass", ["shift"])
+    assert "fp16 ruins shift" in project.said and "off the Neural Engine" in project.said
+
+
 def test_precision_that_is_lost_in_one_module_is_mended_by_the_fix_that_is_named(tmp_path):
-    modules = "self.shift = nn.Identity(); self.shift.forward = lambda x: (x + 2000).abs() - 2000"
-    project = owned.project(tmp_path, "return self.head(self.shift(self.first(frames)))", modules=modules)
+    project = with_a_lossy_module(tmp_path, 50)  # Too slight a loss for the build to act by itself.
     fix = "Set `coreml.fp32_modules: [shift]` on the graph."
     assert fault_of(project.ship("coreml", "net", "fp16")) == ("precision", "shift", fix)
     project.set("graphs.net.coreml.fp32_modules", ["shift"])
@@ -85,9 +120,9 @@ def test_values_beyond_fp16_outside_a_norm_stay_in_fp32_and_the_report_says_so(t
 @pytest.mark.parametrize("target", ["onnx", "executorch", "coreml"])
 def test_a_layer_that_the_plain_recipe_ruins(tmp_path, target):
     def adjust(net):
-        net.up.weight[0] /= 3000  # One channel is tiny, and the weights that read it dwarf the rest.
-        net.up.bias[0] /= 3000
-        net.down.weight[:, 0] *= 3000
+        net.up.weight[0] /= 300  # One channel is tiny, and the weights that read it dwarf the rest.
+        net.up.bias[0] /= 300
+        net.down.weight[:, 0] *= 300
 
     project = owned.project(tmp_path, adjust=adjust)
     project.set("graphs.net.quantization", "plain")

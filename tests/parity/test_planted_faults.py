@@ -6,16 +6,13 @@ from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
-import choosers
-import generators
 import numpy as np
 import onnx
-import owned
 import pytest
-import speech
 import yaml
+from every_task import PROJECTS
 from onnx import numpy_helper
-from projects import APP, Project
+from projects import APP
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
@@ -26,24 +23,6 @@ from edgekiln.store.job import Job
 RULES = {"coreml": "coreml_link", "onnx": "onnx_link", "executorch": "executorch_lower"}
 FAULTS = ["changed weight", "swapped input", "dropped op", "wrong function", "wrong output"]
 NONLINEAR = {"gelu", "silu", "tanh", "relu", "erf", "sigmoid", "layer_norm", "rms_norm", "layernormalization"}
-TWO_BY_TWO = "return self.norm(self.up(self.act(self.first(frames)))), self.down(self.act(self.first(frames)))"
-
-
-def own_model(folder):
-    project = owned.project(folder, TWO_BY_TWO, task="outputs = ['one', 'other']")
-    project.set("graphs.net.buckets", [8, 16])
-    return project
-
-
-TASKS = {
-    "own": own_model,
-    "text-encoder": Project.tiny,
-    "ctc": speech.tones_project,
-    "causal-lm": lambda folder: generators.causal_project(folder, generators.causal_model()),
-    "seq2seq": lambda folder: generators.seq2seq_project(folder, generators.seq2seq_model("bart")),
-    "code-predictor": lambda folder: generators.predictor_project(folder)[0],
-    "image-choice": lambda folder: choosers.project(folder, "idefics3"),
-}
 QUICK = {("own", "coreml"), ("own", "onnx"), ("own", "executorch"), ("causal-lm", "onnx")}
 
 
@@ -118,17 +97,18 @@ def damage_onnx(path, fault, draw):
     ("task", "target"),
     [
         pytest.param(task, target, marks=[] if (task, target) in QUICK else pytest.mark.real)
-        for task in TASKS
+        for task in PROJECTS
         for target in (["onnx"] if task == "ctc" else RULES)
     ],
 )
 def test_every_planted_fault_fails(tmp_path, monkeypatch, task, target):
-    project, build = TASKS[task](tmp_path), Job.build
+    project, build = PROJECTS[task](tmp_path), Job.build
     graphs = list(yaml.safe_load((project / "config.yaml").read_text())["graphs"])
     for graph in graphs:
         for linked in ("coreml", "executorch"):  # Linking would notice a graph that differs, or not read it.
             project.set(f"graphs.{graph}.{linked}.route", "plain")
     project.set("releases", {"app": {"target": target, "graphs": dict.fromkeys(graphs, "fp32")}})
+    project.set("releases.app.gates", project.gates if target == "onnx" else {})
     project.build(APP)
     for seed, fault in enumerate(FAULTS[: 4 if target == "onnx" else 5], int(os.getenv("FAULT_SEED", "0"))):
         victim = random.Random(seed).choice(graphs)

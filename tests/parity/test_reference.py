@@ -235,6 +235,24 @@ def test_a_mistake_in_our_reader_fails_because_transformers_loads_the_reference(
     assert "diverges is loading" in project.ship("coreml", "encoder_static", "fp32")["reasons"][0]
 
 
+def test_files_that_transformers_reads_otherwise_pass_once_it_has_saved_them(project, monkeypatch):
+    """The planted reader mistakes only a model that is saved in shards."""
+    tiny.model().save_pretrained("sharded", max_shard_size="20KB")
+    tiny.tokenizer().save_pretrained("sharded")
+    means = average._means
+
+    def mistaken(*given):
+        is_hit = "sharded" in (project / "config.yaml").read_text()
+        return (mean[::-1] if is_hit and mean.ndim == 1 else mean for mean in means(*given))
+
+    monkeypatch.setattr(average, "_means", mistaken)
+    project.set("models.tiny.source", "sharded")
+    assert "Load the model with it, save_pretrained" in project.ship("onnx", "encoder_static", "fp32")["reasons"][0]
+    tiny.save_source("again", transformers.AutoModel.from_pretrained("sharded"))
+    project.set("models.tiny.source", "again")
+    assert project.ship("onnx", "encoder_static", "fp32")["verdict"] == "pass"
+
+
 def test_a_model_that_takes_audio_is_told_so(project):
     transformers.WhisperConfig().save_pretrained("source")
     project.set("models.tiny.task", "seq2seq")

@@ -58,6 +58,8 @@ def test_a_sample_on_which_the_model_is_unstable_is_shown_to_be_so_and_passes(tm
     assert report["metrics"]["rel_l2_max"] > report["graphs"]["net"]["gates"]["rel_l2_max"]
     (found,) = report["graphs"]["net"]["unstable"]
     assert (report["verdict"], found["name"]) == ("pass", "unstable.npy")
+    assert "PASS on 44 samples, apart from 1 on which the model itself is unstable, off by up to" in project.said
+    assert b"unstable.npy" not in (project / "results/release/app/parity.json").read_bytes()
     assert found["model_rel_l2"] > 30 * found["typical_model_rel_l2"]
     assert project.ship("coreml", "net", "fp16", gates={"rel_l2_max": 0.03})["verdict"] == "fail"
 
@@ -98,7 +100,10 @@ def test_int8_of_a_model_without_a_layer_to_quantize_is_refused(tmp_path, target
 
 def test_a_search_that_keeps_every_layer_in_float_is_not_released_as_int8(tmp_path):
     report = owned.project(tmp_path).ship("coreml", "net", "int8", gates={"rel_l2_mean": 0.0015})
-    assert report["reasons"] == ["net: no layer is quantized. Use a float recipe or, after a search, looser gates"]
+    first, *attempts = report["reasons"]
+    assert first.startswith("net: no layer is quantized, as each attempt broke a gate")
+    assert any("had rel_l2_mean 0.0" in each and "limit of 0.001125" in each for each in attempts)
+    assert not any(each.endswith("had ") for each in attempts)
 
 
 def test_an_infinite_gate_is_no_limit(built, monkeypatch):

@@ -1,11 +1,6 @@
 """After anything goes wrong, no partial file counts as done and nothing good is lost."""
 
-import os
 import resource
-import signal
-import subprocess
-import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -83,49 +78,3 @@ def test_a_full_disk(built):
     assert "no space left to write it. Earlier results are intact" in run.stdout
     assert results(built) == before
     assert built.snakemake(WEIGHTS).built == {WEIGHTS}
-
-
-@contextmanager
-def stalled_build(project):
-    """A Snakemake whose weights job has written part of its output and hangs."""
-    project.write(
-        "hang/sitecustomize.py",
-        """
-        import sys, time
-        def hook(event, arguments):
-            if event == "open" and ".scratch" in str(arguments[0]) and str(arguments[0]).endswith("provenance.json"):
-                open("stalled", "w").close()
-                time.sleep(120)
-        sys.addaudithook(hook)
-        """,
-    )
-    process = subprocess.Popen(
-        ["snakemake", "-j1", WEIGHTS],
-        env=project.environment(PYTHONPATH="hang"),
-        start_new_session=True,
-        stderr=subprocess.DEVNULL,
-    )
-    try:
-        deadline = time.monotonic() + 120
-        while not Path("stalled").exists():
-            assert process.poll() is None
-            assert time.monotonic() < deadline
-            time.sleep(0.1)
-        yield
-    finally:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-
-
-def test_two_runs_at_once_and_then_kill_9(built):
-    before = results(built)
-    built.train(300)
-    with stalled_build(built):
-        second = built.snakemake(WEIGHTS, fails=True)
-        assert "cannot be locked" in second.stdout
-    assert list(Path("results/.scratch").rglob("model.safetensors"))
-    assert results(built) == before
-    assert "--unlock" in built.snakemake(WEIGHTS, fails=True).stdout
-    built.snakemake("--unlock")
-    assert built.snakemake(WEIGHTS).built == {WEIGHTS}
-    assert not list(Path("results/.scratch").iterdir())

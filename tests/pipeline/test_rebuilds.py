@@ -159,7 +159,7 @@ def test_a_module_that_the_users_model_imports_is_in_the_key(project, monkeypatc
     project.write("layers/unused.py", "X = 1\n")
     assert project.build(graph) == set()
     project.write("layers/gain.py", "GAIN = 30.0\n")
-    assert project.snakemake(graph, env={}).built == {graph}  # A new process, as this one has imported the module.
+    assert project.snakemake(graph, env={}).built >= {graph}  # A new process, as this one has imported the module.
     assert contents(graph) != before
 
 

@@ -120,9 +120,11 @@ def test_xnnpack_takes_them_and_a_new_checkpoint_is_linked_to_the_bytes_of_lower
     graph, program = check_against_the_simulation(project, "executorch"), "results/executorch/net_int8.pte"
     assert not any("quant" in kernel or "conv" in kernel for kernel in graph["needs"]["kernels"])
     before = contents(project / program)
+    shutil.copy(decisions := project / "results/quantization/executorch/net_int8.json", "earlier.json")
+    project.set("graphs.net.quantization", {"start_from": "earlier.json"})
     train(project, 2)
     built = project.build(program)
-    assert project.json("results/quantization/executorch/net_int8.json")["method"] == "reused"
+    assert project.json(decisions)["method"] == "reused"
     assert not any("lowered" in name or "sensitivity" in name for name in built)
     assert "lowering with the weights" not in project.said
     linked = contents(project / program)

@@ -110,3 +110,17 @@ def test_the_same_for_deep_folders_and_for_the_outputs_of_a_training_stage(built
     built.set("models.tiny.checkpoints", "trained/*.pt")
     with pytest.raises(KilnError, match=r"step_200\.pt: tracked by DVC, but not here\. Fetch it: dvc pull trained"):
         built.build(WEIGHTS)
+
+
+def test_a_cache_that_is_shared_with_the_group_has_the_modes_that_dvc_gives_it(built):
+    def modes():
+        return {(path.is_dir(), path.stat().st_mode & 0o7777) for path in Path(".dvc/cache/files").rglob("*")}
+
+    built.dvc("config", "cache.shared", "group")
+    shutil.rmtree(".dvc/cache")
+    built.write("mine.txt", "hello")
+    built.dvc("add", "mine.txt")
+    expected = modes()
+    built.set("releases.apple.gates.cosine_min", 0.995)
+    assert RELEASE in built.snakemake().built
+    assert modes() == expected == {(True, 0o2775), (False, 0o444)}

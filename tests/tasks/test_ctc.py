@@ -10,7 +10,6 @@ import pytest
 import sherpa_onnx
 import soundfile
 import speech
-import tiny
 import torch
 import transformers
 from projects import APP, contents
@@ -139,10 +138,7 @@ def test_a_tokens_file_that_is_one_short_is_refused(project):
 
 def test_a_stock_raw_audio_model_gives_its_processors_text(tmp_path):
     project = speech.project_with(tmp_path, task="ctc", source="source")
-    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
-    convolutions = {"conv_dim": [16] * 2, "conv_kernel": [40, 8], "conv_stride": [40, 8], "num_conv_pos_embeddings": 8}
-    config = transformers.Wav2Vec2Config(vocab_size=5, pad_token_id=4, **sizes, **convolutions)
-    model = tiny.randomise(transformers.Wav2Vec2ForCTC(config))
+    model = speech.wav2vec2(vocab_size=5, pad_token_id=4)
     model.save_pretrained("source")
     project.write("source/vocab.json", json.dumps({"|": 0, "A": 1, "B": 2, "'": 3, "<pad>": 4}))
     transformers.Wav2Vec2CTCTokenizer("source/vocab.json").save_pretrained("source")  # It adds three tokens.
@@ -172,3 +168,11 @@ def test_error_rates_are_of_the_whole_set_and_ignore_case_and_punctuation():
     rates = error_rates(texts)
     assert rates["cer"] == rates["cer_increase"] == 2 / 14 == jiwer.cer(["open the door", "a"], ["open the dor", ""])
     assert (rates["wer"], rates["model_wer"]) == (2 / 4, 0)
+
+
+def test_a_clip_whose_name_looks_like_a_variable_of_snakemakes_is_read(project):
+    Path("data/evaluation/1.wav").rename("data/evaluation/<b>{c}.wav")
+    Path("data/evaluation/2.wav").rename("data/evaluation/<b>.wav")
+    listed = Path("data/evaluation.jsonl").read_text()
+    project.write("data/evaluation.jsonl", listed.replace("1.wav", "<b>{c}.wav").replace("2.wav", "<b>.wav"))
+    assert project.ship("onnx", "asr", "fp32")["samples"] == 4

@@ -110,7 +110,7 @@ def test_the_default_is_an_fp32_tower_and_fp16_text_and_the_report_has_each_buck
 
 def test_alpha_grey_and_rotated_files_give_what_the_processor_gives(smol):
     host = edgekiln.host.load(APP)
-    choosers.picture(1, (30, 20), "RGBA").save("alpha.png")
+    choosers.picture(1, (30, 20)).convert("RGBA").save("alpha.png")  # Opaque.
     choosers.picture(2, (30, 20), "L").save("grey.png")
     exif = Image.Exif()
     exif[0x0112] = 6

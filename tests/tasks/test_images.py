@@ -12,6 +12,7 @@ import tiny
 import torch
 import transformers as tf
 from choosers import picture
+from pictures import LABELS, photos
 from PIL import Image
 from projects import ROOT, Project
 from transformers.image_utils import load_image
@@ -23,15 +24,6 @@ from edgekiln.host import pixels
 from edgekiln.targets.coreml.program import block_of
 from edgekiln.targets.coreml.run import AppleRunner
 from edgekiln.tasks.images.preprocessing import observe
-
-LABELS = ["crane", "owl", "grüße"]
-
-
-def photos():
-    for index in range(4):
-        Path("photos", LABELS[index % 2]).mkdir(parents=True, exist_ok=True)
-        picture(index, (50 + 9 * index, 61)).save(f"photos/{LABELS[index % 2]}/{index}.jpg")
-    return "photos"
 
 
 def odd_files():
@@ -119,7 +111,7 @@ def test_a_timm_model(tmp_path):
     project, apart = Project(tmp_path), {"PYTHONPATH": str(ROOT / ".zoo/site-packages")}
     odd_files()
     expected = json.loads(project.run(sys.executable, "-c", TIMM, env=apart).stdout.splitlines()[-1])
-    assert main(["init", ".", "--model", "source", "--samples", photos()]) == 1  # It names the extra.
+    assert main(["init", ".", "--model", "source", "--samples", photos(["crane", "Tabby"])]) == 1  # It names the extra.
     project.edgekiln("init", ".", "--model", "source", "--samples", "photos", "--target", "onnx", env=apart)
     project.snakemake(env=apart)
     assert project.json("results/parity/android.json")["graphs"]["encoder"]["reference"] == "timm"

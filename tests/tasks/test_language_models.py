@@ -23,6 +23,7 @@ from edgekiln.errors import KilnError
 from edgekiln.host.chat import ChatTemplate
 from edgekiln.host.decoding import KeptCache
 from edgekiln.release.verify import verify
+from edgekiln.store.job import Job
 from edgekiln.targets.executorch import segments
 from edgekiln.targets.onnx import coded
 
@@ -112,6 +113,12 @@ def test_a_planted_fault_fails(chat, monkeypatch, fault):
     def from_the_slot_before(cache):
         return {"input_pos": np.array([cache.length - (cache.length >= 90)])}
 
+    def with_another_template(job, build=Job.build):
+        opened = build(job)
+        for file in job.output.parent.parent.rglob("chat_template.jinja") if job.step == "genai_files" else ():
+            file.write_text(lm.TEMPLATE.replace("assistant", "Assistant"))
+        return opened
+
     if fault == "layer":
         monkeypatch.setattr(coded, "matmul", with_one_layer_weakened)
     elif fault == "position":
@@ -119,8 +126,7 @@ def test_a_planted_fault_fails(chat, monkeypatch, fault):
     elif fault == "template":
         monkeypatch.setattr(ChatTemplate, "render", lambda self, messages: render(self, messages[-1:]))
     else:
-        monkeypatch.setattr("edgekiln.targets.onnx.genai.folder.CHAT_TEMPLATE", str(Path("other.jinja").resolve()))
-        chat.write("other.jinja", lm.TEMPLATE.replace("assistant", "Assistant"))
+        monkeypatch.setattr(Job, "build", with_another_template)
     rule = {"layer": "genai_link", "runtime's template": "genai_files"}.get(fault, "measure")
     with pytest.raises(KilnError, match="the gate failed"):
         chat.build(APP, "--forcerun", rule)

@@ -107,3 +107,21 @@ def test_a_text_encoder_needs_no_audio_that_its_samples_mention(project):
     project.write("data/calibration.jsonl", '{"audio": "absent.wav", "text": "w1 w2"}')
     project.set("models.tiny.calibration", "data/calibration.jsonl")
     assert "results/calibration/tiny.json" in project.build("results/calibration/tiny.json")
+
+
+def test_a_long_quoted_text_is_read():
+    assert len(read("a.csv", f'text,id\n"{"a, " * 60_000}b",1')[0].text) == 180_001
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv"])
+def test_an_endless_line_is_refused_with_its_number_and_the_limit(name):
+    with pytest.raises(KilnError, match=r"line 3: has a text of 1,200,001 characters, and the limit is 1,000,000"):
+        read(name, "text\nshort\n" + "ab " * 400_000 + "c")
+
+
+def test_an_image_folder_with_metadata_is_read_by_it():
+    Path("photos").mkdir()
+    Path("photos/one.png").write_bytes(b"")
+    Path("photos/metadata.csv").write_text("file_name,label\none.png,owl\n")
+    (found,) = samples.read_images(Path("photos"))
+    assert (found.files, found.reference) == ((Path("photos/one.png"),), "owl")

@@ -1,5 +1,7 @@
 """Weights of stock models, through the real jobs, against from_pretrained."""
 
+import shutil
+
 import pytest
 import tiny
 import torch
@@ -80,3 +82,13 @@ def test_a_tokenizer_saved_with_the_checkpoint_is_the_one_that_ships(project):
     project.set("models.tiny.checkpoints", "run/checkpoint-*")
     project.build("results/host/encoder_static_fp16")
     assert Tokenizer.from_file("results/host/encoder_static_fp16/tokenizer.json").encode("kiln").ids == [0, 57, 2]
+
+
+def test_a_snapshot_that_may_be_partial_is_refused_while_the_hub_does_not_answer(project):
+    """from_pretrained leaves such a one: it fetches only the files that it needs."""
+    commit = "a" * 40
+    shutil.copytree("source", f"hub/models--someone--tiny/snapshots/{commit}")
+    project.set("models.tiny", {"source": "someone/tiny", "revision": commit})
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(project / "hub")}
+    said = project.snakemake("results/sources/tiny", fails=True, env=offline).stdout
+    assert "may be only partly in this machine's cache" in said and not (project / "results/sources/tiny").exists()

@@ -16,7 +16,8 @@ Each model is a tiny instance with seeded weights. It goes through Snakemake to 
 in fp32 for the others; one that passes only in fp32 on Core ML is listed among the gaps.
 "Yes" means that the release then equals the stock model on an input that the build never saw,
 within the gate's worst-case limit. Every Core ML result is emulated, the stock converter's too.
-A text encoder has two buckets, and on ExecuTorch one.
+A text encoder has two buckets, and on ExecuTorch one. big_bird is tried with `attention_type: original_full`; its
+default, `block_sparse`, is refused, as the model then changes its attention with the lengths that it has seen.
 
 The stock converters get an easier job: one fixed shape, fp32, and for a language model a plain forward pass with its
 attention mask and no cache. They are coremltools (by `torch.jit.trace`, or else `torch.export`), `torch.onnx.export`,

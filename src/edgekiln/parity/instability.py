@@ -52,10 +52,9 @@ class Probe:
         self._measure_moves(0, [*usual, *pending])
         typical = _rounded(statistics.median(self._moves[index][0] for index in usual))
         stride = round(1 / _SEARCHED_EACH_DRAW)
-        for draw in range(1, _DRAWS if typical > 0 else 0):
+        for draw in progress(range(1, _DRAWS), "Probing the model's own stability") if typical > 0 else ():
             found = self._found(typical)
-            if not (pending := [index for index in pending if not is_excused(run, index, limits, found)]):
-                break
+            pending = [index for index in pending if not is_excused(run, index, limits, found)]
             any_would_do = any(is_local(run.errors[index], limits) for index in pending)
             self._measure_moves(draw, [*pending, *(range(draw % stride, count, stride) if any_would_do else ())])
         return self._found(typical) if typical > 0 else None
@@ -90,7 +89,7 @@ class Probe:
             for index in (index for index in indices if index not in self._exact):
                 self._exact[index] = self._run(index) if self._trials[index].quick else self._answer_to(index)
             with _rounded_weights(self._model, self._comparer.recipe, draw, strength):
-                return [(index, self._run(index)) for index in progress(indices, "Probing the model's own stability")]
+                return [(index, self._run(index)) for index in indices]
 
     def _run(self, index: int) -> Output:
         return (self._trials[index].quick or self._trials[index].reference)(self._model)

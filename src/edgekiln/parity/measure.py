@@ -43,9 +43,7 @@ _WORST = 5
 _CHECKING = "Measuring the earlier stages"
 
 Diagnose = Callable[[Trial, Mapping[str, HostedRunner], Comparer], Diagnosis]
-Stages = Callable[
-    [], Mapping[str, RunnerSpec]
-]  # Gives the earlier forms of the graph, by their field in a measurement.
+Stages = Callable[[], Mapping[str, RunnerSpec]]  # Gives the graph's earlier forms, by their field in a measurement.
 
 
 @dataclass

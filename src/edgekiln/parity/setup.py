@@ -215,6 +215,7 @@ class _Setup:
             can_widen = self.is_scaled and "fp32" in target_named(settings.target).recipes
             widened = ranges.widened if can_widen else None
             measured.in_fp32 = kept_in_fp32(graph, sizes if can_widen else {}, settings.fp32_modules, widened=widened)
+            measured.treatments = self.decisions.shares(measured.in_fp32) if self.decisions else {}
             measured.remarks += [widened.remark()] if widened and set(widened.modules) & set(measured.in_fp32) else []
             divisors = {s.norms[0]: s.divisor(ranges.decisions) for s in streams(graph)} if self.is_scaled else {}
             measured.rescaled = {norm: divisor for norm, divisor in divisors.items() if divisor > 1}

@@ -97,6 +97,8 @@ class Ending:
         failures = list(dict.fromkeys(filter(None, map(self._rules.failure_of, others))))
         track(jobs, [Path(paths.REPORT)])
         for release in judged:
+            if refusal := self._rules.failure_of(release.parity):
+                print(f"Error: {refusal}", file=sys.stderr)
             summary = Parity.load(release.parity).summary(release.parity, release.speed_caveat)
             print(*self._timings(release), summary, sep="\n", file=sys.stderr)
         sys.stderr.writelines(f"Error: {failure}\n" for failure in failures)
@@ -110,7 +112,7 @@ class Ending:
     def _left_undone(self, jobs: Jobs, release: ReleaseView) -> str | None:
         """So that PASS is never the last word on a release that the app did not get."""
         job = self._rules.scheduled.get(job_name(release.folder))
-        if job is None or job.name in self._rules.finished or not Parity.load(release.parity).passed:
+        if job is None or job.name in self._rules.finished or Parity.load(release.parity).verdict != "pass":
             return None
         steps = ["bundled"] * (not _is_built(jobs, release.folder))
         steps += [f"delivered to {job.unkeyed['copy_to']}"] * bool(job.unkeyed["copy_to"])

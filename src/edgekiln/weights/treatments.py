@@ -1,7 +1,7 @@
 """Defines treatments, which are the ways to quantize a layer, and the stored analysis and decisions about them."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from math import prod
 from typing import Literal
 
@@ -126,9 +126,9 @@ class Decisions(Document):
     untouched: int = 0  # The number of weights outside these layers.
     layers: dict[str, Layer]
 
-    def shares(self) -> dict[str, float]:
-        """Of the weights, by treatment."""
+    def shares(self, in_fp32: Collection[str] = ()) -> dict[str, float]:
+        """Of the weights, by treatment. The layers of modules that stay `in_fp32` get none."""
         sizes = +Counter({"untouched": self.untouched})
-        for layer in self.layers.values():
-            sizes[layer.treatment] += prod(layer.shape)
+        for name, layer in self.layers.items():
+            sizes["float" if name.rpartition(".")[0] in in_fp32 else layer.treatment] += prod(layer.shape)
         return {treatment: round(size / sizes.total(), 4) for treatment, size in sizes.most_common()}

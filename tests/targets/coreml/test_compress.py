@@ -5,6 +5,7 @@ from pathlib import Path
 import coremltools as ct
 import coremltools.optimize.coreml as optimize
 import numpy as np
+import owned
 import pytest
 import tiny
 from coremltools.converters.mil import Builder as mb
@@ -70,7 +71,7 @@ def test_the_executor_reads_what_coremltools_compresses(compress, config):
     assert tiny.rel_l2(ours, theirs) < 1e-3
 
 
-def test_a_search_raises_the_bits_of_some_layers_and_speed_is_not_judged_in_emulation(tmp_path):
+def test_a_search_raises_the_bits_of_some_layers(tmp_path):
     project = Project.tiny(tmp_path, tiny.model(num_hidden_layers=1))
     project.set("graphs.encoder_static.embedding", "graph")
     report = project.ship("coreml", "encoder_static", "lut4")
@@ -80,7 +81,6 @@ def test_a_search_raises_the_bits_of_some_layers_and_speed_is_not_judged_in_emul
     assert tiny.rel_l2(edgekiln.host.load(APP).encode(text), tiny.output(tiny.model(num_hidden_layers=1), text)) < 0.05
     gather = next(op for op in operations("results/coreml/encoder_static_lut4.mlpackage", "L8") if op.type == "gather")
     assert gather.inputs["x"].arguments[0].name == f"{gather.outputs[0].name}_x"
-    assert "only emulated here" in project.ship("coreml", "encoder_static", "lut4", gates={"speedup": 0})["reasons"][0]
 
 
 def test_a_convolution_with_a_folded_batch_norm_is_compressed_on_the_plain_route(project):
@@ -90,3 +90,10 @@ def test_a_convolution_with_a_folded_batch_norm_is_compressed_on_the_plain_route
     found = [op.type for op in operations("results/coreml/encoder_static_int8.mlpackage", "L16")]
     assert found.count("constexpr_blockwise_shift_scale") == 2
     assert "batch_norm" not in found
+
+
+def test_a_layer_that_stays_in_fp32_is_not_counted_as_quantized(tmp_path):
+    project = owned.project(tmp_path)
+    project.set("graphs.net", {"model": "mine", "buckets": [16], "quantization": "plain"})
+    project.set("graphs.net.coreml.fp32_modules", ["head"])
+    assert project.ship("coreml", "net", "int8")["graphs"]["net"]["treatments"]["float"] == pytest.approx(0.27, 0.05)

@@ -32,6 +32,18 @@ def test_a_mac_uses_predict_with_the_configured_units_and_the_report_says_so(bui
     built.build()
     assert set(Path("opened").read_text().splitlines()) == {"L8 CPU_AND_NE", "L16 CPU_AND_NE"}
     assert built.json(PARITY)["executed_by"] == "Apple Core ML runtime (compute units: cpu_and_ne)"
+    assert built.json(PARITY)["graphs"]["encoder_static"]["variants"].keys() >= {"subnormals_flushed", "m1_overflows"}
+
+
+@pytest.mark.parametrize(("system", "minimum_os"), [("14.6", "iOS18"), ("15.2", "iOS26")])
+def test_a_mac_that_is_too_old_for_the_package_emulates_it_and_says_so(built, monkeypatch, system, minimum_os):
+    for module in (run, verify):
+        monkeypatch.setattr(module, "sys", types.SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(run.platform, "mac_ver", lambda: (system, ("", "", ""), "arm64"))
+    built.set("graphs.encoder_static.coreml.minimum_os", minimum_os)
+    built.write("data/evaluation.txt", "w1 w2")
+    assert PARITY in built.build() and "emulated" in built.json(PARITY)["executed_by"]
+    assert main(["verify", "apple"]) == 0 and not Path("verification").exists()
 
 
 class MLNeuralEngineComputeDevice:
@@ -64,7 +76,7 @@ def mac(monkeypatch):
     usage = compute_plan.MLComputePlanDeviceUsage(MLNeuralEngineComputeDevice(), [])
     plan.get_compute_device_usage_for_mlprogram_operation = lambda operation: usage if operation else None
     monkeypatch.setattr(compute_plan.MLComputePlan, "load_from_path", load_plan)
-    monkeypatch.setattr(verify, "sys", types.SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(verify, "_runs_on_apples_runtime", lambda folder, manifest: True)
     monkeypatch.setattr(ct.models, "MLModel", model)
     return state
 

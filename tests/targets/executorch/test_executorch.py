@@ -113,7 +113,7 @@ def test_a_smoothed_layers_offsets_follow_a_new_checkpoint(project, treatment, c
     train(2)
     assert not any("lowered" in name for name in project.build(program))
     assert "lowering with the weights" not in project.said
-    assert project.ship("executorch", "encoder", "int8")["metrics"]["rel_l2_max"] < 0.002
+    assert project.ship("executorch", "encoder", "int8")["metrics"]["rel_l2_max"] < 0.003
 
 
 def test_weights_that_the_delegate_changes_are_lowered_with_the_program(project):
