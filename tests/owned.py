@@ -52,7 +52,8 @@ def project(folder, body=CHAIN, task="", modules="", adjust=lambda net: None):
     with chdir(folder), torch.no_grad():
         made.net = tiny.randomise(runpy.run_path("model.py")["Net"]())
         for name, buffer in made.net.named_buffers():
-            buffer.uniform_(0.5, 2, generator=torch.Generator().manual_seed(len(name))) if buffer.ndim else None
+            is_filled = buffer.ndim and buffer.is_floating_point()
+            buffer.uniform_(0.5, 2, generator=torch.Generator().manual_seed(len(name))) if is_filled else None
         adjust(made.net)
     (made / "checkpoints").mkdir()
     torch.save(made.net.state_dict(), made / "checkpoints/step_1.pt")

@@ -13,6 +13,7 @@ import tiny
 from edgekiln.errors import KilnError
 from edgekiln.parity import setup
 from edgekiln.targets.onnx.genai.run import GenaiRunner
+from edgekiln.weights.treatments import Decisions, Layer
 
 
 def follow(project, remedy, step, target, graph, recipe, **settings):
@@ -56,11 +57,12 @@ def test_a_sample_that_calibration_should_have_seen(tmp_path):
 def test_the_search_in_place_of_the_plain_recipe_and_of_a_pin(tmp_path):
     project = owned.project(tmp_path, adjust=with_an_outlier)
     project.set("graphs.net.quantization", "plain")
-    project.build(decisions := "results/quantization/onnx/net_int8.json")
-    shutil.copy(decisions, "plain.json")
     searching = lambda: project.set("graphs.net.quantization", "search")  # noqa: E731
     follow(project, "Set `quantization: search`", searching, "onnx", "net", "int8")
-    project.set("graphs.net.quantization", {"pin": "plain.json"})
+    decided = project.json("results/quantization/onnx/net_int8.json")
+    coarse = {name: Layer.of("linear", layer["shape"], "integer7") for name, layer in decided["layers"].items()}
+    Decisions(target="onnx", recipe="int8", method="search", layers=coarse).save(project / "coarse.json")
+    project.set("graphs.net.quantization", {"pin": "coarse.json"})
     follow(project, "Remove `quantization.pin`", searching, "onnx", "net", "int8")
 
 
@@ -75,17 +77,17 @@ def test_a_search_that_never_saw_such_a_sample(tmp_path):
 
 
 def test_a_lower_margin_and_no_start_from(tmp_path):
-    """The evaluation samples are somewhat harder than those for calibration, and the gate is close."""
+    """Earlier decisions just meet the gate on the calibration samples, and miss it on the others."""
     project = owned.project(tmp_path)
-    error = project.ship("onnx", "net", "int8")["metrics"]["rel_l2_mean"]
-    shutil.copy("results/quantization/onnx/net_int8.json", "earlier.json")
+    project.ship("onnx", "net", "int8")
+    shutil.copy(decisions := "results/quantization/onnx/net_int8.json", "earlier.json")
     for file in (project / "data/evaluation").iterdir():
-        np.save(file, np.load(file) * np.where(np.arange(16) == 3, 6, 1).astype("f"))
-    gates = {"rel_l2_mean": float(1.4 * error)}
-    project.set("graphs.net.quantization", {"start_from": "earlier.json"})
+        np.save(file, np.load(file) * np.where(np.arange(16) == 3, 4, 1).astype("f"))
+    gates = {"rel_l2_mean": 1.01 * project.json(decisions)["attempts"][0]["metrics"]["rel_l2_mean"]}
+    project.set("graphs.net.quantization", {"start_from": "earlier.json", "margin": 1})
     assert "Remove `quantization.start_from`" in project.ship("onnx", "net", "int8", gates=gates)["reasons"][0]
-    project.set("graphs.net.quantization", "search")
-    step = lambda: project.set("graphs.net.quantization", {"margin": 0.4})  # noqa: E731
+    project.set("graphs.net.quantization", {"margin": 1})
+    step = lambda: project.set("graphs.net.quantization", {"margin": 0.5})  # noqa: E731
     follow(project, "Lower `quantization.margin`", step, "onnx", "net", "int8", gates=gates)
 
 

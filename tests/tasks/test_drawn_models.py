@@ -152,7 +152,7 @@ def ctc(folder, draw):
     model = speech.wav2vec2(vocab_size=5, pad_token_id=4, **norms)
     spelling = draw(do_lower_case=[False, True], replace_word_delimiter_char=[" ", "_"])
     tokenizer = tf.Wav2Vec2CTCTokenizer("source/vocab.json", **spelling)
-    features = tf.Wav2Vec2FeatureExtractor(**draw(do_normalize=[True, False]))
+    features = tf.Wav2Vec2FeatureExtractor(**draw(do_normalize=[True] * 5 + [False]))
     for each in (model, tokenizer, features):
         each.save_pretrained("source")
     host, clip = released(project, draw, cer=np.inf), "data/evaluation/2.wav"

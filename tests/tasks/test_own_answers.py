@@ -28,6 +28,11 @@ def shipped(project, target="onnx", recipe="fp32"):
     return edgekiln.host.load(APP)
 
 
+def without_buckets(project):
+    project.set("graphs.net", {"model": "mine"})
+    project.set("releases", {})
+
+
 @torch.no_grad()
 def in_torch(frames):
     """The oracle: the module loaded as its user loads it."""
@@ -63,7 +68,7 @@ def test_a_division_of_large_integers_is_exact(tmp_path, mode):
 
 def test_a_release_takes_no_length_that_its_gate_did_not_try(tmp_path):
     project = owned.project(tmp_path, "return self.first(frames * 2 if frames.shape[1] > 600 else frames)")
-    project.set("graphs.net.buckets", None)
+    without_buckets(project)
     host = shipped(project)
     assert tiny.rel_l2(host.run(owned.frames(512))["output"], in_torch(owned.frames(512))) < 1e-5
     with pytest.raises(KilnError, match="is 900, and this release takes 512 at most"):
@@ -86,7 +91,7 @@ def test_an_output_whose_variation_fp16_loses_fails_and_its_remedy_works(tmp_pat
 
 def test_a_detector_that_finds_nothing_in_one_sample_passes(tmp_path):
     project = owned.project(tmp_path, "return self.first(frames)[frames[..., 0] > 0][None]")
-    project.set("graphs.net.buckets", None)
+    without_buckets(project)
     np.save("data/evaluation/empty.npy", -np.abs(owned.frames(6)))
     assert shipped(project).run(-np.abs(owned.frames(4)))["output"].shape == (1, 0, 32)
 

@@ -101,7 +101,7 @@ def _rounded(move: float) -> float:
 
 @contextmanager
 def _rounded_weights(model: nn.Module, recipe: str, seed: int, strength: int) -> Iterator[None]:
-    """Each weight moves by up to half a step, as a rounding would move it."""
+    """Each weight but a zero moves by up to half a step, as a rounding would move it."""
     generator = torch.Generator().manual_seed(seed)
     exact = [(each, each.data) for each in model.parameters() if each.is_floating_point() and each.numel()]
     try:
@@ -109,7 +109,7 @@ def _rounded_weights(model: nn.Module, recipe: str, seed: int, strength: int) ->
             if recipe in _RELATIVE_STEPS:
                 step = values * (strength * _RELATIVE_STEPS[recipe])
             elif values.ndim > 1:
-                step = values.abs().amax(list(range(1, values.ndim)), keepdim=True) * (strength / 127)
+                step = values.abs().amax(list(range(1, values.ndim)), keepdim=True) * (strength / 127) * (values != 0)
             else:
                 continue
             parameter.data = torch.rand(values.shape, generator=generator).sub_(0.5).mul_(step).add_(values)

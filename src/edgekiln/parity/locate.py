@@ -123,9 +123,11 @@ class Locator:
         found = Diagnosis(
             trial=trial.name, function=trial.function, error=_rounded(whole.error), stages=errors, stage=stage
         )
-        if stage == "precision":
+        # Every run of an fp16 package gives fp16, the unrounded one too, so this loss would count as conversion's.
+        if stage in ("conversion", "precision") and "precision" in steps:
             narrowed = [x.astype(np.float16) if x.dtype.kind == "f" else x for x in arrays_of(expected)]
-            found.is_in_the_output = error_of(Answer(narrowed[0], others=(*narrowed[1:],)), expected) >= whole.error / 2
+            if error_of(Answer(narrowed[0], others=(*narrowed[1:],)), expected) >= whole.error / 2:
+                return found.model_copy(update={"stage": "precision", "is_in_the_output": True})
         if not steps[stage].seen_by:
             return found
         if stage in ("loading", "merge", "rewrite"):

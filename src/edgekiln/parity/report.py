@@ -137,6 +137,9 @@ class Measurement(Document):
     rescaled: dict[str, int] = {}  # Each residual stream that is divided to fit fp16, by its last norm.
     aims: dict[str, float] = {}  # This and the next are the quantization search's.
     attempts: list[Metrics] = []
+    # A remedy depends on these two, and the gate's key covers only what is in this file.
+    decided_by: str | None = None  # The quantization's method.
+    other_route: str | None = None  # See `Target`.
     artifact: Run
     variants: dict[str, Run]
     instability: Instability | None = None  # It is probed only if a trial breaks a default limit.

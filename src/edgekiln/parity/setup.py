@@ -182,22 +182,23 @@ class _Setup:
 
     def _add_facts(self, measured: Measurement) -> None:
         inputs = self.inputs
-        measured.reference = self._reference.loaded_by
+        measured.reference, measured.other_route = self._reference.loaded_by, self.settings.other_route
         measured.remarks += self.task.remarks()
         beside = (path for role, path in inputs.items() if role.startswith("shipped/") and role not in _OWN_PLACE)
         measured.companions = {path.name: sha256(path) for path in beside if path.stat().st_size}
         if self.decisions:
             measured.treatments = self.decisions.shares()
+            measured.decided_by = "int4" if "codes" in inputs else self.decisions.method
             measured.aims, measured.attempts = self.decisions.aims, [each.metrics for each in self.decisions.attempts]
 
     def _circumstances(self, measured: Measurement) -> Circumstances:
         earliest = measured.rewritten or measured.baseline or measured.artifact
         return Circumstances(
             target=self.settings.target,
-            other_route=self.settings.other_route,
+            other_route=measured.other_route,
             ranges=self.ranges,
             is_scaled=self.is_scaled,
-            method="int4" if "codes" in self.inputs else self.decisions.method if self.decisions else None,
+            method=measured.decided_by,
             is_padded=bool(self.graphs),
             has_cache="cache" in self.settings.task.get("sizes", {}),
             is_right_at_times=any(each.rel_l2 is not None and each.rel_l2 < _RIGHT for each in earliest.errors),

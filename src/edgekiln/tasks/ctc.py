@@ -216,7 +216,7 @@ class WaveformCtc(Ctc):
         if not preprocessor.get("do_normalize", True) or preprocessor.get("sampling_rate", 16_000) != self.sample_rate:
             raise KilnError(
                 f"{self.source}: sherpa-onnx gives a raw-audio model normalised samples at 16 kHz, and this one's "
-                "preprocessor asks for others. Use a model that was trained on those."
+                "`do_normalize` or `sampling_rate` asks for others. Use a model that was trained on those."
             )
         config = stock.read_config(self.source, self.checkpoint_config)
         config.mask_time_prob = config.mask_feature_prob = 0.0  # Then the model has no _TRAINING_ONLY.

@@ -21,7 +21,8 @@ class GenaiTokenizer:
         """It needs no model, so that it can be tried before one is built."""
         with tempfile.TemporaryDirectory() as scratch:
             for name in (TOKENIZER, "tokenizer_config.json", CHAT_TEMPLATE):
-                shutil.copyfile(folder / name, Path(scratch, name))
+                if (folder / name).exists():  # A base model has no chat template.
+                    shutil.copyfile(folder / name, Path(scratch, name))
             Path(scratch, CONFIG).write_text(json.dumps({"model": {"type": "decoder", "context_length": 1}}))
             try:
                 self._tokenizer = genai.Tokenizer(scratch)
