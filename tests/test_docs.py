@@ -8,7 +8,7 @@ from projects import ROOT
 from edgekiln.commands.main import _parser
 from edgekiln.config.load import json_schema, load_config
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]
 
 
 def anchors(page):

@@ -1,14 +1,18 @@
 """The judge and its distances, on arrays alone."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
+import tiny
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from edgekiln.config.gates import QUANTIZED, limits
 from edgekiln.parity.compare import Comparer
+from edgekiln.parity.instability import Probe
 from edgekiln.parity.judge import breaches, judge
 from edgekiln.parity.metrics import pool, run_of
 from edgekiln.parity.ranking import neighbor_agreement
@@ -47,6 +51,34 @@ def test_an_offset_hides_no_loss_of_the_variation_on_it(offset, width):
     values = np.float32(offset) + 0.1 * normal(20, width)
     assert "rel_l2_mean" in broken(values.astype(np.float16).astype(np.float32), values)
     assert broken(np.nextafter(values, 0), values, limits("fp32", {})) == set()
+
+
+@pytest.mark.parametrize(("samples", "edges"), [(8, 20), (2, 10)])
+def test_nor_does_it_in_a_large_output_among_many_edge_trials(samples, edges):
+    values = 293 + 0.1 * normal(samples + edges, 64, 128)
+    assert "rel_l2_mean" in broken(values.astype(np.float16).astype(np.float32), values, edges=edges)
+
+
+def test_neither_an_outlier_nor_a_larger_column_hides_a_loss():
+    values = np.append(np.linspace(1, 5, 19), 3000).astype(np.float32)[:, None]
+    assert "rel_l2_max" in broken(values * (values > 5), values)
+    values = normal(20, 2) * np.float32([20, 0.05])
+    assert "rel_l2_max" in broken(values * np.float32([1, 0]), values)
+    assert broken(values.astype(np.float16).astype(np.float32), values) == set()
+
+
+def test_an_integer_is_a_tie_only_as_far_as_rounding_the_weights_takes_it():
+    model = tiny.randomise(torch.nn.Linear(8, 4)).requires_grad_(False)
+    counts = lambda net, x: (5000 * net(torch.from_numpy(x))).round().long().numpy()  # noqa: E731
+    trials = [Trial("line", "L8", partial(counts, x=x), None) for x in normal(20, 8)]
+    right, compare = [trial.reference(model) for trial in trials], Comparer(recipe="fp16")
+    probe = Probe(model, trials, compare, right.__getitem__)
+
+    def wrong(found):
+        return pool(probe.without_ties(list(map(compare, found, right))))["wrong_integers"]
+
+    assert wrong([each + 1 for each in right]) == 0
+    assert wrong([each * 0 for each in right]) > 75
 
 
 def test_labels_that_tie_may_go_either_way_and_others_may_not():
@@ -108,6 +140,14 @@ def test_an_unstable_model_has_a_ceiling_and_a_largest_share(errors, moves, give
     outputs = normal(40, 12, 8)
     instability = Instability(typical=0.002, moves=moves)
     assert broken(with_jumps(outputs, errors), outputs, limits("fp16", given), instability) == expected
+
+
+def test_a_bucket_that_is_wrong_on_most_of_its_trials_is_not_excused():
+    outputs = normal(48, 12, 8)
+    trials = [Trial("line", "L512" if index < 5 else "L64", None, None) for index in range(48)]
+    scored = list(zip(trials, map(Comparer(), with_jumps(outputs, [0.1] * 5), outputs), strict=True))
+    found = judge(run_of(scored, ["L64", "L512"]), FP16, Instability(typical=0.002, moves={9: 0.2}))
+    assert "L512, on its samples, has rel_l2_max 0.1" in found.breaches[-1].text
 
 
 def test_a_sample_that_is_wrong_throughout_is_not_excused_by_another_samples_instability():

@@ -61,4 +61,4 @@ def test_a_vision_transformer_passes_in_fp16_as_init_writes_it(tmp_path):
     Project(tmp_path).edgekiln("init", "vit", "--model", "google/vit-base-patch16-224", "--samples", PHOTOS)
     print(*Project(tmp_path / "vit").snakemake("results/release/apple").stdout.splitlines()[-4:], sep="\n")
     report = Project(tmp_path / "vit").json(PARITY)
-    assert (report["verdict"], report["samples"], report["metrics"]["label_agreement"]) == ("pass", 9, 1)
+    assert (report["verdict"], report["samples"], report["metrics"]["choice_agreement"]) == ("pass", 9, 1)

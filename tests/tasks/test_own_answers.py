@@ -50,6 +50,15 @@ def test_what_a_loading_hook_works_out_is_shipped_and_follows_the_checkpoint(tmp
         assert tiny.rel_l2(shipped(project, target).run(owned.frames(7))["output"], in_torch(owned.frames(7))) < 1e-5
 
 
+def test_a_module_that_asks_for_its_version_and_has_an_expanded_buffer_loads(tmp_path):
+    modules = """
+        self.register_buffer("places", torch.arange(16)[None].expand(2, 16))
+        self.register_load_state_dict_pre_hook(lambda module, state, prefix, metadata, *_: metadata["version"] and None)
+    """
+    project = owned.project(tmp_path, "return self.first(frames + self.places[1])", modules=modules)
+    assert shipped(project).run(owned.frames(7))["output"].shape == (1, 7, 32)
+
+
 def test_a_weight_norm_of_a_vector(tmp_path):
     modules = "self.norm = nn.utils.parametrizations.weight_norm(nn.LayerNorm(32), dim=0)"
     host = shipped(owned.project(tmp_path, modules=modules))
@@ -75,7 +84,7 @@ def test_a_release_takes_no_length_that_its_gate_did_not_try(tmp_path):
         host.run(owned.frames(900))
 
     np.save("data/evaluation/long.npy", owned.frames(900))
-    assert "Set a `max_length` on the graph" in project.ship("onnx", "net", "fp32")["reasons"][0]
+    assert "set a `max_length` below it" in project.ship("onnx", "net", "fp32")["reasons"][0]
     (project / "data/evaluation/long.npy").unlink()
     project.set("graphs.net.max_length", 600)
     assert tiny.rel_l2(shipped(project).run(owned.frames(600))["output"], in_torch(owned.frames(600))) < 1e-5

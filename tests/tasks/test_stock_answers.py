@@ -125,6 +125,16 @@ def test_a_llama_tokenizer_in_a_runtime_gives_the_librarys_ids_and_spaces(tmp_pa
     assert tokenizer.decode(new).count(" ") == 3 and '"<s> "' in Path(APP, "README.md").read_text()
 
 
+@pytest.mark.parametrize(("target", "runtime"), [("onnx", "genai"), ("executorch", "llm-runner")])
+def test_a_tokenizer_that_composes_accents_as_qwens_does_is_taken_by_a_runtime(tmp_path, target, runtime):
+    project = lm.project(tmp_path, lm.model(num_hidden_layers=1))
+    content = project.json("source/tokenizer.json") | {"normalizer": {"type": "NFC"}}
+    project.write("source/tokenizer.json", json.dumps(content))
+    own = passed(project, target, "decoder", runtime=runtime).runner.loop.tokenizer
+    assert own.prompt("Café 안녕", None) == tf.AutoTokenizer.from_pretrained("source").encode("Cafe\u0301 안녕")
+    assert "form NFC" in Path(APP, "README.md").read_text()
+
+
 def test_image_folders_match_their_labels_in_any_spelling_or_are_refused(tmp_path):
     folders = ["Cat", "golden_retriever", unicodedata.normalize("NFD", "café")]
     model = pictures.resnet(["cat", "Golden Retriever", "café"])

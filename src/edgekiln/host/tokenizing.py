@@ -1,6 +1,7 @@
 """Opens a release's tokenizer, and writes the form of it that a language model's runtime reads."""
 
 import json
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -32,13 +33,18 @@ class RuntimeForm:
         steps = self._settings["pre_tokenizer"] or {}
         self._metaspace = steps if steps.get("type") == "Metaspace" and not steps["split"] else None
         self._added = tuple(token["content"] for token in self._settings["added_tokens"])
+        # genai ignores this step, and ExecuTorch's runner drops accents in it, so it is left to the app.
+        self.needs_nfc = self._settings["normalizer"] == {"type": "NFC"}
+
+    def composed(self, text: str) -> str:
+        return unicodedata.normalize("NFC", text) if self.needs_nfc else text
 
     def text(self, prompt: str, *, add_special_tokens: bool) -> str:
         """The text for which a runtime gives the prompt's ids. It adds no first token or space itself."""
         wants_space = self._metaspace and self._metaspace["prepend_scheme"] == "first"
         space = " " if wants_space and prompt and not prompt.startswith((" ", *self._added)) else ""
         tokens = self._tokenizer.encode("a", add_special_tokens=add_special_tokens)
-        return "".join(tokens.tokens[: [*tokens.special_tokens_mask, 0].index(0)]) + space + prompt
+        return "".join(tokens.tokens[: [*tokens.special_tokens_mask, 0].index(0)]) + space + self.composed(prompt)
 
     def write(self, outputs: Mapping[str, Path], template: str, special_tokens: Mapping[str, str]) -> None:
         """`outputs` has the paths of the `tokenizer` and the `template`, and perhaps of a `tokenizer_config`."""
@@ -52,10 +58,12 @@ class RuntimeForm:
         from edgekiln.host.chat import ChatTemplate  # Other releases are spared Jinja.
 
         prompt = ChatTemplate(template, special_tokens).render([{"role": "user", "content": "a"}])
-        return template if self.text(prompt, add_special_tokens=False) == prompt else "{{ ' ' }}" + template
+        return (
+            template if self.text(prompt, add_special_tokens=False) == self.composed(prompt) else "{{ ' ' }}" + template
+        )
 
     def _rewritten(self) -> dict[str, Any]:
-        settings = dict(self._settings)
+        settings = self._settings | ({"normalizer": None} if self.needs_nfc else {})
         if steps := self._metaspace:
             marking = {"type": "Replace", "pattern": {"String": " "}, "content": steps["replacement"]}
             first = [{"type": "Prepend", "prepend": steps["replacement"]}] * (steps["prepend_scheme"] == "always")

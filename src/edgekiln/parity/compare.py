@@ -1,7 +1,7 @@
 """Compares what the artifact and the model give for one trial."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
@@ -15,7 +15,7 @@ from edgekiln.tasks.answers import Answer, Texts, arrays_of
 
 Output = np.ndarray | Answer
 
-_LOOKED_AT = 6  # So many trials show what a large output is like. A small one is read from all.
+_LOOKED_AT = 6  # So many samples show what a large output is like. A small one is read from all.
 _SMALL_BYTES = 2**14
 _TIE, _TIE_IN_FP32 = 0.01, 1e-4  # Of the spread of the scores.
 
@@ -28,7 +28,8 @@ class Comparison:
     labels: Labels = field(default_factory=Labels)
     is_blank: bool = False  # The model gives nothing but zeros, or no value at all.
     integers: int = 0  # The number of entries in its integer and boolean outputs.
-    wrong_integers: frozenset[int] = frozenset()  # Their places, counted through all those outputs.
+    # The artifact's values that differ, by their place, which is counted through all those outputs.
+    wrong_integers: Mapping[int, int] = field(default_factory=dict)
     texts: Texts | None = None
     is_tie: bool = False  # The choice differs, but only where the model itself scores both alike.
     probability_diff: float | None = None  # The largest.
@@ -62,8 +63,11 @@ class Comparer:
         cls, answer_to: Callable[[int], Output], is_edge: Sequence[bool], gives_labels: bool, recipe: str
     ) -> "Comparer":
         """`answer_to` gives the model's output for the trial of that index."""
-        stride = math.ceil(len(is_edge) / _LOOKED_AT) or 1
-        arrays = {index: arrays_of(answer_to(index)) for index in range(0, len(is_edge), stride)}
+        looked_at = []
+        for wanted, most in ((False, _LOOKED_AT), (True, _LOOKED_AT // 2)):
+            indices = [index for index, edge in enumerate(is_edge) if edge == wanted]
+            looked_at += indices[:: math.ceil(len(indices) / most) or 1]
+        arrays = {index: arrays_of(answer_to(index)) for index in sorted(looked_at)}
         if all(array.nbytes <= _SMALL_BYTES for own in arrays.values() for array in own):
             rest = (index for index, edge in enumerate(is_edge) if not edge and index not in arrays)
             arrays |= {index: arrays_of(answer_to(index)) for index in rest}
@@ -89,21 +93,21 @@ class Comparer:
         pairs = list(zip(arrays_of(actual), arrays_of(expected), strict=is_whole))
         yardsticks = [*self.yardsticks, *[Yardstick()] * len(pairs)]
         has_choice = self.gives_labels or (isinstance(expected, Answer) and expected.probabilities is not None)
-        distances, differing = [EXACT], [np.zeros(0, bool)]
+        distances, integers, wrong = [EXACT], 0, dict[int, int]()
         for index, (ours, theirs) in enumerate(pairs):
             if theirs.dtype.kind != "f" and ours.shape == theirs.shape:
-                differing.append((ours != theirs).ravel())
+                wrong |= {integers + int(at): ours.flat[at].item() for at in np.flatnonzero(ours != theirs)}
+                integers += theirs.size
             else:
                 are_scores = not index and has_choice and theirs.shape[-1:] > (1,)
                 distances.append(distance(ours, theirs, yardsticks[index], are_scores=are_scores))
         labels = labels_of(*pairs[0], self._tie, yardsticks[0]) if self.gives_labels else Labels()
-        is_wrong = np.concatenate(differing)
         return Comparison(
             _worst(distances),
             labels,
             is_blank=not any(theirs.any() for _, theirs in pairs),
-            integers=is_wrong.size,
-            wrong_integers=frozenset(np.flatnonzero(is_wrong).tolist()),
+            integers=integers,
+            wrong_integers=wrong,
             is_tie=bool(labels.tied),
         )
 

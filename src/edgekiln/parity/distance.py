@@ -60,7 +60,10 @@ def distance(
     if not b[~apart].any():
         apart[:] = False
 
-    lost_in_offset = 0.0 if are_scores else max(_beside_signal(a, b, part, yardstick) for part in (~apart, large))
+    hidden = 0.0  # The error that the output's whole size would hide.
+    if not are_scores:
+        in_columns = float(np.max(np.abs(a - b) / yardstick.column_sizes(b)))
+        hidden = max(in_columns, *(_beside_signal(a, b, part, yardstick) for part in (~apart, large)))
     error_apart, size = 0.0, yardstick.size(b)
     if apart.any():
         whole = float(np.linalg.norm(b))
@@ -71,7 +74,7 @@ def distance(
         return Distance.undefined("values where the model gives only zeros")
     row_errors = np.linalg.norm(a - b, axis=1)
     error = float(np.linalg.norm(row_errors))
-    rel_l2 = max(error / size, error_apart, lost_in_offset)
+    rel_l2 = max(error / size, error_apart, hidden)
     calm_share = np.quantile(row_errors, 0.25, method="lower") * len(a) ** 0.5 / error if error else 1.0
     # The direction of an output that is small by chance means nothing.
     is_faint = float(np.linalg.norm(b)) < size / 2

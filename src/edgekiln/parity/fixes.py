@@ -7,6 +7,7 @@ from edgekiln.parity.report import Diagnosis
 from edgekiln.registry import target_named
 
 UNKNOWN = "No remedy is known."
+_FOR_A_BRANCH = "Other inputs are right. If the model takes another path at this length, set a `max_length` below it."
 _FOR_QUANTIZATION = {
     "int4": "Raise `quantization.budget_mb` on the graph.",
     "plain": "Set `quantization: search` on the graph, which treats such layers more finely.",
@@ -38,11 +39,7 @@ def fix_for(found: Diagnosis, given: Circumstances) -> str:
     if found.stage == "rewrite":
         return _for_rewrite(given)
     if found.stage == "conversion":
-        if target_named(given.target).runtime_of:
-            return "Remove `runtime` from the release, and edgekiln's own host runs it."
-        return (
-            f"Set {given.other_route} on the graph, which converts it in another way." if given.other_route else UNKNOWN
-        )
+        return _for_conversion(given)
     if found.stage == "precision":
         return _for_precision(found, given)
     return _FOR_QUANTIZATION.get(given.method or "", UNKNOWN)
@@ -54,7 +51,15 @@ def _for_rewrite(given: Circumstances) -> str:
         return f"The graph does not compute what the model does. {UNKNOWN}"
     if given.is_padded:
         return "Padding or the traced length reaches the result: apply the mask there, or use ONNX, which does not pad."
-    return "The model takes another path at this length. Set a `max_length` on the graph that stays below it."
+    return _FOR_A_BRANCH
+
+
+def _for_conversion(given: Circumstances) -> str:
+    if target_named(given.target).runtime_of:
+        return "Remove `runtime` from the release, and edgekiln's own host runs it."
+    if given.is_right_at_times and not (given.is_padded or given.has_cache):  # The export has kept one branch.
+        return _FOR_A_BRANCH
+    return f"Set {given.other_route} on the graph, which converts it in another way." if given.other_route else UNKNOWN
 
 
 def _for_precision(found: Diagnosis, given: Circumstances) -> str:

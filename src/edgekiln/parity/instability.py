@@ -40,7 +40,7 @@ class Probe:
         self._model, self._trials, self._comparer, self._answer_to = model, trials, comparer, answer_to
         self._exact: dict[int, Output] = {}
         self._moves: dict[int, dict[int, float]] = defaultdict(dict)  # Of each trial, by the draw.
-        self._ties: dict[int, dict[int, frozenset[int]]] = defaultdict(dict)  # Its integers that a draw has changed.
+        self._integers: dict[int, dict[int, np.ndarray]] = defaultdict(dict)  # Likewise.
 
     def instability(self, run: Run, limits: Limits) -> Instability | None:
         """Probes until the run's suspects are excused, or the draws are used up. Earlier findings are kept."""
@@ -60,17 +60,19 @@ class Probe:
         return self._found(typical) if typical > 0 else None
 
     def without_ties(self, comparisons: Sequence[Comparison]) -> list[Comparison]:
-        """An integer or a flag that rounding the weights changes too was a tie, and may go either way."""
+        """An integer or a flag was a tie if rounding the weights takes it as far as the artifact does."""
         left = dict(enumerate(comparisons))
         for draw in range(_DRAWS if len(left) == len(self._trials) else 0):
             pending = [index for index, each in left.items() if each.wrong_integers]
-            unknown = [index for index in pending if draw not in self._ties[index]]
+            unknown = [index for index in pending if draw not in self._integers[index]]
             for index, moved in self._outputs(draw, unknown, strength=1 + draw % 2):
                 ours, theirs = integers_of(moved), integers_of(self._exact[index])
-                changed = np.flatnonzero(ours != theirs).tolist() if ours.shape == theirs.shape else ()
-                self._ties[index][draw] = frozenset(changed)
+                self._integers[index][draw] = ours if ours.shape == theirs.shape else theirs
             for index in pending:
-                left[index] = replace(left[index], wrong_integers=left[index].wrong_integers - self._ties[index][draw])
+                seen = [integers_of(self._exact[index]), *(self._integers[index][each] for each in range(draw + 1))]
+                low, high = np.min(seen, axis=0), np.max(seen, axis=0)
+                wrong = {at: x for at, x in left[index].wrong_integers.items() if not low[at] <= x <= high[at]}
+                left[index] = replace(left[index], wrong_integers=wrong)
         return list(left.values())
 
     def _found(self, typical: float) -> Instability:

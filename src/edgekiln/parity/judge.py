@@ -5,6 +5,7 @@ All here is pure: it reads no file and runs no model.
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -38,7 +39,7 @@ def judge(run: Run, limits: Limits, instability: Instability | None = None) -> J
     Functions are judged one by one, and in each the samples and the edge trials also alone, so that none covers for
     another. Trials on which the model is unstable have limits of their own.
     """
-    aside = [index for index in suspects(run, limits) if instability and is_excused(run, index, limits, instability)]
+    aside = _set_aside(run, limits, instability) if instability else []
     result = _result(run, aside, instability)
     unusable = dict(_unusable(run))
     found = {(function, ""): Breach(None, f"{function} {reason}") for function, reason in unusable.items()}
@@ -103,6 +104,13 @@ def worst(all_metrics: Iterable[Metrics]) -> Metrics:
         other, pick = found.get(name, value), min if name in LOWER_BOUNDS else max
         found[name] = None if value is None or other is None else pick(value, other)
     return found
+
+
+def _set_aside(run: Run, limits: Limits, instability: Instability) -> list[int]:
+    """Where most trials of one function are off, the function is at fault, whatever the model does."""
+    excused = [index for index in suspects(run, limits) if is_excused(run, index, limits, instability)]
+    trials, off = Counter(each.function for each in run.errors), Counter(run.errors[i].function for i in excused)
+    return [index for index in excused if off[function := run.errors[index].function] <= max(trials[function] / 2, 1)]
 
 
 def _with_one_allowed(limits: Limits, trials: int) -> Limits:

@@ -99,7 +99,9 @@ class Comparator:
                 if getattr(measured, role) is None:
                     is_whole = has_failed or role in ("simulated", "in_fp16")
                     setattr(measured, role, self._stage(hosted, is_whole=is_whole))
-                    measured.remarks += filter(None, [hosted.problem])
+                    if hosted.problem:  # It may name a sample, and remarks ship with a release.
+                        log.warning("%s.", hosted.problem)
+                        measured.remarks.append(f"{hosted.name} could not be run on every trial")
             if has_failed and not measured.problems:
                 measured.diagnosis = self._diagnosed(measured, scores, saved, runners, diagnose)
         except Exception as error:  # All this only explains the verdict, which stands without it.

@@ -8,7 +8,8 @@ import numpy as np
 # Entries of LARGE or more stand apart if all the others are _GAP times smaller, as masked logits do.
 LARGE, _GAP = 50.0, 10.0
 _FEW_VALUES = 16  # So few can all be near zero by chance, which says nothing of the output's scale.
-_FEWEST_SAMPLES = 3  # Fewer do not show how an output varies.
+_FEWEST_ROWS = 3  # Fewer do not show how an output varies.
+_FAINTEST = 1e-3  # Of the typical entry. A smaller column, such as an unlikely event's probability, counts as this.
 _OFFSET = 4.0  # An output counts as at most so many times as large as its variation. The rest is an offset.
 
 
@@ -17,7 +18,7 @@ class Yardstick:
     """What one output is like over the samples. The default knows nothing, so an output is held to its own size."""
 
     constants: np.ndarray | None = None  # The entries that no input changes, and NaN elsewhere.
-    typical: float = 0.0  # The root mean square of an entry.
+    typical: float = 0.0  # The root mean square of an entry, in a sample that is large but no outlier.
     label_spread: float = 0.0  # The typical standard deviation within a row.
     mean: np.ndarray | None = None  # This and the next have a value for each column.
     deviation: np.ndarray | None = None
@@ -33,8 +34,9 @@ class Yardstick:
         is_one_width = len({table.shape[1] for table in tables}) == 1
         whole = np.ma.concatenate([table if is_one_width else table.reshape(-1, 1) for table in tables])
         mean, deviation = (each.filled(0) for each in (whole.mean(0, np.float64), whole.std(0, np.float64)))
-        typical = float(np.sqrt(np.mean(mean**2 + deviation**2)))
-        if len(tables) < _FEWEST_SAMPLES:
+        sizes = [np.sqrt(np.square(table, dtype=np.float64).mean()) for table in tables if table.count()]
+        typical = float(np.quantile(sizes, 0.75, method="lower")) or float(np.mean(sizes))
+        if len(whole) < _FEWEST_ROWS:
             return cls(constants, typical, label_spread)
         return cls(constants, typical, label_spread, mean, deviation)
 
@@ -50,6 +52,13 @@ class Yardstick:
         usual = np.linalg.norm(np.broadcast_to(self.deviation, rows.shape)[chosen])
         own = np.linalg.norm((rows - self.mean)[chosen])
         return _OFFSET * float(max(usual, own)) if usual else np.inf
+
+    def column_sizes(self, rows: np.ndarray) -> np.ndarray | float:
+        """Each of a few values may have its own unit, so a large one must not hide the loss of a small one."""
+        if self.mean is None or self.deviation is None or rows.size > _FEW_VALUES or self.mean.size != rows.shape[1]:
+            return np.inf
+        usual = np.maximum(np.hypot(self.mean, self.deviation), _FAINTEST * self.typical)
+        return _OFFSET * np.maximum(usual, np.abs(rows)) if usual.all() else np.inf
 
 
 def as_rows(array: np.ndarray) -> np.ndarray:

@@ -85,7 +85,9 @@ def _for_runtime(host: Path) -> Iterator[str]:
     settings, form = DecoderFile.load(host / HOST_FILE), RuntimeForm((host / TOKENIZER).read_text("utf-8"))
     if settings.is_dated:
         yield "The chat template writes the date, so apply it to each prompt. `prefix` goes inside the message."
-    prompt = f"{settings.prefix}a"
+    if form.needs_nfc:
+        yield "Bring each text into Unicode's form NFC first, as `java.text.Normalizer` does. The runtime does not."
+    prompt = form.composed(f"{settings.prefix}a")
     if opening := form.text(prompt, add_special_tokens=settings.add_special_tokens).removesuffix(prompt):
         yield f"The runtime adds nothing to a text, so start one that you frame yourself with `{json.dumps(opening)}`."
     yield "Take any space off the start of the answer."

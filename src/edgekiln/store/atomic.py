@@ -45,7 +45,7 @@ def _exchange(one: Path, other: Path) -> bool:
     libc, here, swap = ctypes.CDLL(None), -100, 2  # AT_FDCWD, and both RENAME_EXCHANGE and RENAME_SWAP.
     if sys.platform == "darwin":  # Untested here.
         return libc.renamex_np(bytes(one), bytes(other), swap) == 0
-    return libc.renameat2(here, bytes(one), here, bytes(other), swap) == 0
+    return hasattr(libc, "renameat2") and libc.renameat2(here, bytes(one), here, bytes(other), swap) == 0
 
 
 def remove(path: Path) -> None:

@@ -173,7 +173,10 @@ class LanguageModel(TextGeneration):
         is_text = isinstance(given, str)
         text = given if isinstance(given, str) else self._rendered_today(given)
         spelled = self._runtime_form.text(text, add_special_tokens=is_text)
-        ids = runtime.prompt(spelled, None if isinstance(given, str) else given)
+        messages = () if isinstance(given, str) else given
+        ids = runtime.prompt(
+            spelled, [each | {"content": self._runtime_form.composed(each["content"])} for each in messages]
+        )
         check_ids(self.tokenizer, _RUNTIMES, ids, self.tokenizer(text, add_special_tokens=is_text)["input_ids"])
 
     def _check_runtimes_text(self, runtime: RuntimeTokenizer, tokens: Sequence[int]) -> None:

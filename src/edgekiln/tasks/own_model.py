@@ -30,6 +30,10 @@ __all__ = ["Input", "Mask", "OwnModel", "Sample"]
 Sizes = tuple[int, ...]  # One for each axis that varies.
 
 
+class _MadeUp(Sample):
+    """Its `values` are the model's inputs, so the user's `read` never sees it."""
+
+
 class OwnModel(OwnModule):
     label_axis: int | None = None  # Of the first output. Without it, that is the last, where no other can be meant.
 
@@ -76,7 +80,7 @@ class OwnModel(OwnModule):
         examples, draw = self._part(nn.Identity(), 1, self._sizes(least)).inputs, np.random.default_rng(0)
         arrays = {name: examples[name].numpy() for name in self._shapes}
         noise = {name: draw.random(x.shape, np.float32) for name, x in arrays.items() if x.dtype.kind == "f"}
-        return [Sample(folder, 1, "", values=arrays | noise)]
+        return [_MadeUp(folder, 1, "", values=arrays | noise)]
 
     def tried_lengths(self, samples: Sequence[Sample], span: Span) -> dict[str, int]:
         sizes = self._functions(span.buckets).values() or [self._longest(samples, span.limit)]
@@ -114,7 +118,7 @@ class OwnModel(OwnModule):
 
     def _arrays(self, sample: Sample) -> dict[str, np.ndarray]:
         try:
-            return conformed(sample.values or self.read(sample), self._shapes)[0]
+            return conformed(sample.values if isinstance(sample, _MadeUp) else self.read(sample), self._shapes)[0]
         except Exception as error:  # It is the user's code, on the user's file.
             cause = (
                 str(error)

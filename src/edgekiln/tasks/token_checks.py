@@ -5,6 +5,7 @@ from typing import Any
 
 from edgekiln.errors import KilnError
 from edgekiln.tasks.own_inputs import AWKWARD_TEXTS
+from edgekiln.tasks.tokenizer_files import is_in_alphabet
 
 _SPECIAL_TOKENS = 8
 
@@ -12,7 +13,8 @@ _SPECIAL_TOKENS = 8
 def awkward_texts(library: Any) -> list[str]:
     """They include the tokenizer's special tokens, written out as a user might type them."""
     special = library.all_special_tokens[:_SPECIAL_TOKENS]
-    return [*AWKWARD_TEXTS, f"a {' and '.join(special)} b", *(f"a{token}b" for token in special[:2])]
+    texts = [text for text in AWKWARD_TEXTS if is_in_alphabet(library, text)]
+    return [*texts, f"a {' and '.join(special)} b", *(f"a{token}b" for token in special[:2])]
 
 
 def check_awkward_texts(library: Any, encode: Callable[..., Any], *, pairs: bool = False) -> None:

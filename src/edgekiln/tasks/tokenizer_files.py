@@ -27,6 +27,12 @@ def as_the_host_opens_it(tokenizer: Any) -> Tokenizer:
     return open_tokenizer(portable(tokenizer).to_str(), splits_special_tokens=tokenizer.split_special_tokens)
 
 
+def is_in_alphabet(tokenizer: Any, text: str) -> bool:
+    """Marian looks a run of characters that its source language lacks up as a whole, which no host can follow."""
+    splitter = getattr(tokenizer, "spm_source", None)
+    return splitter is None or splitter.unk_id() not in splitter.encode(text)
+
+
 def _from_marian(tokenizer: Any, of_output: bool) -> Tokenizer:
     """Marian splits by a SentencePiece model and takes the ids from a file. transformers has no converter for that."""
     from transformers.convert_slow_tokenizer import import_protobuf

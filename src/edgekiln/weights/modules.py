@@ -1,5 +1,6 @@
 """Lists a torch module's tensors, and fills them from a file."""
 
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 
 import torch
@@ -72,7 +73,7 @@ def fill(
 
     They stay in the file's memory map. `by_torch`, or a model with hooks of its own, has `load_state_dict` copy them.
     """
-    given, tensors, values = given or {}, state(model), dict[str, torch.Tensor]()
+    given, tensors, values = given or {}, state(model), OrderedDict[str, torch.Tensor]()
     tied = ties(tensors)
     if missing := [name for name in tensors if name not in tied and name not in given and name not in weights]:
         raise KilnError(f"{weights.origin}: has no {some(missing)}. {NEEDED}")
@@ -102,6 +103,9 @@ def fill(
         if name in apart:
             _replace(model, name, values[name].clone())
     if by_torch or has_own_loading(model):
+        vars(values).update(getattr(tensors, "__dict__", {}))  # The modules' versions, which some loaders ask for.
+        for tensor in tensors.values():
+            tensor.data = tensor.data.contiguous()  # An expanded one cannot be written to.
         model.load_state_dict(values)
     else:
         for name in tensors.keys() - tied.keys():

@@ -121,7 +121,7 @@ class Decisions(Document):
     aims: dict[str, float] = {}
     attempts: list[Attempt] = []
     # Files of earlier releases have these two, and nothing reads them.
-    goal: str = Field(default="", exclude_if=lambda given: not given)
+    goal: str | None = Field(default=None, exclude_if=_is_unset)
     allowance_used: float | None = Field(default=None, exclude_if=_is_unset)
     untouched: int = 0  # The number of weights outside these layers.
     layers: dict[str, Layer]

@@ -32,7 +32,7 @@ def lowered(
     weights, decisions = Weights(inputs["weights"]), calibration.decisions if calibration else None
     longest, functions, shared = list(graphs.values())[-1], {}, dict[str, np.ndarray]()
     sizes = peaks(longest, calibration, scaled=True) if calibration else {}
-    wide = kept_in_fp32(longest, sizes, fp32_modules, "coreai")
+    wide = kept_in_fp32(longest, sizes, fp32_modules, "coreai", calibration.widened if calibration else None)
     for name, given in graphs.items():
         graph = safe_forms(given, recipe, one_length=True)
         graph = lower_norms(graph, precision=recipe, scale_norms=decisions is not None, decisions=decisions)
