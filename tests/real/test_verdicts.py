@@ -35,9 +35,9 @@ def test_ten_checkpoints_that_differ_by_noise_pass_and_one_wrong_sample_fails(tm
         moved = {name: x * (1 + 1e-4 * torch.randn(x.shape, generator=noise)) for name, x in exact.state_dict().items()}
         torch.save(moved, "step.pt")
         for kernel in kernels:
-            environment = {"OMP_NUM_THREADS": "2"} | ({"ATEN_CPU_CAPABILITY": kernel} if kernel else {})
+            environment = {"ATEN_CPU_CAPABILITY": kernel} if kernel else {}
             shutil.rmtree(".edgekiln/references", ignore_errors=True)
-            said = project.snakemake(PARITY, "-R", "calibrate", "measure", env=environment).stdout
+            said = project.snakemake(PARITY, "-jall", "-R", "calibrate", "measure", env=environment).stdout
             print(seed, kernel, said.splitlines()[-1], flush=True)
             assert project.json(PARITY)["verdict"] == "pass"
         shutil.rmtree(".edgekiln/cache")
@@ -51,7 +51,7 @@ def test_ten_checkpoints_that_differ_by_noise_pass_and_one_wrong_sample_fails(tm
 
     monkeypatch.setattr(EmulatedRunner, "run", wrong_on_one_text)
     with pytest.raises(KilnError, match="the gate failed"):
-        project.build(PARITY, "-R", "measure", "-j2")
+        project.build(PARITY, "-R", "measure")
     print(*project.json(PARITY)["reasons"], sep="\n")
     assert any("on its samples, has rel_l2_max 0.05" in reason for reason in project.json(PARITY)["reasons"])
 

@@ -25,8 +25,8 @@ def prompt_text(processor: Any, settings: Choice, images: int, question: str, op
         raise KilnError(f"The chat template has no switch '{unknown[0]}'. Remove it from `template_options`.")
     try:
         with clock.in_transformers():
-            options = direct | settings.template_options
-            prompt = processor.apply_chat_template(messages, add_generation_prompt=True, **options)
+            switches = direct | settings.template_options
+            prompt = processor.apply_chat_template(messages, add_generation_prompt=True, **switches)
     except TemplateError as error:
         raise KilnError(
             f"The chat template refuses these turns ({first_line(error)}). Check `system` and `history`."
