@@ -37,7 +37,7 @@ from edgekiln.targets.qnn.run import ContextRunner
 from edgekiln.targets.qnn.typed import typed_functions
 from edgekiln.weights.tensor_file import Weights
 
-COLUMNS = ("Executor", "Executor, vendors' rounding", "Core AI", "Qualcomm")
+COLUMNS = ("Executor", "Executor, Core AI's rounding", "Core AI", "Qualcomm")
 NOWHERE = Provenance(repository=None, revision=None)
 TEXTS = 6
 

@@ -37,7 +37,7 @@ def test_ten_checkpoints_that_differ_by_noise_pass_and_one_wrong_sample_fails(tm
         for kernel in kernels:
             environment = {"ATEN_CPU_CAPABILITY": kernel} if kernel else {}
             shutil.rmtree(".edgekiln/references", ignore_errors=True)
-            said = project.snakemake(PARITY, "-jall", "-R", "calibrate", "measure", env=environment).stdout
+            said = project.snakemake(PARITY, "--cores", "all", "-R", "calibrate", "measure", env=environment).stdout
             print(seed, kernel, said.splitlines()[-1], flush=True)
             assert project.json(PARITY)["verdict"] == "pass"
         shutil.rmtree(".edgekiln/cache")
