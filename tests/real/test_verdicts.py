@@ -1,5 +1,6 @@
 """Verdicts on published models that must be steady, and must need no edit of the config."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -53,7 +54,7 @@ def test_ten_checkpoints_that_differ_by_noise_pass_and_one_wrong_sample_fails(tm
     with pytest.raises(KilnError, match="the gate failed"):
         project.build(PARITY, "-R", "measure")
     print(*project.json(PARITY)["reasons"], sep="\n")
-    assert any("on its samples, has rel_l2_max 0.05" in reason for reason in project.json(PARITY)["reasons"])
+    assert re.search(r"on line 1\b.*on its samples, has rel_l2_max 0\.0[45]", " ".join(project.json(PARITY)["reasons"]))
 
 
 @pytest.mark.skipif(not PHOTOS.exists(), reason="needs the photographs of Debian's mate-backgrounds")

@@ -186,6 +186,7 @@ def seq2seq(folder, draw):
     kind = draw(model_type=["t5", "bart", "mbart", "marian"])["model_type"]
     own = draw(feed_forward_proj=["relu", "gated-gelu"]) if kind == "t5" else draw(scale_embedding=[True, False])
     ids = {"bos_token_id": 0, "eos_token_id": 2, "pad_token_id": 1, "decoder_start_token_id": 1, "vocab_size": 57}
+    own |= {"num_decoder_layers": 1} if kind == "t5" else {}  # The library's cache has as many layers as the encoder.
     config = tf.AutoConfig.for_model(kind, **generators.SEQ2SEQ["t5" if kind == "t5" else "bart"] | own | ids)
     project = generators.seq2seq_project(folder, tiny.randomise(tf.AutoModelForSeq2SeqLM.from_config(config)))
     model, tokenizer = tf.AutoModelForSeq2SeqLM.from_pretrained("source"), save_tokenizer(draw)

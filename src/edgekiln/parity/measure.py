@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
-from edgekiln.config.gates import limits
+from edgekiln.config.gates import UNSTABLE, limits
 from edgekiln.errors import first_line
 from edgekiln.host.checksums import sha256
 from edgekiln.host.golden import save_golden
@@ -126,7 +126,8 @@ class Comparator:
         """A variant, or a made-up input, is looked into only where it is far worse than a sample as it is."""
         tried = []
         for role, judgement in judgements(measured, limits(self.recipe, {})).items():
-            aside = {(each.function, each.name) for each in judgement.result.unstable if not judgement.breaches}
+            are_excused = UNSTABLE.isdisjoint(breach.gate for breach in judgement.breaches)
+            aside = {(each.function, each.name) for each in judgement.result.unstable if are_excused}
             tried += [
                 (score.badness / 2 ** (trial.edge + (role != "artifact")), role, trial)
                 for trial, score in scores[role]
