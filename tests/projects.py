@@ -38,9 +38,10 @@ def contents(path):
 
 
 class Project:
+    gates = {}  # Those that a seeded model needs, for a test that writes its own release.
+
     def __init__(self, folder):
         self.folder = Path(folder)
-        self.gates = {}  # Those that a seeded model needs, for a test that writes its own release.
 
     @classmethod
     def tiny(cls, folder, model=None):

@@ -90,7 +90,7 @@ def test_a_planted_fault_fails_and_is_laid_to_the_conversion(tmp_path, monkeypat
 @coreai
 def test_core_ai_names_the_module_that_fp16_ruins_and_keeps_it_in_fp32(tmp_path):
     body = "return self.head(self.lossy(self.first(frames)))"
-    lossy = "self.lossy = type('Lossy', (nn.Module,), {'forward': lambda self, x: (x + 900).relu() - 900})()"
+    lossy = "self.lossy = type('Lossy', (nn.Module,), {'forward': lambda self, x: (x + 50).relu() - 50})()"
     project = owned.project(tmp_path, body, modules=lossy)
     fault = project.ship("coreai", "net", "fp16")["graphs"]["net"]["fault"]
     assert (fault["stage"], fault["culprit"]["module"]) == ("precision", "lossy")

@@ -154,7 +154,7 @@ def test_a_stock_raw_audio_model_gives_its_processors_text(tmp_path):
         project.build(APP)
     project.set("graphs.asr.max_length", None)
     project.write("source/processor_config.json", '{"feature_extractor": {"do_normalize": false}}')
-    with pytest.raises(KilnError, match="preprocessor asks for others"):
+    with pytest.raises(KilnError, match="`do_normalize` or `sampling_rate` asks"):
         project.build(APP)
     with pytest.raises(KilnError, match="loads only onnx"):
         project.ship("executorch", "asr", "fp32")
