@@ -13,7 +13,7 @@ IN_PARALLEL := -n 2 --dist loadfile --no-loadscope-reorder
 release: .venv/ready
 	.venv/bin/snakemake --cores $(CORES) results/release/apple
 
-test: lint .zoo/site-packages
+test: lint
 	$(FAST_FORKS) .venv/bin/pytest $(IN_PARALLEL)
 
 lint: .venv/ready
@@ -23,13 +23,13 @@ lint: .venv/ready
 	.venv/bin/lint-imports --no-cache
 	.venv/bin/snakefmt --check Snakefile rules examples
 
-test-oldest: .zoo/site-packages
+test-oldest: .venv/ready
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install --quiet --no-compile -r envs/requirements-oldest.txt -r envs/requirements-dev.txt -e .
 	$(FAST_FORKS) .venv-oldest/bin/pytest $(IN_PARALLEL)
 
 # Needs the network; the Slurm and conda tests name what else they need.
-test-real: .zoo/site-packages
+test-real: .venv/ready
 	.venv/bin/pytest -m real -s
 
 bench: release .llama/bin
@@ -52,12 +52,8 @@ bench: release .llama/bin
 	micromamba create --yes --quiet --prefix $(CURDIR)/.llama --channel conda-forge 'llama.cpp=*=cpu*'
 
 # About two hours on two cores. It goes on where it was stopped; delete .zoo/results to begin again.
-zoo: .zoo/site-packages
-	$(FAST_FORKS) PYTHONPATH=tests:.zoo/site-packages .venv/bin/python -m zoo $(ZOO)
-
-.zoo/site-packages: envs/requirements-vision.txt | .venv/ready
-	.venv/bin/pip install --quiet --no-deps --upgrade --target $@ -r $<
-	touch $@
+zoo: .venv/ready
+	$(FAST_FORKS) PYTHONPATH=tests .venv/bin/python -m zoo $(ZOO)
 
 .venv/ready: pyproject.toml envs/requirements.txt envs/requirements-dev.txt envs/requirements-vendors.txt
 	$(PYTHON) -m venv .venv

@@ -24,9 +24,9 @@ from executorch.runtime import Runtime
 from onnxruntime import quantization
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-from edgekiln.host.golden import load_golden
+from edgekiln.host.release.golden import load_golden
 from edgekiln.host.runner import Arrays, Runner
-from edgekiln.parity.costs import latency_of, rounds_ms
+from edgekiln.parity.measuring.costs import latency_of, rounds_ms
 from edgekiln.targets.executorch.run import ProgramRunner
 from edgekiln.targets.onnx.run import OnnxRunner
 

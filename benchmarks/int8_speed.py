@@ -11,9 +11,9 @@ from pathlib import Path
 
 from harness import DEFAULT, ROOT
 
-from edgekiln.host.golden import load_golden
+from edgekiln.host.release.golden import load_golden
 from edgekiln.host.runner import DYNAMIC, open_runner
-from edgekiln.parity.costs import latency_of, rounds_ms
+from edgekiln.parity.measuring.costs import latency_of, rounds_ms
 from edgekiln.registry import target_named
 
 RELEASES = {"android": "onnx", "edge": "executorch"}

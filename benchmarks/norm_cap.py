@@ -12,10 +12,10 @@ from transformers import AutoModel, AutoTokenizer
 from edgekiln.calibration.decisions import Calibration, NormDecision
 from edgekiln.commands.rules import read_rules
 from edgekiln.graphs.graph import Graph
-from edgekiln.host.encoder import EncoderHost
-from edgekiln.host.provenance import Provenance
-from edgekiln.targets.coreml.link import Compiled, Contents, build_package
-from edgekiln.targets.coreml.lowering import Lowering
+from edgekiln.host.release.provenance import Provenance
+from edgekiln.host.tasks.text_encoder import EncoderHost
+from edgekiln.targets.coreml.build.link import Compiled, Contents, build_package
+from edgekiln.targets.coreml.build.lowering import Lowering
 from edgekiln.targets.coreml.run import EmulatedRunner
 from edgekiln.weights.tensor_file import Weights
 

@@ -12,7 +12,7 @@ from harness import ROOT
 
 import edgekiln.host
 from edgekiln.host.served import Served
-from edgekiln.parity.costs import median_ms
+from edgekiln.parity.measuring.costs import median_ms
 
 CODES = 15
 INT8 = "results/executorch/plain_int8.pte"

@@ -18,21 +18,21 @@ from safetensors.torch import save_file
 from torch.nn import functional
 
 from edgekiln.calibration.decisions import Calibration
+from edgekiln.graphs.capture.trace import trace
 from edgekiln.graphs.graph import Graph
 from edgekiln.graphs.part import Part
-from edgekiln.graphs.trace import trace
 from edgekiln.host.hosts import open_host
-from edgekiln.host.provenance import Provenance
+from edgekiln.host.release.provenance import Provenance
 from edgekiln.host.runner import Runner
-from edgekiln.parity.rewritten import RewrittenRunner
+from edgekiln.parity.measuring.rewritten import RewrittenRunner
 from edgekiln.targets.coreai import lowering
 from edgekiln.targets.coreai.convert import convert
 from edgekiln.targets.coreai.run import AssetRunner
-from edgekiln.targets.coreml.link import Contents, build_package
-from edgekiln.targets.coreml.lowering import Lowering
+from edgekiln.targets.coreml.build.link import Contents, build_package
+from edgekiln.targets.coreml.build.lowering import Lowering
 from edgekiln.targets.coreml.run import EmulatedRunner
-from edgekiln.targets.qnn import forms
-from edgekiln.targets.qnn.compile import compile_context
+from edgekiln.targets.qnn import rewrites as forms
+from edgekiln.targets.qnn.build.compile import compile_context
 from edgekiln.targets.qnn.run import ContextRunner
 from edgekiln.targets.qnn.typed import typed_functions
 from edgekiln.weights.tensor_file import Weights
@@ -51,7 +51,7 @@ def runners(graph: Graph, inputs: dict[str, Path], scratch: Path, *, is_hardened
     )
     with ExitStack() as patches:
         if not is_hardened:
-            patches.enter_context(patch("edgekiln.targets.coreml.hardening.hardened", lambda function: function))
+            patches.enter_context(patch("edgekiln.targets.coreml.build.hardening.hardened", lambda function: function))
             patches.enter_context(patch.object(lowering, "_as_convolution", lambda *_: None))
             patches.enter_context(patch.object(forms, "_IN_FP16", {}))
         build_package(folder / "a.mlpackage", contents, None, NOWHERE)

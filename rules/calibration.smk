@@ -8,13 +8,7 @@ rule calibrate:
         media=kiln.model.calibration_media,
     output:
         calibration="results/calibration/{model}.json",
-    log:
-        "logs/calibrate/{model}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: kiln.threads_beside("coreml_convert")
+    threads: kiln.threads_beside_conversion
     resources:
         mem_mb=kiln.memory(base=1000, copies=2),
         runtime=kiln.minutes(base=5, per_gb=20),

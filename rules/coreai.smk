@@ -1,20 +1,13 @@
 rule coreai_convert:
     """Writes the asset: a function per bucket, and one copy of the weights."""
     input:
-        traces=kiln.on("coreai").traces,
-        weights=kiln.model.weights,
-        provenance=kiln.model.provenance,
-        calibration=kiln.on("coreai").calibration,
+        traces=kiln.each_bucket("results/graphs/{graph}{flavour}/L{length}.graph"),
+        weights=kiln.of_model("results/weights/{model}/model.safetensors"),
+        provenance=kiln.of_model("results/weights/{model}/provenance.json"),
+        calibration=kiln.branch(kiln.on("coreai").is_calibrated, kiln.of_model("results/calibration/{model}.json")),
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
         artifact=directory("results/coreai/{graph}_{recipe}.aimodel"),
-    log:
-        "logs/coreai_convert/{graph}_{recipe}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=kiln.memory(base=1500, copies=8),
         runtime=kiln.minutes(base=15, per_gb=30),

@@ -1,18 +1,13 @@
 rule coreml_convert:
     """Converts the template graph to a program without weights. A new checkpoint or bucket does not reach it."""
     input:
-        template=kiln.on("coreml").template,
+        template=kiln.of_artifact("results/graphs/{graph}{flavour}/{template}.graph"),
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
-        program=directory("results/programs/coreml/{graph}_{recipe}"),
-    log:
-        "logs/coreml_convert/{graph}_{recipe}.log",
+        program=directory("results/programs/coreml/{graph}{flavour}_{recipe}"),
     wildcard_constraints:
-        **kiln.constraints(recipe="fp16|fp32"),
+        recipe="fp16|fp32",
     priority: 10
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=kiln.memory(base=1000, copies=4),
         runtime=kiln.minutes(base=10, per_gb=10),
@@ -30,24 +25,26 @@ rule coreml_convert:
 rule coreml_link:
     """Writes the package: a function per bucket, and one copy of the weights."""
     input:
-        traces=kiln.on("coreml").traces,
-        converted=kiln.on("coreml").converted,
-        weights=kiln.model.weights,
-        provenance=kiln.model.provenance,
-        calibration=kiln.on("coreml").calibration,
-        decisions=kiln.on("coreml").decisions,
-        codes=kiln.on("coreml").codes,
-        image_host=kiln.on("coreml").image_host,
+        traces=kiln.each_bucket("results/graphs/{graph}{flavour}/L{length}.graph"),
+        template=kiln.branch(
+            kiln.on("coreml").is_linked, kiln.of_artifact("results/graphs/{graph}{flavour}/{template}.graph")
+        ),
+        program=kiln.branch(
+            kiln.on("coreml").is_linked, kiln.of_artifact("results/programs/coreml/{graph}{flavour}_{precision}")
+        ),
+        weights=kiln.of_model("results/weights/{model}/model.safetensors"),
+        provenance=kiln.of_model("results/weights/{model}/provenance.json"),
+        calibration=kiln.branch(kiln.on("coreml").is_calibrated, kiln.of_model("results/calibration/{model}.json")),
+        decisions=kiln.if_quantized(
+            "results/quantization/coreml/{graph}_{recipe}.json", in_int4="results/int4/{graph}.json"
+        ),
+        codes=kiln.if_quantized(in_int4="results/int4/{graph}.safetensors"),
+        image_host=kiln.branch(
+            kiln.on("coreml").takes_image, kiln.of_artifact("results/host/{graph}{flavour}_{table_dtype}")
+        ),
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
         package=directory("results/coreml/{graph}_{recipe}.mlpackage"),
-    log:
-        "logs/coreml_link/{graph}_{recipe}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=kiln.memory(base=1000, copies=5),
         runtime=kiln.minutes(base=10, per_gb=30),

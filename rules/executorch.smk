@@ -1,21 +1,18 @@
 rule executorch_outline:
     """Notes the weights' shapes and each layer's treatment, which most new checkpoints leave as they were."""
     input:
-        traces=kiln.on("executorch").traces,
-        dynamic=kiln.on("executorch").dynamic_graph,
-        weights=kiln.model.weights,
-        provenance=kiln.model.provenance,
-        decisions=kiln.on("executorch").decisions,
+        traces=kiln.each_bucket("results/graphs/{graph}{flavour}/L{length}.graph"),
+        dynamic=kiln.branch(
+            kiln.on("executorch").is_dynamic, kiln.of_artifact("results/graphs/{graph}{flavour}/dynamic.pt2")
+        ),
+        weights=kiln.of_model("results/weights/{model}/model.safetensors"),
+        provenance=kiln.of_model("results/weights/{model}/provenance.json"),
+        decisions=kiln.if_quantized(
+            "results/quantization/executorch/{graph}_{recipe}.json", in_int4="results/int4/{graph}.json"
+        ),
     output:
         outline="results/programs/executorch/{graph}_{recipe}.json",
-    log:
-        "logs/executorch_outline/{graph}_{recipe}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
     priority: 5
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=1000,
         runtime=5,
@@ -28,20 +25,15 @@ rule executorch_outline:
 rule executorch_convert:
     """Lowers the graphs with placeholders for weights."""
     input:
-        traces=kiln.on("executorch").traces,
-        dynamic=kiln.on("executorch").dynamic_graph,
+        traces=kiln.each_bucket("results/graphs/{graph}{flavour}/L{length}.graph"),
+        dynamic=kiln.branch(
+            kiln.on("executorch").is_dynamic, kiln.of_artifact("results/graphs/{graph}{flavour}/dynamic.pt2")
+        ),
         outline="results/programs/executorch/{graph}_{recipe}.json",
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
         program=directory("results/programs/executorch/{graph}_{recipe}_lowered"),
-    log:
-        "logs/executorch_convert/{graph}_{recipe}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
     priority: 10
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=kiln.memory(base=2000, copies=8),
         runtime=kiln.minutes(base=20, per_gb=60),
@@ -58,24 +50,21 @@ rule executorch_convert:
 rule executorch_lower:
     """Writes the program: a method per bucket, and one copy of the weights. It lowers only where it cannot link."""
     input:
-        program=kiln.on("executorch").converted,
-        traces=kiln.on("executorch").traces,
-        dynamic=kiln.on("executorch").dynamic_graph,
-        weights=kiln.model.weights,
-        provenance=kiln.model.provenance,
-        decisions=kiln.on("executorch").decisions,
-        codes=kiln.on("executorch").codes,
+        program=kiln.branch(kiln.on("executorch").is_linked, "results/programs/executorch/{graph}_{recipe}_lowered"),
+        traces=kiln.each_bucket("results/graphs/{graph}{flavour}/L{length}.graph"),
+        dynamic=kiln.branch(
+            kiln.on("executorch").is_dynamic, kiln.of_artifact("results/graphs/{graph}{flavour}/dynamic.pt2")
+        ),
+        weights=kiln.of_model("results/weights/{model}/model.safetensors"),
+        provenance=kiln.of_model("results/weights/{model}/provenance.json"),
+        decisions=kiln.if_quantized(
+            "results/quantization/executorch/{graph}_{recipe}.json", in_int4="results/int4/{graph}.json"
+        ),
+        codes=kiln.if_quantized(in_int4="results/int4/{graph}.safetensors"),
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
         artifact="results/executorch/{graph}_{recipe}.pte",
-    log:
-        "logs/executorch_lower/{graph}_{recipe}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
     priority: 5
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=kiln.memory(base=2000, copies=8),
         runtime=kiln.minutes(base=20, per_gb=60),
@@ -94,16 +83,11 @@ rule runner:
     """Compiles the C++ server for code predictors, against the libraries in the ExecuTorch wheel."""
     output:
         binary="results/runner/edgekiln-runner",
-    log:
-        "logs/runner.log",
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=1000,
         runtime=10,
     params:
-        sources=kiln.runner_sources,
+        sources=kiln.runner_sources(extra="executorch"),
     message:
         "Compiling {output.binary}"
     shell:

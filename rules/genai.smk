@@ -1,18 +1,11 @@
 rule genai_convert:
     """Converts the fused graph, without weights. A new checkpoint does not reach it."""
     input:
-        graph="results/graphs/{graph}/fused.pt2",
+        graph="results/graphs/{graph}{flavour}/fused.pt2",
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
-        program="results/programs/genai/{graph}.onnx",
-    log:
-        "logs/genai_convert/{graph}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
+        program="results/programs/genai/{graph}{flavour}.onnx",
     priority: 10
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=kiln.memory(base=1500, copies=1),
         runtime=kiln.minutes(base=10, per_gb=10),
@@ -25,22 +18,17 @@ rule genai_convert:
 rule genai_link:
     """Writes the ONNX file, with its weights in a second one."""
     input:
-        program=kiln.on("genai").program,
-        weights=kiln.model.weights,
-        provenance=kiln.model.provenance,
-        decisions=kiln.on("genai").decisions,
-        codes=kiln.on("genai").codes,
+        program=kiln.of_artifact("results/programs/genai/{graph}{flavour}.onnx"),
+        weights=kiln.of_model("results/weights/{model}/model.safetensors"),
+        provenance=kiln.of_model("results/weights/{model}/provenance.json"),
+        decisions=kiln.if_quantized(
+            "results/quantization/genai/{graph}_{recipe}.json", in_int4="results/int4/{graph}.json"
+        ),
+        codes=kiln.if_quantized(in_int4="results/int4/{graph}.safetensors"),
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
         artifact="results/genai/{graph}_{recipe}/model.onnx",
         data="results/genai/{graph}_{recipe}/model.onnx.data",
-    log:
-        "logs/genai_link/{graph}_{recipe}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=kiln.memory(base=500, copies=1),
         runtime=kiln.minutes(base=10, per_gb=10),
@@ -60,20 +48,13 @@ rule genai_link:
 rule genai_files:
     """Writes what genai reads beside the model. `template` is empty if the model has none."""
     input:
-        program=kiln.on("genai").program,
-        host=kiln.on("genai").host,
+        program=kiln.of_artifact("results/programs/genai/{graph}{flavour}.onnx"),
+        host=kiln.of_artifact("results/host/{graph}{flavour}_{table_dtype}"),
     output:
         config="results/genai/{graph}_{recipe}/genai_config.json",
         tokenizer="results/genai/{graph}_{recipe}/tokenizer.json",
         tokenizer_config="results/genai/{graph}_{recipe}/tokenizer_config.json",
         template="results/genai/{graph}_{recipe}/chat_template.jinja",
-    log:
-        "logs/genai_files/{graph}_{recipe}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=500,
         runtime=5,

@@ -1,32 +1,22 @@
-from edgekiln.buckets import bucket_of
-
-
 rule edgekiln_check_samples:
     """Reads every sample of a run that asks for a verdict, so that a bad one stops it before any conversion."""
     input:
-        source=kiln.model.source,
+        source=kiln.of_model("results/sources/{model}"),
         files=kiln.model.files,
-        samples=kiln.graph.measured_samples,
+        samples=kiln.check.samples,
     output:
         checked=".edgekiln/checked/{graph}",
-    log:
-        "logs/check_samples/{graph}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
     priority: 20
     localrule: True
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=kiln.memory(base=1000, copies=2),
         runtime=10,
     params:
         task=kiln.graph.hosted_task,
-        spans=kiln.graph.measured_spans,
+        spans=kiln.check.spans,
         truncate=kiln.graph.truncate,
-        gates=kiln.graph.own_gates,
-        runtimes=kiln.graph.runtime_tokenizers,
+        gates=kiln.check.gates,
+        runtimes=kiln.check.runtime_tokenizers,
     message:
         "Checking the samples of {wildcards.graph}"
     shell:
@@ -36,26 +26,19 @@ rule edgekiln_check_samples:
 rule trace:
     """Captures one bucket's static graph, without weights."""
     input:
-        source=kiln.model.source,
+        source=kiln.of_model("results/sources/{model}"),
         files=kiln.model.files,
-        derived=kiln.model.derived,
+        derived=kiln.branch(kiln.model.is_own, kiln.of_model("results/derived/{model}.safetensors")),
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
-        graph="results/graphs/{graph}/L{length}.graph",
-    log:
-        "logs/trace/{graph}_L{length}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
+        graph="results/graphs/{graph}{flavour}/L{length}.graph",
     resources:
         mem_mb=kiln.memory(base=1000, copies=1),
         runtime=kiln.minutes(base=5, per_gb=5),
     params:
         task=kiln.graph.architecture,
         embedding=kiln.graph.embedding,
-        length=lambda wildcards: bucket_of(wildcards.length),
+        length="{length}",
     message:
         "Tracing {wildcards.graph} at length {wildcards.length}"
     shell:
@@ -65,20 +48,13 @@ rule trace:
 rule trace_marker:
     """Captures the template: the same graph at a length that no other dimension has. Only it is converted."""
     input:
-        source=kiln.model.source,
+        source=kiln.of_model("results/sources/{model}"),
         files=kiln.model.files,
-        derived=kiln.model.derived,
+        derived=kiln.branch(kiln.model.is_own, kiln.of_model("results/derived/{model}.safetensors")),
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
-        graph="results/graphs/{graph}/marker.graph",
-    log:
-        "logs/trace_marker/{graph}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
+        graph="results/graphs/{graph}{flavour}/marker.graph",
     priority: 10
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=kiln.memory(base=1000, copies=1),
         runtime=kiln.minutes(base=5, per_gb=5),
@@ -94,20 +70,13 @@ rule trace_marker:
 rule export:
     """Captures one graph for all lengths, without weights."""
     input:
-        source=kiln.model.source,
+        source=kiln.of_model("results/sources/{model}"),
         files=kiln.model.files,
-        derived=kiln.model.derived,
+        derived=kiln.branch(kiln.model.is_own, kiln.of_model("results/derived/{model}.safetensors")),
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
-        graph="results/graphs/{graph}/dynamic.pt2",
-    log:
-        "logs/export/{graph}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
+        graph="results/graphs/{graph}{flavour}/dynamic.pt2",
     priority: 10
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=kiln.memory(base=1200, copies=1),
         runtime=kiln.minutes(base=10, per_gb=5),
@@ -122,20 +91,13 @@ rule export:
 rule export_fused:
     """Captures a causal model for a runtime, whose attention keeps the cache itself."""
     input:
-        source=kiln.model.source,
+        source=kiln.of_model("results/sources/{model}"),
         files=kiln.model.files,
-        derived=kiln.model.derived,
+        derived=kiln.branch(kiln.model.is_own, kiln.of_model("results/derived/{model}.safetensors")),
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
-        graph="results/graphs/{graph}/fused.pt2",
-    log:
-        "logs/export_fused/{graph}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
+        graph="results/graphs/{graph}{flavour}/fused.pt2",
     priority: 10
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=kiln.memory(base=1200, copies=1),
         runtime=kiln.minutes(base=10, per_gb=10),

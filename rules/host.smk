@@ -1,25 +1,20 @@
 rule host:
     """Writes what the host code needs beside an artifact: the tokenizer and the embedding table."""
     input:
-        source=kiln.model.source,
+        source=kiln.of_model("results/sources/{model}"),
         files=kiln.model.files,
-        weights=kiln.graph.host_table,
+        weights=kiln.branch(kiln.graph.has_host_tables, kiln.of_model("results/weights/{model}/model.safetensors")),
     output:
-        host=directory("results/host/{graph}_{recipe}"),
-    log:
-        "logs/host/{graph}_{recipe}.log",
+        host=directory("results/host/{graph}{flavour}_{table_dtype}"),
     wildcard_constraints:
-        **kiln.constraints(recipe="fp16|fp32"),
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
+        table_dtype="fp16|fp32",
     resources:
         mem_mb=kiln.memory(base=800, copies=1),
         runtime=kiln.minutes(base=5, per_gb=2),
     params:
         task=kiln.graph.hosted_task,
         labels=kiln.model.labels,
-        table_dtype="{recipe}",
+        table_dtype="{table_dtype}",
     message:
         "Writing the host files of {wildcards.graph}"
     shell:
@@ -27,19 +22,12 @@ rule host:
 
 
 rule dynamic_host:
-    """Does the same for a graph that looks tokens up itself."""
+    """Writes the host's files for a graph that looks tokens up itself."""
     input:
-        source=kiln.model.source,
+        source=kiln.of_model("results/sources/{model}"),
         files=kiln.model.files,
     output:
         host=directory("results/host/dynamic/{graph}"),
-    log:
-        "logs/dynamic_host/{graph}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=800,
         runtime=5,

@@ -1,18 +1,11 @@
 rule onnx_convert:
     """Converts the dynamic graph, without weights. A new checkpoint does not reach it."""
     input:
-        graph="results/graphs/{graph}/dynamic.pt2",
+        graph="results/graphs/{graph}{flavour}/dynamic.pt2",
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
-        program="results/programs/onnx/{graph}.onnx",
-    log:
-        "logs/onnx_convert/{graph}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
+        program="results/programs/onnx/{graph}{flavour}.onnx",
     priority: 10
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=kiln.memory(base=1500, copies=1),
         runtime=kiln.minutes(base=10, per_gb=10),
@@ -27,22 +20,17 @@ rule onnx_convert:
 rule onnx_link:
     """Writes the ONNX file. `data` is empty unless the weights lie outside it."""
     input:
-        program=kiln.on("onnx").program,
-        weights=kiln.model.weights,
-        provenance=kiln.model.provenance,
-        decisions=kiln.on("onnx").decisions,
-        codes=kiln.on("onnx").codes,
+        program=kiln.of_artifact("results/programs/onnx/{graph}{flavour}.onnx"),
+        weights=kiln.of_model("results/weights/{model}/model.safetensors"),
+        provenance=kiln.of_model("results/weights/{model}/provenance.json"),
+        decisions=kiln.if_quantized(
+            "results/quantization/onnx/{graph}_{recipe}.json", in_int4="results/int4/{graph}.json"
+        ),
+        codes=kiln.if_quantized(in_int4="results/int4/{graph}.safetensors"),
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
         artifact="results/onnx/{graph}_{recipe}.onnx",
         data="results/onnx/{graph}_{recipe}.onnx.data",
-    log:
-        "logs/onnx_link/{graph}_{recipe}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=kiln.memory(base=500, copies=4),
         runtime=kiln.minutes(base=5, per_gb=10),

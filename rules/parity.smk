@@ -1,85 +1,118 @@
+# Measuring and diagnosing both load the model and run the artifact, so they share these.
+_on_trial = dict(
+    source=kiln.of_model("results/sources/{model}"),
+    files=kiln.model.files,
+    samples=kiln.model.evaluation_samples,
+    media=kiln.model.evaluation_media,
+    calibration_samples=kiln.model.calibration_samples,
+    calibration_media=kiln.model.calibration_media,
+    # The reference.
+    base=kiln.branch(
+        kiln.model.is_adapted,
+        kiln.of_model("results/backbones/{backbone}/model.safetensors"),
+        otherwise=kiln.of_model("results/weights/{model}/model.safetensors"),
+    ),
+    adapter=kiln.model.adapter_files,
+    pretrained=kiln.model.pretrained,
+    # What is judged. Each is an artifact, which its target's rules put under results/{target}/, and its results/host/.
+    shipped=kiln.measurement.shipped,
+    encoder=kiln.measurement.encoder_files,
+    baseline=kiln.measurement.baseline,
+    server=kiln.measurement.server,
+    # The stages on the way to it.
+    weights=kiln.of_model("results/weights/{model}/model.safetensors"),
+    traces=kiln.each_bucket("results/graphs/{graph}{flavour}/L{length}.graph"),
+    calibration=kiln.branch(kiln.artifact.is_calibrated, kiln.of_model("results/calibration/{model}.json")),
+    ranges=kiln.branch(kiln.artifact.reads_ranges, kiln.of_model("results/calibration/{model}.json")),
+    decisions=kiln.if_quantized(
+        "results/quantization/{target}/{graph}_{recipe}.json", in_int4="results/int4/{graph}.json"
+    ),
+    codes=kiln.if_quantized(in_int4="results/int4/{graph}.safetensors"),
+)
+_trial_settings = dict(
+    task=kiln.measurement.task,
+    hosts=kiln.model.hosts,
+    adapter=kiln.model.adapter,
+    hub=kiln.model.hub_weights,
+    target=kiln.artifact.name,
+    recipe=kiln.measurement.recipe,
+    functions=kiln.artifact.functions,
+    span=kiln.artifact.span,
+    truncate=kiln.graph.truncate,
+    precision=kiln.artifact.precision,
+    fp32_modules=kiln.artifact.fp32_modules,
+    try_fp16=kiln.artifact.try_fp16,
+    encoder=kiln.measurement.encoder,
+    runner=kiln.measurement.runner,
+    runner_options=kiln.artifact.runner_options,
+    simulation=kiln.measurement.simulation,
+    own_recipe=kiln.artifact.recipe,
+    max_samples=kiln.artifact.max_samples,
+    share_samples=kiln.model.share_samples,
+    platform=kiln.measurement.platform,
+)
+
+
 rule measure:
     """Runs the saved artifact through the host code that ships, against the user's own model."""
     input:
-        source=kiln.model.source,
-        files=kiln.model.files,
-        samples=kiln.model.evaluation_samples,
-        media=kiln.model.evaluation_media,
-        calibration_samples=kiln.model.calibration_samples,
-        calibration_media=kiln.model.calibration_media,
-        # The reference.
-        base=kiln.model.base,
-        adapter=kiln.model.adapter_files,
-        pretrained=kiln.model.pretrained,
-        # What is judged.
-        shipped=kiln.measurement.shipped,
-        encoder=kiln.measurement.encoder_files,
-        server=kiln.measurement.server,
-        # For locating a fault.
-        baseline=kiln.measurement.baseline,
-        weights=kiln.model.weights,
-        traces=kiln.artifact.traces,
-        calibration=kiln.artifact.calibration,
-        ranges=kiln.artifact.ranges,
-        decisions=kiln.artifact.decisions,
-        codes=kiln.artifact.codes,
+        **_on_trial,
     output:
         measurement="results/measurements/{target}/{graph}_{recipe}.json",
         golden=directory("results/golden/{target}/{graph}_{recipe}"),
-    log:
-        "logs/measure/{target}_{graph}_{recipe}.log",
-    wildcard_constraints:
-        **kiln.constraints(graph=kiln.MEASURED),
-    conda:
-        "../envs/edgekiln.yaml"
     threads: kiln.threads
     resources:
         mem_mb=kiln.memory(base=1000, copies=6, in_int4=1.6),
         runtime=kiln.minutes(base=10, per_gb=60),
     params:
-        task=kiln.measurement.task,
-        adapter=kiln.model.adapter,
-        hub=kiln.model.hub_weights,
-        target="{target}",
-        recipe=kiln.measurement.recipe,
-        functions=kiln.artifact.functions,
-        span=kiln.measurement.span,
-        truncate=kiln.graph.truncate,
-        precision=kiln.artifact.precision,
-        fp32_modules=kiln.artifact.fp32_modules,
-        try_fp16=kiln.artifact.try_fp16,
-        encoder=kiln.measurement.encoder,
-        runner=kiln.measurement.runner,
-        runner_options=kiln.artifact.runner_options,
-        simulation=kiln.measurement.simulation,
-        own_recipe=kiln.artifact.recipe,
-        max_samples=kiln.artifact.max_samples,
-        other_route=kiln.artifact.other_route,
-        share_samples=kiln.model.share_samples,
-        platform=kiln.measurement.platform,
-        latency=kiln.unkeyed("logs/latency/{target}/{graph}_{recipe}.json"),
+        **_trial_settings,
+        latency=kiln.unkeyed(kiln.measurement.latency),
     message:
         "Measuring {wildcards.graph} ({wildcards.target} {wildcards.recipe}) against the model"
     shell:
         kiln.script("measure.py", in_git=["measurement"])
 
 
+use rule measure as measure_with_encoder with:
+    output:
+        measurement="results/measurements/{target}/{graph}_{recipe}+{encoder}_{encoder_recipe}.json",
+        golden=directory("results/golden/{target}/{graph}_{recipe}+{encoder}_{encoder_recipe}"),
+
+
+rule diagnose:
+    """Finds the stage and the module at fault in a graph that misses the release's gates. Else it loads no model."""
+    input:
+        **_on_trial,
+        measurement=kiln.of_measurement("results/measurements/{target}/{graph}_{recipe}{plus_encoder}.json"),
+        fed=kiln.diagnosis.fed_measurements,
+    output:
+        findings="results/diagnoses/{release}/{graph}.json",
+    threads: kiln.threads
+    resources:
+        mem_mb=kiln.memory(base=1000, copies=6, in_int4=1.6),
+        runtime=kiln.minutes(base=10, per_gb=60),
+    params:
+        **_trial_settings,
+        limits=kiln.diagnosis.limits,
+        fed_limits=kiln.diagnosis.fed_limits,
+        gate_kinds=kiln.release.gate_kinds,
+        other_route=kiln.artifact.other_route,
+    message:
+        "Looking for faults in {wildcards.graph} of {wildcards.release}"
+    shell:
+        kiln.script("diagnose.py", in_git=["findings"])
+
+
 rule costs:
     """Measures size and speed against fp32. The times go to logs/latency/."""
     input:
-        artifacts=kiln.release.artifacts,
+        artifacts=kiln.release.artifacts,  # Under results/{target}/, as are their baselines in fp32.
         baselines=kiln.release.baselines,
-        golden=kiln.release.golden,
+        golden=kiln.each_graph("results/golden/{target}/{graph}_{recipe}{plus_encoder}"),
         weights=kiln.release.weights_to_compare,
         hosts=kiln.release.budgeted_hosts,
     output:
         costs="results/costs/{release}.json",
-    log:
-        "logs/costs/{release}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
-    conda:
-        "../envs/edgekiln.yaml"
     threads: kiln.quiet_threads
     resources:
         mem_mb=kiln.memory(base=1000, copies=4),
@@ -95,23 +128,16 @@ rule costs:
     message:
         "Timing {wildcards.release} against fp32"
     shell:
-        kiln.script("costs.py", in_git=["costs"], when=kiln.release.costs)
+        kiln.script("costs.py", in_git=["costs"], when=kiln.release.has_costs)
 
 
 rule samples:
     """Lists every sample's text from the artifact, from the model, and as it should be."""
     input:
-        measurements=kiln.release.measurements,
+        measurements=kiln.each_graph("results/measurements/{target}/{graph}_{recipe}{plus_encoder}.json"),
     output:
         samples="results/samples/{release}.jsonl",
-    log:
-        "logs/samples/{release}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
     localrule: True
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=200,
         runtime=5,
@@ -124,19 +150,13 @@ rule samples:
 rule gate:
     """Gives the verdict. A fail stops the build here, and keeps the report."""
     input:
-        measurements=kiln.release.measurements,
-        costs=kiln.release.costs,
-        samples=kiln.release.samples,
+        measurements=kiln.each_graph("results/measurements/{target}/{graph}_{recipe}{plus_encoder}.json"),
+        findings=kiln.each_graph("results/diagnoses/{release}/{graph}.json"),
+        costs=kiln.branch(kiln.release.has_costs, "results/costs/{release}.json"),
+        samples=kiln.branch(kiln.release.writes_texts, "results/samples/{release}.jsonl"),  # So it is there after a fail.
     output:
         parity=report("results/parity/{release}.json", category="edgekiln"),
-    log:
-        "logs/gate/{release}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
     localrule: True
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=200,
         runtime=5,
@@ -144,6 +164,7 @@ rule gate:
         release="{release}",
         graphs=kiln.release.judged,
         gates=kiln.release.gates,
+        gate_kinds=kiln.release.gate_kinds,
     message:
         "Judging {wildcards.release}"
     shell:

@@ -1,25 +1,21 @@
 rule qnn_decide:
     """Calibrates each tensor's range, and chooses the cheapest types that meet the gate on the calibration samples."""
     input:
-        source=kiln.model.source,
+        source=kiln.of_model("results/sources/{model}"),
         files=kiln.model.files,
-        weights=kiln.model.weights,
+        weights=kiln.of_model("results/weights/{model}/model.safetensors"),
         samples=kiln.model.calibration_samples,
         media=kiln.model.calibration_media,
-        traces=kiln.on("qnn").traces,
-        host=kiln.on("qnn").host,
-        feeder=kiln.decisions_on("qnn").feeder,
-        pin=kiln.decisions_on("qnn").pin,
-        start_from=kiln.decisions_on("qnn").start_from,
+        traces=kiln.each_bucket("results/graphs/{graph}{flavour}/L{length}.graph"),
+        host=kiln.of_artifact("results/host/{graph}{flavour}_{table_dtype}"),
+        feeder=kiln.decisions.feeder,
+        pin=kiln.decisions.pin,
+        start_from=kiln.decisions.start_from,
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
         decisions="results/quantization/qnn/{graph}_{recipe}.json",
-    log:
-        "logs/qnn_decide/{graph}_{recipe}.log",
     wildcard_constraints:
-        **kiln.constraints(recipe="w8a16|w8a8"),
-    conda:
-        "../envs/edgekiln.yaml"
+        recipe="w8a16|w8a8",
     threads: kiln.threads
     resources:
         mem_mb=kiln.memory(base=2500, copies=8),
@@ -30,8 +26,10 @@ rule qnn_decide:
         soc=kiln.on("qnn").soc,
         functions=kiln.on("qnn").functions,
         span=kiln.on("qnn").span,
-        gates=kiln.decisions_on("qnn").gates,
-        margin=kiln.decisions_on("qnn").margin,
+        gates=kiln.decisions.gates,
+        gate_kinds=kiln.model.gate_kinds,
+        hosts=kiln.model.hosts,
+        margin=kiln.decisions.margin,
     message:
         "Choosing how to quantize {wildcards.graph} (qnn {wildcards.recipe})"
     shell:
@@ -41,22 +39,15 @@ rule qnn_decide:
 rule qnn_compile:
     """Compiles a graph for each bucket. The artifact is the ONNX file that loads the first, and `data` has the rest."""
     input:
-        traces=kiln.on("qnn").traces,
-        weights=kiln.model.weights,
-        provenance=kiln.model.provenance,
-        calibration=kiln.on("qnn").calibration,
-        decisions=kiln.on("qnn").decisions,
+        traces=kiln.each_bucket("results/graphs/{graph}{flavour}/L{length}.graph"),
+        weights=kiln.of_model("results/weights/{model}/model.safetensors"),
+        provenance=kiln.of_model("results/weights/{model}/provenance.json"),
+        calibration=kiln.branch(kiln.on("qnn").is_calibrated, kiln.of_model("results/calibration/{model}.json")),
+        decisions=kiln.if_quantized("results/quantization/qnn/{graph}_{recipe}.json"),
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
         artifact="results/qnn/{graph}_{recipe}.onnx",
         data=directory("results/qnn/{graph}_{recipe}.context"),
-    log:
-        "logs/qnn_compile/{graph}_{recipe}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=kiln.memory(base=1500, copies=8),
         runtime=kiln.minutes(base=10, per_gb=60),
@@ -76,16 +67,11 @@ rule qnn_runner:
     """Compiles the C++ server for code predictors on the NPU. It loads onnxruntime when it starts."""
     output:
         binary="results/runner/edgekiln-runner-qnn",
-    log:
-        "logs/qnn_runner.log",
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=1000,
         runtime=10,
     params:
-        sources=kiln.runner_files,
+        sources=kiln.runner_sources(),
     message:
         "Compiling {output.binary}"
     shell:

@@ -8,12 +8,6 @@ rule sensitivity:
         media=kiln.model.calibration_media,
     output:
         sensitivity="results/sensitivity/{model}.json",
-    log:
-        "logs/sensitivity/{model}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
-    conda:
-        "../envs/edgekiln.yaml"
     threads: kiln.threads
     resources:
         mem_mb=kiln.memory(base=3000, copies=3),
@@ -29,25 +23,21 @@ rule sensitivity:
 rule decide:
     """Chooses each layer's treatment: the cheapest that meet the gate on the calibration samples."""
     input:
-        source=kiln.model.source,
+        source=kiln.of_model("results/sources/{model}"),
         files=kiln.model.files,
-        weights=kiln.model.weights,
+        weights=kiln.of_model("results/weights/{model}/model.safetensors"),
         samples=kiln.model.calibration_samples,
         media=kiln.model.calibration_media,
-        graph=kiln.decisions.first_trace,
-        dynamic=kiln.decisions.dynamic_graph,
-        sensitivity=kiln.decisions.sensitivity,
+        graph=kiln.first_bucket("results/graphs/{graph}/L{length}.graph"),
+        dynamic=kiln.branch(kiln.artifact.is_dynamic, kiln.of_artifact("results/graphs/{graph}{flavour}/{capture}.pt2")),
+        sensitivity=kiln.branch(kiln.decisions.needs_sensitivity, kiln.of_model("results/sensitivity/{model}.json")),
         pin=kiln.decisions.pin,
         start_from=kiln.decisions.start_from,
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
         decisions="results/quantization/{target}/{graph}_{recipe}.json",
-    log:
-        "logs/decide/{target}_{graph}_{recipe}.log",
     wildcard_constraints:
-        **kiln.constraints(recipe="int8|lut6|lut4"),
-    conda:
-        "../envs/edgekiln.yaml"
+        recipe="int8|lut6|lut4",
     threads: kiln.threads
     resources:
         mem_mb=kiln.memory(base=1500, copies=3),
@@ -60,30 +50,25 @@ rule decide:
         plain=kiln.decisions.plain,
         span=kiln.decisions.span,
         gates=kiln.decisions.gates,
+        gate_kinds=kiln.model.gate_kinds,
         margin=kiln.decisions.margin,
     message:
         "Choosing how to quantize {wildcards.graph} ({wildcards.target} {wildcards.recipe})"
     shell:
-        kiln.script("decide.py", in_git=["decisions"], when=kiln.is_searched)
+        kiln.script("decide.py", in_git=["decisions"])
 
 
 rule round_weights:
     """Rounds a causal model to 4 and 8 bits, within its budget. All targets link the same codes."""
     input:
-        source=kiln.model.source,
+        source=kiln.of_model("results/sources/{model}"),
         files=kiln.model.files,
-        weights=kiln.model.weights,
+        weights=kiln.of_model("results/weights/{model}/model.safetensors"),
         samples=kiln.model.calibration_samples,
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
         decisions="results/int4/{graph}.json",
         codes="results/int4/{graph}.safetensors",
-    log:
-        "logs/round_weights/{graph}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
-    conda:
-        "../envs/edgekiln.yaml"
     threads: kiln.threads
     resources:
         mem_mb=kiln.memory(base=1500, copies=1.4),

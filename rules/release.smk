@@ -2,18 +2,15 @@ rule release:
     """Bundles a release that has passed, and delivers it to `copy_to`."""
     input:
         parity="results/parity/{release}.json",
-        graphs=kiln.release.contents,
+        artifact=kiln.release.files,  # Under results/{target}/.
+        host=kiln.release.host_files,  # Under results/host/.
+        golden=kiln.each_graph("results/golden/{target}/{graph}_{recipe}{plus_encoder}"),
+        measurement=kiln.each_graph("results/measurements/{target}/{graph}_{recipe}{plus_encoder}.json"),
+        provenance=kiln.each_graph("results/weights/{model}/provenance.json"),
         verification=kiln.release.verification,
     output:
         release=directory("results/release/{release}"),
-    log:
-        "logs/release/{release}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
     localrule: True
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=300,
         runtime=15,
@@ -23,6 +20,7 @@ rule release:
         runtime=kiln.release.runtime,
         graphs=kiln.release.manifest,
         verified=kiln.release.verified,
+        hosts=kiln.release.hosts,
         snippet=kiln.release.snippet,
         copy_to=kiln.unkeyed(kiln.release.copy_to),
         copy_as=kiln.unkeyed(kiln.release.copy_as),

@@ -3,19 +3,11 @@ rule describe:
     input:
         after=kiln.unkeyed(kiln.model.training_outputs),
         saved=kiln.model.descriptions,
-        tokens=kiln.model.tokens,
-        readout=kiln.model.readout,
+        extra=kiln.model.extra_files,
     output:
         source=directory("results/sources/{model}"),
-    log:
-        "logs/describe/{model}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
     priority: 10
     localrule: True
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=500,
         runtime=30,
@@ -23,6 +15,7 @@ rule describe:
         repository=kiln.model.repository,
         revision=kiln.model.revision,
         checkpoint_config=kiln.model.checkpoint_config,
+        copiers=kiln.model.copiers,
         prefetch_weights=kiln.unkeyed(kiln.model.uses_source_weights),
     message:
         "Fetching {wildcards.model}"
@@ -37,13 +30,6 @@ rule layout:
         files=kiln.model.files,
     output:
         layout="results/layouts/{model}.json",
-    log:
-        "logs/layout/{model}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=800,
         runtime=5,
@@ -58,20 +44,15 @@ rule layout:
 rule weights:
     """Reads the source's weights, or averages the selected checkpoints."""
     input:
-        layout=kiln.model.layouts,
+        layout=kiln.model.layouts,  # results/layouts/{model}.json, of each model that shares these weights
         checkpoints=kiln.model.checkpoint_files,
         source=kiln.model.source_weights,
     output:
         weights="results/weights/{model}/model.safetensors",
         provenance="results/weights/{model}/provenance.json",
-    log:
-        "logs/weights/{model}.log",
     wildcard_constraints:
-        **kiln.constraints(model=kiln.models(adapted=False)),
+        model=kiln.models(adapted=False),
     priority: 5
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=kiln.memory(base=800, copies=3),
         runtime=kiln.minutes(base=5, per_gb=10),
@@ -87,22 +68,15 @@ rule weights:
 
 
 rule backbone:
-    """Does the same, once for all models that put an adapter on these weights."""
+    """Reads or averages the weights once for all models that put an adapter on them."""
     input:
-        layout=kiln.model.layouts,
+        layout=kiln.model.layouts,  # results/layouts/{model}.json, of each model that shares these weights
         checkpoints=kiln.model.checkpoint_files,
         source=kiln.model.source_weights,
     output:
         weights="results/backbones/{backbone}/model.safetensors",
         provenance="results/backbones/{backbone}/provenance.json",
-    log:
-        "logs/backbone/{backbone}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
     priority: 5
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=kiln.memory(base=800, copies=3),
         runtime=kiln.minutes(base=5, per_gb=10),
@@ -121,18 +95,14 @@ rule merge:
     input:
         source="results/sources/{model}",
         files=kiln.model.files,
-        base=kiln.model.backbone,
-        provenance=kiln.model.backbone_provenance,
+        base=kiln.of_model("results/backbones/{backbone}/model.safetensors"),
+        provenance=kiln.of_model("results/backbones/{backbone}/provenance.json"),
         adapter=kiln.model.adapter_files,
     output:
         weights="results/weights/{model}/model.safetensors",
         provenance="results/weights/{model}/provenance.json",
-    log:
-        "logs/merge/{model}.log",
     wildcard_constraints:
-        **kiln.constraints(model=kiln.models(adapted=True)),
-    conda:
-        "../envs/edgekiln.yaml"
+        model=kiln.models(adapted=True),
     threads: kiln.threads
     resources:
         mem_mb=kiln.memory(base=1000, copies=5),
@@ -154,14 +124,7 @@ rule derive:
         weights="results/weights/{model}/model.safetensors",
     output:
         derived="results/derived/{model}.safetensors",
-    log:
-        "logs/derive/{model}.log",
-    wildcard_constraints:
-        **kiln.constraints(),
     priority: 5
-    conda:
-        "../envs/edgekiln.yaml"
-    threads: 1
     resources:
         mem_mb=kiln.memory(base=800, copies=2),
         runtime=kiln.minutes(base=5, per_gb=2),
@@ -170,4 +133,4 @@ rule derive:
     message:
         "Loading {wildcards.model} as its own code does"
     shell:
-        kiln.script("derive.py", when=kiln.model.derived)
+        kiln.script("derive.py", when=kiln.model.is_own)

@@ -1,6 +1,6 @@
 """Reads every sample as the later jobs will, and refuses whatever else can be known to fail before they start."""
 
-from edgekiln.parity.trials import check_gates, check_inputs, check_tokenizer
+from edgekiln.parity.measuring.trials import check_gates, check_inputs, check_tokenizer
 from edgekiln.store.job import Job
 from edgekiln.tasks.load import load_task
 from edgekiln.tasks.span import Span

@@ -1,7 +1,7 @@
 """Compiles the C++ runner for Qualcomm's NPU."""
 
-from edgekiln.store.code import WORKFLOW
 from edgekiln.store.job import Job
+from edgekiln.store.keys.code import WORKFLOW
 from edgekiln.targets.cmake import build_runner
 
 

@@ -1,7 +1,7 @@
 """Compiles the C++ runner."""
 
-from edgekiln.store.code import WORKFLOW
 from edgekiln.store.job import Job
+from edgekiln.store.keys.code import WORKFLOW
 from edgekiln.targets.executorch.compile_runner import compile_runner
 
 

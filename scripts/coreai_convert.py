@@ -1,7 +1,7 @@
 """Converts the graphs and the weights to a Core AI asset."""
 
 from edgekiln.graphs.graph import Graph
-from edgekiln.host.provenance import Provenance
+from edgekiln.host.release.provenance import Provenance
 from edgekiln.store.job import Job
 from edgekiln.targets.coreai.convert import convert
 from edgekiln.targets.coreai.lowering import lowered

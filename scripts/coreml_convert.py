@@ -7,7 +7,7 @@ from edgekiln.targets.coreml.workarounds import import_converter
 def build(job: Job) -> None:
     import_converter()  # First, or the next ones import all of coremltools.
     from edgekiln.graphs.graph import Graph
-    from edgekiln.targets.coreml.compile import compile_program
-    from edgekiln.targets.coreml.lowering import Lowering
+    from edgekiln.targets.coreml.build.compile import compile_program
+    from edgekiln.targets.coreml.build.lowering import Lowering
 
     compile_program(Graph.load(job.inputs["template"]), Lowering(**job.params), job.outputs["program"])

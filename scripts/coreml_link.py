@@ -4,17 +4,17 @@ from edgekiln.calibration.decisions import Calibration
 from edgekiln.calibration.overflow import kept_in_fp32, peaks
 from edgekiln.graphs.graph import Graph
 from edgekiln.host.files import HOST_FILE, ImageFile
-from edgekiln.host.provenance import Provenance
+from edgekiln.host.release.provenance import Provenance
 from edgekiln.store.job import Job
-from edgekiln.targets.coreml.link import Compiled, Contents, build_package
-from edgekiln.targets.coreml.lowering import Lowering
-from edgekiln.weights.codes import Codes
+from edgekiln.targets.coreml.build.link import Compiled, Contents, build_package
+from edgekiln.targets.coreml.build.lowering import Lowering
+from edgekiln.weights.quantized.codes import Codes
+from edgekiln.weights.quantized.treatments import Decisions
 from edgekiln.weights.tensor_file import Weights
-from edgekiln.weights.treatments import Decisions
 
 
 def build(job: Job) -> None:
-    inputs, params, converted = job.inputs, job.params, job.group("converted")
+    inputs, params = job.inputs, job.params
     graphs = {name: Graph.load(path) for name, path in job.group("traces").items()}
     calibration = Calibration.load(inputs["calibration"]) if "calibration" in inputs else None
     longest = graphs[params["functions"][-1]]
@@ -32,5 +32,5 @@ def build(job: Job) -> None:
         Codes(inputs["codes"]) if "codes" in inputs else None,
         params["vendor_rounding"],
     )
-    compiled = Compiled(Graph.load(converted["template"]), converted["program"]) if converted else None
+    compiled = Compiled(Graph.load(inputs["template"]), inputs["program"]) if "program" in inputs else None
     build_package(job.outputs["package"], contents, compiled, Provenance.load(inputs["provenance"]))

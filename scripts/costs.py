@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from edgekiln.config import paths
-from edgekiln.parity.costs import Pair, assess
+from edgekiln.parity.measuring.costs import Pair, assess
 from edgekiln.registry import target_named
 from edgekiln.store.job import Job
 

@@ -2,7 +2,7 @@
 
 from edgekiln.store.job import Job
 from edgekiln.tasks.load import load_task
-from edgekiln.weights.derived import save_derived
+from edgekiln.weights.checkpoints.derived import save_derived
 from edgekiln.weights.tensor_file import Weights
 
 

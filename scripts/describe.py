@@ -1,9 +1,7 @@
 """Gathers a source's config and tokenizer files."""
 
-import shutil
+from pkgutil import resolve_name
 
-from edgekiln.host.files import TOKENS
-from edgekiln.host.tokens import read_tokens, write_tokens
 from edgekiln.store.job import Job
 from edgekiln.weights.source import description_files, snapshot, write_description
 
@@ -15,7 +13,5 @@ def build(job: Job) -> None:
             snapshot(repository, job.params["revision"], weights=job.unkeyed["prefetch_weights"])
         )
     write_description(layers, job.params["checkpoint_config"], folder)
-    if "tokens" in job.inputs:
-        write_tokens(folder / TOKENS, read_tokens(job.inputs["tokens"]))
-    if readout := job.inputs.get("readout"):
-        shutil.copyfile(readout, folder / f"readout{readout.suffix.lower()}")
+    for name, path in job.group("extra").items():
+        resolve_name(job.params["copiers"][name])(path, folder / name)

@@ -1,9 +1,9 @@
 """Lowers the graphs to an ExecuTorch program without weights."""
 
 from edgekiln.store.job import Job
-from edgekiln.targets.executorch.compile import compile_program
-from edgekiln.targets.executorch.methods import Methods
-from edgekiln.targets.executorch.outline import Outline, Placeholders
+from edgekiln.targets.executorch.build.compile import compile_program
+from edgekiln.targets.executorch.build.methods import Methods
+from edgekiln.targets.executorch.build.outline import Outline, Placeholders
 
 
 def build(job: Job) -> None:

@@ -1,12 +1,12 @@
 """Writes an ExecuTorch program from the graphs, the weights and the decisions."""
 
-from edgekiln.host.provenance import Provenance
+from edgekiln.host.release.provenance import Provenance
 from edgekiln.store.job import Job
-from edgekiln.targets.executorch.link import build_program
-from edgekiln.targets.executorch.methods import Methods
-from edgekiln.weights.codes import Codes
+from edgekiln.targets.executorch.build.link import build_program
+from edgekiln.targets.executorch.build.methods import Methods
+from edgekiln.weights.quantized.codes import Codes
+from edgekiln.weights.quantized.treatments import Decisions
 from edgekiln.weights.tensor_file import Weights
-from edgekiln.weights.treatments import Decisions
 
 
 def build(job: Job) -> None:

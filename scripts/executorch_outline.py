@@ -1,13 +1,13 @@
 """Writes what lowering needs of the weights and the decisions. A new checkpoint leaves it as it was."""
 
-from edgekiln.graphs.dynamic import interface_of
+from edgekiln.graphs.capture.dynamic import interface_of
 from edgekiln.graphs.graph import Graph
-from edgekiln.host.provenance import Provenance
+from edgekiln.host.release.provenance import Provenance
 from edgekiln.store.job import Job
+from edgekiln.targets.executorch.build.outline import Outline
 from edgekiln.targets.executorch.description import room_for
-from edgekiln.targets.executorch.outline import Outline
+from edgekiln.weights.quantized.treatments import Decisions
 from edgekiln.weights.tensor_file import Weights
-from edgekiln.weights.treatments import Decisions
 
 
 def build(job: Job) -> None:

@@ -1,9 +1,9 @@
 """Captures one graph for all lengths."""
 
-from edgekiln.graphs.dynamic import export
+from edgekiln.graphs.capture.dynamic import export
 from edgekiln.store.job import Job
 from edgekiln.tasks.load import load_task
-from edgekiln.weights.derived import with_derived
+from edgekiln.weights.checkpoints.derived import with_derived
 from edgekiln.weights.modules import untied
 
 

@@ -1,12 +1,12 @@
 """Writes the files that ExecuTorch's LLM runner loads."""
 
-from edgekiln.host.provenance import Provenance
+from edgekiln.host.release.provenance import Provenance
 from edgekiln.store.job import Job
+from edgekiln.targets.executorch.build.methods import Methods
 from edgekiln.targets.executorch.llm_runner.program import write_program
-from edgekiln.targets.executorch.methods import Methods
-from edgekiln.weights.codes import Codes
+from edgekiln.weights.quantized.codes import Codes
+from edgekiln.weights.quantized.treatments import Decisions
 from edgekiln.weights.tensor_file import Weights
-from edgekiln.weights.treatments import Decisions
 
 
 def build(job: Job) -> None:

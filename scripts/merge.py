@@ -1,11 +1,11 @@
 """Merges an adapter, or layers of the user's own, into the backbone."""
 
-from edgekiln.host.provenance import Provenance, UsedAdapter
+from edgekiln.host.release.provenance import Provenance, UsedAdapter
 from edgekiln.store.job import Job
 from edgekiln.tasks.load import load_task
-from edgekiln.weights.adapter import AdapterFiles
-from edgekiln.weights.merge import merge
-from edgekiln.weights.own_layers import merge_own_layers
+from edgekiln.weights.adapters.attach import AdapterFiles
+from edgekiln.weights.adapters.merge import merge
+from edgekiln.weights.adapters.own_layers import merge_own_layers
 from edgekiln.weights.tensor_file import Weights
 
 

@@ -1,7 +1,7 @@
 """Converts the dynamic graph to an ONNX model without weights."""
 
 from edgekiln.store.job import Job
-from edgekiln.targets.onnx.convert import convert
+from edgekiln.targets.onnx.build.convert import convert
 
 
 def build(job: Job) -> None:

@@ -1,11 +1,11 @@
 """Writes an ONNX file from the converted graph, the weights and the decisions."""
 
-from edgekiln.host.provenance import Provenance
+from edgekiln.host.release.provenance import Provenance
 from edgekiln.store.job import Job
-from edgekiln.targets.onnx.link import Format, link, save
-from edgekiln.weights.codes import Codes
+from edgekiln.targets.onnx.build.link import Format, link, save
+from edgekiln.weights.quantized.codes import Codes
+from edgekiln.weights.quantized.treatments import Decisions
 from edgekiln.weights.tensor_file import Weights
-from edgekiln.weights.treatments import Decisions
 
 
 def build(job: Job) -> None:

@@ -1,9 +1,9 @@
 """Compiles the graphs and the weights into a context binary."""
 
 from edgekiln.graphs.graph import Graph
-from edgekiln.host.provenance import Provenance
+from edgekiln.host.release.provenance import Provenance
 from edgekiln.store.job import Job
-from edgekiln.targets.qnn.compile import compile_context
+from edgekiln.targets.qnn.build.compile import compile_context
 from edgekiln.targets.qnn.typed import typed_functions
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from edgekiln.parity.report import Measurement
+from edgekiln.parity.measurement import Measurement
 from edgekiln.store.job import Job
 
 

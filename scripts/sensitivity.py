@@ -1,6 +1,6 @@
 """Ranks the layers by what quantizing them would do to the output."""
 
-from edgekiln.quantization.sensitivity import analyse
+from edgekiln.quantization.int8.sensitivity import analyse
 from edgekiln.store.job import Job
 from edgekiln.tasks.load import load_task
 from edgekiln.tasks.samples import calibration_samples

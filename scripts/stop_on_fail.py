@@ -1,7 +1,7 @@
 """Stops the build after a failed gate, whose report is in place by now."""
 
 from edgekiln.errors import KilnError
-from edgekiln.parity.report import Parity
+from edgekiln.parity.verdict import Parity
 from edgekiln.store.job import Job
 
 

@@ -8,16 +8,24 @@ os.environ.update(USE_HUB_KERNELS="0", DVC_NO_ANALYTICS="1", ORT_DISABLE_TELEMET
 for role in ("AUTHOR", "COMMITTER"):
     os.environ.update({f"GIT_{role}_NAME": "test", f"GIT_{role}_EMAIL": "test@example.invalid"})
 
+from edgekiln.compat.transformers import import_models  # noqa: E402
+
+import_models()  # As in a job, and for a user without the `vision` extra, transformers sees no torchvision.
+
 # In full, before a job that runs in this process imports it without its torch frontend.
 import coremltools  # noqa: E402, F401
 import dvc  # noqa: E402, F401  Its log keeps the stream of this moment, which must not be one test's capsys.
 import forked  # noqa: E402
+import in_process  # noqa: E402
 import pytest  # noqa: E402
+import torch  # noqa: E402
 from hypothesis import settings  # noqa: E402
 from projects import Project  # noqa: E402
 
-from edgekiln.store.process import GC_THRESHOLDS  # noqa: E402
+from edgekiln.store.running.process import GC_THRESHOLDS  # noqa: E402
 
+# After torch.export, a CUDA build's first backward pass starts threads, and no later fork could use autograd.
+torch.ones(1, requires_grad=True).sum().backward()
 gc.set_threshold(*GC_THRESHOLDS)
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -49,7 +57,8 @@ def share_conversions(request, tmp_path_factory, monkeypatch):
     is_own = "monkeypatch" in inspect.signature(request.function).parameters or "same" in request.node.name
     root = tmp_path_factory.getbasetemp()
     folder = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "conversions"
-    monkeypatch.setattr(forked, "shared_conversions", None if is_own else folder)
+    monkeypatch.setattr(in_process, "shared_results", None if is_own else folder)
+    monkeypatch.setattr(in_process, "scratch_folder", root)
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ So a job sees the faults that the test has planted, and finds its libraries load
 import atexit
 import gc
 import os
-import shutil
 import socket
 import sys
 import tempfile
@@ -18,19 +17,16 @@ from pathlib import Path
 import snakemake.cli
 from coremltools.converters.mil import Builder
 
-from edgekiln.registry import TASKS, targets
-from edgekiln.store import execute, workers
-from edgekiln.store.atomic import replacing
-from edgekiln.store.code import LIBRARY, WORKFLOW, closure, installed_version, is_installed
-
-shared_conversions = None  # A folder, for a test that may take those of an earlier test with the same key.
-_SLOW = ("export", "onnx_convert", "coreml_convert", "executorch_convert")
+from edgekiln.registry import built_in_tasks, targets
+from edgekiln.store.keys.code import LIBRARY, WORKFLOW, closure
+from edgekiln.store.keys.packages import installed_version, is_installed
+from edgekiln.store.running import execute, workers
 
 
 def warm_up():
     """Fills the caches that each fork would otherwise fill anew."""
     snakemake.cli.get_argument_parser()
-    modules = [entry.task.partition(":")[0] for entry in TASKS.values()] + ["edgekiln.tasks.own_model"]
+    modules = [entry.task.partition(":")[0] for entry in built_in_tasks().values()] + ["edgekiln.tasks.own_model"]
     for script in (WORKFLOW / "scripts").glob("*.py"):
         list(
             map(
@@ -65,7 +61,7 @@ def _run(folder, arguments, environment, output, imported):
         for descriptor in (1, 2):
             os.dup2(os.open(output, os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
         sys.stdout, sys.stderr = (os.fdopen(descriptor, "w", buffering=1) for descriptor in (1, 2))
-        workers.spawn, execute.Job.build = _spawn, _noting_imports(_sharing(execute.Job.build), imported)
+        workers.spawn, execute.Job.build = _spawn, _noting_imports(execute.Job.build, imported)
         try:
             snakemake.cli.main(arguments)
         except SystemExit as end:
@@ -99,23 +95,6 @@ def _release_pipes():
     for entry in Path("/dev/fd").iterdir():
         if int(entry.name) > 2 and entry.is_fifo():
             os.dup2(nothing, int(entry.name))
-
-
-def _sharing(build):
-    def sharing(job):
-        if not shared_conversions or job.forced or job.step not in _SLOW:
-            return build(job)
-        earlier = shared_conversions / job.record().key
-        copy = lambda source, place: (shutil.copytree if source.is_dir() else shutil.copyfile)(source, place)  # noqa: E731
-        if earlier.exists():
-            copy(earlier, job.output)
-            return []
-        if not (opened := build(job)):
-            with suppress(OSError), replacing(earlier) as scratch:
-                copy(job.output, scratch)
-        return opened
-
-    return sharing
 
 
 def _noting_imports(build, imported):

@@ -2,6 +2,7 @@
 
 A change that should keep behaviour must keep this record. It depends on the CPU, so compare two from one machine:
 
+    export PYTHONHASHSEED=0
     python tests/oracle.py before.json [TASK ...]
     python tests/oracle.py after.json [TASK ...] && diff before.json after.json
 """
@@ -14,6 +15,7 @@ from contextlib import chdir
 from pathlib import Path
 
 import conftest  # noqa: F401  It sets the process up as for the tests.
+import in_process
 import language_models
 import yaml
 from every_task import PROJECTS
@@ -68,6 +70,7 @@ def record(task, folder):
 
 if __name__ == "__main__":
     output, *tasks = sys.argv[1:]
+    in_process.forks_every_job = True
     records = {}
     for task in tasks or MAKERS:
         with tempfile.TemporaryDirectory() as scratch, chdir(scratch):

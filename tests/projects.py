@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import runpy
 import shutil
 import subprocess
@@ -11,6 +10,7 @@ import textwrap
 from contextlib import chdir
 from pathlib import Path
 
+import in_process
 import tiny
 import torch
 import yaml
@@ -18,13 +18,13 @@ from forked import snakemake_in
 
 import edgekiln.host
 from edgekiln.commands.main import main
-from edgekiln.commands.rules import read_rules
 from edgekiln.errors import KilnError
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGE = "results/coreml/encoder_static_fp16.mlpackage"
 WEIGHTS = "results/weights/tiny/model.safetensors"
 CALIBRATION = "results/calibration/tiny.json"
+DIAGNOSIS = "results/diagnoses/apple/encoder_static.json"
 PARITY = "results/parity/apple.json"
 RELEASE = "results/release/apple"
 APP = "results/release/app"
@@ -94,24 +94,21 @@ class Project:
         for step in steps:
             torch.save(tiny.overflowing_model(step, gain).state_dict(), self / f"checkpoints/step_{step}.pt")
 
-    def build(self, target=RELEASE, *arguments):
-        """Gives what was built, and leaves what Snakemake printed in `said`. Raises the build's errors."""
+    def build(self, target=RELEASE, *forced):
+        """Runs the jobs in this process, and gives what was built. `said` then has the warnings and the verdicts."""
         before = len(self.jobs())
         if not (self / "Snakefile").exists():
             shutil.copy(ROOT / "Snakefile", self.folder)
-        arguments = [str(target), "-j1", "--scheduler", "greedy", *arguments]
-        status, self.said = snakemake_in(self.folder, arguments, self.environment())
-        errors = dict.fromkeys(re.findall(r"(?m)^Error: (.*)", self.said))
-        logs = [(self / log).read_text() for log in re.findall(r"The details are in (\S+)\.", "\n".join(errors))]
-        assert "Traceback" not in self.said and bool(status) == bool(errors), self.said[-4000:]
-        if status:
-            print(*logs)
-            raise KilnError("\n".join(errors))
+        try:
+            self.said = in_process.build(self.folder, target, forced)
+        except KilnError as error:
+            self.said = getattr(error, "said", "")
+            raise
         return {job["output"] for job in self.jobs()[before:] if job["action"] == "built"}
 
     def job(self, target):
         with chdir(self.folder):
-            return read_rules().rules.jobs_now().job(target)
+            return in_process.rules().rules.jobs_now().job(target)
 
     def ship(self, target, graph, recipe, **settings):
         """Builds the release `app`, and gives its report whatever the verdict."""

@@ -2,6 +2,7 @@
 
 import json
 import re
+from importlib import import_module
 
 from projects import ROOT
 
@@ -38,3 +39,11 @@ def test_every_whole_config_in_the_manual_is_valid(tmp_path):
     for block in blocks:
         (tmp_path / "config.yaml").write_text(block)
         assert load_config().releases
+
+
+def test_every_name_that_the_manual_and_the_examples_import_is_there():
+    texts = [path.read_text() for path in (*PAGES, *ROOT.glob("examples/**/*.py"), *ROOT.glob("examples/*/Snakefile"))]
+    imports = {found for text in texts for found in re.findall(r"from (edgekiln\.[\w.]+) import ([\w, ]+)", text)}
+    assert len(imports) > 10
+    for module, names in imports:
+        assert all(hasattr(import_module(module), name) for name in names.replace(",", " ").split())

@@ -15,7 +15,7 @@ import edgekiln.host
 from edgekiln.commands.main import main
 from edgekiln.config.load import load_config
 from edgekiln.errors import KilnError
-from edgekiln.tasks.samples import read_samples
+from edgekiln.tasks.samples.texts import read_samples
 from edgekiln.weights.source import pin
 
 

@@ -41,3 +41,12 @@ def test_another_packages_task_is_released_on_its_target_and_a_fault_there_fails
     runner = tmp_path / "site/edgekiln_extra/run.py"
     runner.write_text(runner.read_text().replace("output.numpy()", "1.01 * output.numpy()"))
     assert "app: FAIL" in project.snakemake(fails=True, env=environment).stdout
+
+
+def test_a_rule_in_the_form_that_ec12077_documented_still_builds(tmp_path):
+    environment = install(tmp_path / "site")
+    shutil.copy(ROOT / "tests/released/ec12077/extension_rules.txt", tmp_path / "site/edgekiln_extra/rules.smk")
+    (tmp_path / "project").mkdir()
+    project = Project.tiny(tmp_path / "project")
+    planned = project.snakemake("-n", "results/torchscript/encoder_static_fp32", env=environment).stdout
+    assert "results/graphs/encoder_static/L16.graph" in planned and "rule torchscript" in planned

@@ -17,7 +17,7 @@ def pinned(name):
 
 
 def test_each_range_starts_at_the_oldest_tested_version_and_holds_the_newest():
-    apart = pinned("requirements-vision.txt") | pinned("requirements-vendors.txt")
+    apart = pinned("requirements-dev.txt") | pinned("requirements-vendors.txt")
     listed = [
         *PROJECT["dependencies"],
         *(each for extra in PROJECT["optional-dependencies"].values() for each in extra),

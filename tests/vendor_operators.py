@@ -14,9 +14,9 @@ from safetensors.torch import save_file
 from torch import nn
 
 from edgekiln.errors import KilnError
+from edgekiln.graphs.capture.trace import trace
 from edgekiln.graphs.part import Part
-from edgekiln.graphs.trace import trace
-from edgekiln.host.provenance import Provenance
+from edgekiln.host.release.provenance import Provenance
 from edgekiln.weights.tensor_file import Weights
 
 EXPRESSIONS = [
@@ -50,8 +50,8 @@ _PROVENANCE = Provenance(repository=None, revision=None)
 
 
 def on_qnn(graph, folder, recipe, samples):
-    from edgekiln.targets.qnn.compile import compile_context
-    from edgekiln.targets.qnn.decide import Planner
+    from edgekiln.targets.qnn.build.compile import compile_context
+    from edgekiln.targets.qnn.planning.planner import Planner
     from edgekiln.targets.qnn.run import ContextRunner
     from edgekiln.targets.qnn.typed import typed_functions
 

@@ -12,7 +12,7 @@ def sizes_of(bucket: Bucket) -> tuple[int, ...]:
 
 
 def bucket_name(bucket: Bucket) -> str:
-    """Such as 64 or 32x48. Its function's name has an L in front."""
+    """Names a bucket, as in 64 or 32x48. Its function's name has an L in front."""
     return "x".join(map(str, sizes_of(bucket)))
 
 
@@ -26,10 +26,10 @@ def ascending(buckets: Iterable[Any]) -> list[Any]:
 
 
 def smallest_for(sizes: Sequence[int], buckets: Iterable[Bucket]) -> tuple[int, ...] | None:
-    """The first of the ascending `buckets` that holds these sizes."""
+    """Gives the first of the ascending `buckets` that holds these sizes."""
     return next((each for each in map(sizes_of, buckets) if all(map(int.__le__, sizes, each))), None)
 
 
 def within(sizes: Sequence[int], buckets: Sequence[Bucket]) -> tuple[int, ...]:
-    """The sizes, cut as little as it takes for one of the buckets to hold them."""
+    """Gives the sizes, cut as little as it takes for one of the buckets to hold them."""
     return max((tuple(map(min, sizes, sizes_of(bucket))) for bucket in buckets), key=math.prod)

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 
 class KilnError(Exception):
-    """Bad input. The message gives the file, the cause and the fix, and is shown without a traceback."""
+    """Reports bad input. The message gives the file, the cause and the fix, and is shown without a traceback."""
 
 
 def nearest(word: str, valid: Iterable[str]) -> str:
-    """A sentence that offers the valid name closest to `word` or, if none is close, lists them."""
+    """Gives a sentence that offers the valid name closest to `word` or, if none is close, lists them."""
     names = list(valid)
     if match := difflib.get_close_matches(word, names, n=1, cutoff=0.6):
         return f"Did you mean '{match[0]}'?"
@@ -17,13 +17,13 @@ def nearest(word: str, valid: Iterable[str]) -> str:
 
 
 def some(names: Iterable[str], limit: int = 4) -> str:
-    """A list of names that stays short."""
+    """Joins names into a list that stays short."""
     listed = list(names)
     rest = f" and {len(listed) - limit} more" if len(listed) > limit else ""
     return ", ".join(listed[:limit]) + rest
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error, cut to what fits in one of our messages."""
+    """Cuts a library's error to what fits in one of our messages."""
     lines = str(error).strip().splitlines()
     return lines[0][:300].rstrip(".") if lines else type(error).__name__

@@ -30,7 +30,7 @@ _NATIVE = {"coremltools": "libmilstoragepython"}  # Where it has no wheel, pip i
 
 
 def is_hollow(package: str) -> bool:
-    """Whether the package is installed without its native library."""
+    """Says whether the package is installed without its native library."""
     spec = find_spec(package) if package in _NATIVE else None
     return bool(spec and spec.origin and not any(Path(spec.origin).parent.glob(f"{_NATIVE[package]}.*")))
 

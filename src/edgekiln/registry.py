@@ -1,18 +1,29 @@
-"""Lists the tasks and targets. Another package adds its own through an entry point; see docs/extending.md."""
+"""Finds the tasks and the targets: the folders of edgekiln's own, and those that other packages register.
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+See docs/extending.md.
+"""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
+from importlib import import_module
 from importlib.metadata import entry_points
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
 from pkgutil import resolve_name
+from types import ModuleType
 from typing import Any
 
 from edgekiln.errors import KilnError, first_line, nearest
 
+_PACKAGE = Path(__file__).parent
+_TENSOR_HOST = {"tensors": "edgekiln.host.tensors:TensorHost"}  # It serves any module of the user's own.
+
 
 @dataclass(frozen=True)
 class PartKind:
-    """What the workflow must know of one part of a task's model, without loading it."""
+    """Holds what the workflow must know of one part of a task's model, without loading it."""
 
     fed_by: str | None = None  # The part whose output it runs on.
     has_cache: bool = False  # It decodes step by step.
@@ -26,82 +37,43 @@ class PartKind:
 
 @dataclass(frozen=True)
 class TaskEntry:
+    """Holds what edgekiln must know of a task without importing its class, which would load torch."""
+
     task: str  # module:class
     parts: Mapping[str, PartKind] = field(default_factory=lambda: {"encoder": PartKind()})
+    hosts: Mapping[str, str] = field(default_factory=dict)  # From the `host` in a host.json to its module:class.
+    settings: Any = None  # A subclass of `TaskSettings`, with the keys that a model of this task has besides.
+    gates: Sequence[Any] = ()  # A `Gate` for each metric that the task computes itself.
+    recognise: Callable[[Any], Any] | None = None  # For `init --model`: from a `SavedModel` to a `Plan`, or None.
+    heads: Mapping[str, "TaskEntry | None"] = field(default_factory=dict)  # With an entry if it has its own class.
     targets: tuple[str, ...] | None = None  # Set if the task's engine loads only these.
-    keys: tuple[str, ...] = ()  # Of a model's settings, those that not every task has.
-    served_on: str | None = None  # Parity runs through the C++ runner on this target, and on any other that has one.
+    is_served: bool = False  # Parity runs through the C++ runner, on a target that has one.
     names_files: bool = True  # Whether its samples may.
     extra: str | None = None  # The optional dependencies that it needs.
-    heads: Mapping[str, "TaskEntry | None"] = field(default_factory=dict)  # With an entry if it has its own class.
 
 
-_DECODER = PartKind(has_cache=True, has_tables=True)
-_IMAGE = {"encoder": PartKind(is_fixed=True, takes_image=True)}
-_TEXT_HEADS = dict.fromkeys(("token-classification", "sequence-classification", "masked-lm", "pooled")) | {
-    "sentence-embedding": TaskEntry(
-        "edgekiln.tasks.sentence_embedding:SentenceEmbedding", names_files=False, extra="sentence"
-    ),
-    "question-answering": TaskEntry("edgekiln.tasks.question_answering:QuestionAnswering", names_files=False),
-}
-TASKS = {
-    "text-encoder": TaskEntry(
-        "edgekiln.tasks.text_encoder:TextEncoder", keys=("head", "pairs"), names_files=False, heads=_TEXT_HEADS
-    ),
-    "image-classifier": TaskEntry("edgekiln.tasks.images.task:ImageClassifier", _IMAGE),
-    "image-encoder": TaskEntry(
-        "edgekiln.tasks.images.task:ImageEncoder", _IMAGE, keys=("head",), heads={"pooled": None}
-    ),
-    "whisper": TaskEntry(
-        "edgekiln.tasks.whisper.task:Whisper",
-        {"encoder": PartKind(is_fixed=True), "decoder": PartKind(fed_by="encoder", has_cache=True)},
-        keys=("generation",),
-        extra="speech",
-    ),
-    "ctc": TaskEntry("edgekiln.tasks.ctc:WaveformCtc", targets=("onnx",), keys=("tokens",), extra="speech"),
-    "seq2seq": TaskEntry(
-        "edgekiln.tasks.seq2seq:Seq2Seq",
-        {"encoder": PartKind(), "decoder": PartKind(fed_by="encoder", has_cache=True, has_tables=True)},
-        keys=("generation",),
-        names_files=False,
-    ),
-    "causal-lm": TaskEntry(
-        "edgekiln.tasks.causal_lm:CausalLM",
-        {"decoder": replace(_DECODER, is_language_model=True)},
-        keys=("generation",),
-        names_files=False,
-    ),
-    "code-predictor": TaskEntry(
-        "edgekiln.tasks.code_predictor:CodePredictor", {"decoder": _DECODER}, served_on="executorch", names_files=False
-    ),
-    "image-choice": TaskEntry(
-        "edgekiln.tasks.image_choice.task:ImageChoice",
-        {
-            "vision": PartKind(has_tables=True, needs_buckets=True, fp32_by_default=True),
-            "text": PartKind(fed_by="vision", has_tables=True, needs_buckets=True),
-        },
-        keys=("choice",),
-    ),
-}
-_TARGETS = {
-    "coreml": "edgekiln.targets.coreml.target:CoreMLTarget",
-    "onnx": "edgekiln.targets.onnx.target:OnnxTarget",
-    "executorch": "edgekiln.targets.executorch.target:ExecuTorchTarget",
-    "qnn": "edgekiln.targets.qnn.target:QnnTarget",
-    "coreai": "edgekiln.targets.coreai.target:CoreAITarget",
-}
+@cache
+def built_in_tasks() -> dict[str, TaskEntry]:
+    """Each folder of edgekiln/tasks that has an entry.py lists its tasks there, under `TASKS`."""
+    modules = map(_load_without_its_package, sorted(_PACKAGE.glob("tasks/*/entry.py")))
+    return {name: entry for module in modules for name, entry in module.TASKS.items()}
 
 
 @cache
 def tasks() -> dict[str, TaskEntry]:
-    """The built-in ones, and those of other packages."""
-    return _installed("edgekiln.tasks") | TASKS
+    return _installed("edgekiln.tasks") | built_in_tasks()
+
+
+def hosts() -> dict[str, str]:
+    """Gives the module:class of each host, by the name that it has in a host.json."""
+    return {name: host for entry in tasks().values() for name, host in entry.hosts.items()} | _TENSOR_HOST
 
 
 @cache
 def targets() -> dict[str, Any]:
-    """Each is a subclass of `edgekiln.targets.target.Target`."""
-    own = {name: resolve_name(reference) for name, reference in _TARGETS.items()}
+    """Each is a subclass of `Target`. A folder of edgekiln/targets names its own in target.py, as `TARGET`."""
+    folders = sorted(path.parent.name for path in _PACKAGE.glob("targets/*/target.py"))
+    own = {name: import_module(f"edgekiln.targets.{name}.target").TARGET for name in folders}
     return own | {name: target for name, target in _installed("edgekiln.targets").items() if name not in own}
 
 
@@ -116,6 +88,17 @@ def target_named(name: str) -> Any:
     if name not in targets_and_runtimes():
         raise KilnError(f"No installed package has the target '{name}'. {nearest(name, targets())}")
     return targets_and_runtimes()[name]
+
+
+def _load_without_its_package(path: Path) -> ModuleType:
+    """An ordinary import would first run the folder's __init__.py, which holds the task's class and imports torch."""
+    name = f"edgekiln.tasks.{path.parent.name}.entry"
+    if name not in sys.modules:
+        spec = spec_from_file_location(name, path)
+        assert spec and spec.loader
+        sys.modules[name] = module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]
 
 
 def _installed(group: str) -> dict[str, Any]:

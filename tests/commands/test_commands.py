@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from edgekiln import extras
 from edgekiln.commands.main import main
 from edgekiln.compat.imports import hidden
 from edgekiln.errors import KilnError
-from edgekiln.store.code import installed_version
+from edgekiln.store.keys.packages import installed_version
 
 
 def test_init_makes_a_project_that_plans_the_main_job_and_sends_no_telemetry(tmp_path):
@@ -44,7 +45,7 @@ def test_run_prints_only_the_hosts_result(built):
 def test_verify_why_and_doctor(built, capsys):
     assert main(["verify", "apple"]) == main(["why", f"./{PACKAGE}/"]) == main(["doctor"]) == 0
     said = capsys.readouterr().out
-    for line in ("ok: encoder_static L16 hidden", "is up to date", "0 of 13 jobs are due"):
+    for line in ("ok: encoder_static L16 hidden", "is up to date", "0 of 14 jobs are due"):
         assert line in said
 
     built.set("graphs.encoder_static.coreml.minimum_os", "iOS26")
@@ -90,6 +91,5 @@ def test_coremltools_without_its_native_library_is_named_and_the_other_targets_b
     built.set("releases.android", {"target": "onnx", "graphs": {"encoder_static": "fp32"}})
     assert main(["doctor"]) == 1
     assert "apple cannot be built: coremltools is installed without its native library" in capsys.readouterr().out
-    with pytest.raises(KilnError, match=r"apple was left out: .*Python 3\.11 to 3\.13"):
-        built.build("all")
+    assert re.search(r"apple was left out: .*Python 3\.11 to 3\.13", built.snakemake(fails=True).stdout)
     assert built.json("results/release/android/parity.json")["verdict"] == "pass"

@@ -11,7 +11,8 @@ from choosers import picture
 from edgekiln.commands.from_model.samples import split
 from edgekiln.commands.main import main
 from edgekiln.config.load import load_config
-from edgekiln.tasks.samples import check_disjoint, read_pairs
+from edgekiln.tasks.samples import check_disjoint
+from edgekiln.tasks.samples.texts import read_pairs
 
 NLI = {"id2label": {0: "CONTRADICTION", 1: "entailment"}}
 
@@ -31,7 +32,7 @@ def test_the_task_follows_the_saved_class(kind, auto, settings, chosen, capsys):
     config = load_config(Path("app/config.yaml"))
     model = config.models["my-model"]
     assert (model.task, model.head, model.pairs, max(graph.longest for graph in config.graphs.values())) == chosen
-    assert (model.source, list(config.releases)) == ("../my: model", ["apple", "android", "edge"])
+    assert (model.source, list(config.releases)) == ("../my: model", ["apple", "edge", "android"])
     check_disjoint(*(read_pairs(Path("app", name)) for name in (model.evaluation, model.calibration)))
     said = capsys.readouterr().out
     assert (

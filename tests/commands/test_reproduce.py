@@ -44,7 +44,8 @@ def test_a_rebuild_from_the_commits_inputs_is_identical_and_keeps_its_calibratio
 
 def test_a_rebuild_that_differs_from_the_record_is_an_error(built):
     graph = "results/graphs/encoder_static/L8.graph"
-    Path("dvc.yaml").write_text(Path("dvc.yaml").read_text().replace(file_md5(Path(graph)), "f" * 32))
+    for record in Path("results/records").iterdir():
+        record.write_text(record.read_text().replace(file_md5(Path(graph)), "f" * 32))
     built.commit()
     assert f"records {'f' * 32}; {graph} differs" in built.edgekiln("reproduce", "HEAD", graph, "--rebuild", fails=True)
 

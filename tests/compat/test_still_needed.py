@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
@@ -21,7 +20,7 @@ from transformers import AutoProcessor
 from edgekiln.compat.transformers import image_text_processor
 from edgekiln.pipeline.environment import pins
 from edgekiln.targets.coreml import workarounds as coremltools
-from edgekiln.targets.executorch import workarounds as executorch
+from edgekiln.targets.executorch.build import workarounds as executorch
 
 
 def test_the_patched_versions_are_the_pinned_ones():
@@ -80,7 +79,6 @@ def test_transformers_imports_torchao_if_it_finds_it(how, loaded):
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == loaded
 
 
-@pytest.mark.skipif(find_spec("torchvision") is not None, reason="It shows what happens without torchvision.")
 def test_qwens_processor_cannot_be_loaded_without_torchvision(tmp_path):
     source = choosers.project(tmp_path, "qwen3_5") / "source"
     with pytest.raises((ImportError, AttributeError, TypeError, ValueError)):

@@ -16,14 +16,14 @@ from transformers.models.t5.modeling_t5 import T5LayerNorm
 from edgekiln.calibration.decisions import CAP, NORM_OPS, NormDecision, NormRange
 from edgekiln.calibration.norms import epsilon, lower_norms, norm_scalars
 from edgekiln.graphs.binding import Constants
+from edgekiln.graphs.capture.trace import trace
 from edgekiln.graphs.graph import Graph
 from edgekiln.graphs.part import Part
 from edgekiln.graphs.replay import GraphModule
-from edgekiln.graphs.trace import trace
-from edgekiln.host.provenance import Provenance
+from edgekiln.host.release.provenance import Provenance
+from edgekiln.targets.coreml.build.link import Contents, build_package
+from edgekiln.targets.coreml.build.lowering import Lowering
 from edgekiln.targets.coreml.executor import Executor
-from edgekiln.targets.coreml.link import Contents, build_package
-from edgekiln.targets.coreml.lowering import Lowering
 from edgekiln.weights.tensor_file import Weights, write_weights
 
 WIDTH = 64

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from torch import nn
 
 from edgekiln.errors import KilnError
+from edgekiln.graphs.capture.trace import trace
 from edgekiln.graphs.part import Part
 from edgekiln.graphs.replay import evaluate
-from edgekiln.graphs.trace import trace
 
 
 def check(function, *shape):

@@ -14,8 +14,8 @@ from projects import RELEASE, WEIGHTS, Project
 import edgekiln.host
 from edgekiln.errors import KilnError
 from edgekiln.graphs.graph import Graph
-from edgekiln.host.encoder import EncoderHost
-from edgekiln.parity.rewritten import RewrittenRunner
+from edgekiln.host.tasks.text_encoder import EncoderHost
+from edgekiln.parity.measuring.rewritten import RewrittenRunner
 from edgekiln.weights.tensor_file import Weights
 
 GRAPH = "results/graphs/encoder_static/L16.graph"
@@ -56,7 +56,7 @@ def test_a_graph_holds_no_weights_and_is_the_same_under_any_hash_seed(project):
     tiny.save_source(project / "other", tiny.model(seed=5))
     (project / "other/checkpoint_config.json").write_text("{}")
     script = (
-        "from pathlib import Path; from edgekiln.graphs.trace import trace;"
+        "from pathlib import Path; from edgekiln.graphs.capture.trace import trace;"
         "from edgekiln.tasks.text_encoder import TextEncoder; task = TextEncoder(Path('other')); m = task.build();"
         "trace(m, lambda n: task.part(m, 'encoder', n), 16, host_lookup=True).save(Path('again'))"
     )

@@ -8,9 +8,9 @@ import transformers as tf
 from hypothesis import given, strategies
 
 from edgekiln.errors import KilnError
-from edgekiln.host.chat import ChatTemplate
-from edgekiln.host.files import Sampling
-from edgekiln.host.sampling import probabilities, sampler
+from edgekiln.host.generation.sampling import probabilities, sampler
+from edgekiln.host.generation.settings import Sampling
+from edgekiln.host.text.chat import ChatTemplate
 
 MESSAGES = [{"role": "system", "content": " <b>{{ 1 }} "}, {"role": "user", "content": "東京"}]
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgekiln.config.generation import Ban
-from edgekiln.host.decoding import Rules, decode
+from edgekiln.host.generation.decoding import Rules, decode
 
 ids = st.lists(st.integers(0, 3), min_size=1, max_size=2)
 

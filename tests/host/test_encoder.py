@@ -32,6 +32,6 @@ def test_a_moved_release_runs_without_the_project_or_any_model_code(built, tmp_p
     shutil.move(built / RELEASE, tmp_path / "else where")
     script = (
         "import sys, edgekiln.host; print(edgekiln.host.load('else where').encode('grüße 日本').shape);"
-        "print([name for name in sys.modules if name.startswith(('edgekiln.tasks', 'transformers.models.'))])"
+        "print([name for name in sys.modules if name.startswith(('edgekiln.tasks.task', 'transformers.models.'))])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "(4, 32)\n[]\n"

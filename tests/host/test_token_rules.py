@@ -6,9 +6,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgekiln.host.decoding import decode
-from edgekiln.host.files import ScoreRules
-from edgekiln.host.token_rules import Rules
+from edgekiln.host.generation.decoding import decode
+from edgekiln.host.generation.settings import ScoreRules
+from edgekiln.host.generation.token_rules import Rules
 
 MODEL = generators.causal_model()
 token = st.integers(2, 9)

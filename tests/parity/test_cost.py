@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import tiny
 
-from edgekiln.parity.costs import latency_of, rounds_ms
-from edgekiln.parity.report import Latencies
+from edgekiln.parity.measuring.costs import latency_of, rounds_ms
+from edgekiln.parity.timings import Latencies
 
 
 def answers():
@@ -45,8 +45,8 @@ def test_a_speed_up_within_the_noise_is_none():
 
 
 def test_the_verdict_and_the_page_say_that_int8_is_no_faster(project, monkeypatch):
-    monkeypatch.setattr("edgekiln.parity.costs.rounds_ms", lambda *calls: [[2.0] * 8, [1.0] * 8])
+    monkeypatch.setattr("edgekiln.parity.measuring.costs.rounds_ms", lambda *calls: [[2.0] * 8, [1.0] * 8])
     assert project.ship("onnx", "encoder_static", "int8")["verdict"] == "pass"
-    verdict = next(line for line in project.said.splitlines() if "PASS" in line)
+    verdict = next(line for line in project.snakemake("results/release/app").stdout.splitlines() if "PASS" in line)
     for text in (verdict, Path("results/report.html").read_text()):
         assert "but encoder_static is no faster than fp32" in text

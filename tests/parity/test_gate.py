@@ -8,8 +8,8 @@ from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassificatio
 
 import edgekiln.host
 from edgekiln.errors import KilnError
-from edgekiln.host.checksums import sha256
-from edgekiln.targets.coreml import specialise
+from edgekiln.host.release.checksums import sha256
+from edgekiln.targets.coreml.build import specialise
 from edgekiln.targets.coreml.run import EmulatedRunner
 
 

@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgekiln.config.gates import QUANTIZED, limits
-from edgekiln.parity.compare import Comparer
-from edgekiln.parity.instability import Probe
 from edgekiln.parity.judge import breaches, judge
-from edgekiln.parity.metrics import pool, run_of
-from edgekiln.parity.ranking import neighbor_agreement
-from edgekiln.parity.report import Instability
+from edgekiln.parity.measurement import Instability
+from edgekiln.parity.measuring.instability import Probe
+from edgekiln.parity.metrics.compare import Comparer
+from edgekiln.parity.metrics.pooling import pool, run_of
+from edgekiln.parity.metrics.ranking import neighbor_agreement
 from edgekiln.tasks.answers import Answer
 from edgekiln.tasks.task import Trial
 

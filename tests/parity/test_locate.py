@@ -8,7 +8,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from edgekiln.store.job import Job
-from edgekiln.targets.executorch import methods
+from edgekiln.targets.executorch.build import methods
 from edgekiln.weights.tensor_file import Weights
 
 

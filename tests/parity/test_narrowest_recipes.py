@@ -15,11 +15,11 @@ from every_task import PROJECTS
 from torch.overrides import TorchFunctionMode
 
 from edgekiln.config.gates import coarser, limits
-from edgekiln.parity.compare import Comparer
-from edgekiln.parity.instability import Probe
 from edgekiln.parity.judge import judge
-from edgekiln.parity.metrics import run_of
-from edgekiln.registry import TASKS, targets
+from edgekiln.parity.measuring.instability import Probe
+from edgekiln.parity.metrics.compare import Comparer
+from edgekiln.parity.metrics.pooling import run_of
+from edgekiln.registry import built_in_tasks, targets
 from edgekiln.tasks.answers import Answer, values_of
 from edgekiln.tasks.load import load_task
 from edgekiln.tasks.span import Span
@@ -34,7 +34,7 @@ class WithoutNonlinearities(TorchFunctionMode):
 
 
 def narrowest(task, target):
-    parts = TASKS[task].parts.values() if task in TASKS else ()
+    parts = built_in_tasks()[task].parts.values() if task in built_in_tasks() else ()
     has_int4 = any(part.is_language_model for part in parts)
     first, *others = (recipe for recipe in targets()[target].recipes if has_int4 or recipe != "int4")
     for other in others:
@@ -96,4 +96,4 @@ def test_every_planted_fault_fails_on_every_target(tmp_path, name):
 
 
 def test_no_built_in_task_is_left_out():
-    assert PROJECTS.keys() >= TASKS.keys()
+    assert PROJECTS.keys() >= built_in_tasks().keys()

@@ -124,6 +124,6 @@ def test_every_planted_fault_fails(tmp_path, monkeypatch, task, target):
 
         monkeypatch.setattr(Job, "build", faulty)
         with pytest.raises(KilnError, match="the gate failed"):
-            project.build(APP, "-R", RULES[target])
+            project.build(APP, RULES[target])
             pytest.fail(f"a {fault} in {victim} passed, with seed {seed}")
         assert "could not" not in "".join(project.json("results/parity/app.json")["reasons"]), fault

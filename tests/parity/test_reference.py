@@ -17,7 +17,7 @@ from tokenizers import processors
 
 import edgekiln.host
 from edgekiln.errors import KilnError
-from edgekiln.weights import average
+from edgekiln.weights.checkpoints import average
 from edgekiln.weights.modules import fill
 from edgekiln.weights.tensor_file import Weights
 

@@ -11,9 +11,9 @@ import pytest
 import tiny
 
 from edgekiln.errors import KilnError
-from edgekiln.parity import setup
+from edgekiln.parity.measuring import setup
 from edgekiln.targets.onnx.genai.run import GenaiRunner
-from edgekiln.weights.treatments import Decisions, Layer
+from edgekiln.weights.quantized.treatments import Decisions, Layer
 
 
 def follow(project, remedy, step, target, graph, recipe, **settings):
@@ -96,7 +96,7 @@ def test_a_merge_by_peft(project, monkeypatch):
     adapted = peft.get_peft_model(tiny.overflowing_model(), config)
     adapted.save_pretrained("adapter")
     project.set("models.tiny.adapter", "adapter")
-    monkeypatch.setattr("edgekiln.weights.merge._merge_layers", lambda tuned, file: tuned.unload() and 0)
+    monkeypatch.setattr("edgekiln.weights.adapters.merge._merge_layers", lambda tuned, file: tuned.unload() and 0)
 
     def merge_with_peft():
         tiny.save_source(project / "merged", adapted.merge_and_unload())
@@ -113,8 +113,8 @@ def test_our_own_host_in_place_of_a_runtime(tmp_path, monkeypatch):
 
 def test_a_diagnosis_that_breaks_fails_no_good_artifact_and_hides_no_bad_one(tmp_path, monkeypatch):
     project = owned.project(tmp_path)
-    for name in ("_stages", "_locate", "_add_explanations"):
-        monkeypatch.setattr(setup._Setup, name, lambda *_: 1 / 0)
+    for name in ("stages", "_add_explanations"):
+        monkeypatch.setattr(setup.Setup, name, lambda *_: 1 / 0)
     assert project.ship("coreml", "net", "fp16")["verdict"] == "pass"
     assert "above the limit" in project.ship("coreml", "net", "fp16", gates={"rel_l2_mean": 1e-6})["reasons"][0]
 

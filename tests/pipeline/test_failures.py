@@ -53,7 +53,7 @@ def test_a_checkpoint_that_changes_while_it_is_read_is_read_again(built, monkeyp
     built.build(WEIGHTS)
     second = contents(WEIGHTS)
     monkeypatch.setattr(base, "average", average)
-    built.build(WEIGHTS, "--force")
+    built.build(WEIGHTS, "weights")
     assert contents(WEIGHTS) == second
     Path("checkpoints/step_300.pt").write_bytes(first)
     assert built.build(WEIGHTS) == {WEIGHTS}  # Nothing was stored under its key.

@@ -1,18 +1,23 @@
 """What a change rebuilds, under the real Snakemake."""
 
+import ast
 import os
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 import tiny
-from projects import CALIBRATION, PACKAGE, PARITY, RELEASE, ROOT, WEIGHTS, Project, contents
+from projects import CALIBRATION, DIAGNOSIS, PACKAGE, PARITY, RELEASE, ROOT, WEIGHTS, Project, contents
 
 from edgekiln.errors import KilnError
+from edgekiln.store import snakemake as adapter
 
 MEASUREMENT = "results/measurements/coreml/encoder_static_fp16.json"
 HOST = "results/host/encoder_static_fp16"
-CHECKS = {MEASUREMENT, PARITY, RELEASE}
+CHECKS = {MEASUREMENT, DIAGNOSIS, PARITY, RELEASE}
+GRAPHS = {f"results/graphs/encoder_static/{name}.graph" for name in ("L8", "L16", "marker")}
+USERS_OF_THE_TASK = GRAPHS | {"results/layouts/tiny.json", CALIBRATION, HOST, MEASUREMENT, DIAGNOSIS, RELEASE}
 VALUES = {WEIGHTS, CALIBRATION, PACKAGE, HOST} | CHECKS
 
 
@@ -58,14 +63,14 @@ def test_one_more_bucket(built):
 
 def test_a_gate_threshold_or_the_evaluation_samples_build_no_artifact(built):
     built.set("releases.apple.gates.rel_l2_mean", 0.009)
-    assert built.snakemake().built == {PARITY, RELEASE}
+    assert built.snakemake().built == {DIAGNOSIS, PARITY, RELEASE}
     built.write("data/evaluation.txt", "\n".join(tiny.texts(5)))
     assert built.snakemake().built == CHECKS
 
 
 def test_saving_the_samples_another_way_stops_at_the_calibration(built):
     (built / "data/calibration.txt").write_bytes("\r\n".join(tiny.texts(1)).encode("utf-8-sig"))
-    assert built.build() == {CALIBRATION, MEASUREMENT}
+    assert built.build() == {CALIBRATION, MEASUREMENT, DIAGNOSIS}
 
 
 def test_a_new_checkpoint_and_then_the_old_commit(built):
@@ -106,33 +111,53 @@ def test_an_older_setting_is_restored(built):
     assert contents(RELEASE) == old
 
 
-@pytest.mark.parametrize(
-    ("module", "users"),
-    [
-        ("targets/coreml/specialise.py", {PACKAGE}),
-        ("targets/coreml/ops.py", {MEASUREMENT}),
-        ("host/encoder.py", {MEASUREMENT}),
-        ("calibration/ranges.py", {CALIBRATION}),
-        ("weights/average.py", {WEIGHTS}),
-        (
-            "graphs/padding.py",
-            {f"results/graphs/encoder_static/{name}.graph" for name in ("L8", "L16", "marker")},
-        ),
-        ("commands/why.py", set()),
-        ("config/model.py", set()),
-        ("targets/onnx/__init__.py", set()),
-    ],
-)
-def test_an_edited_library_module_is_due_in_exactly_the_stages_that_use_it(built, tmp_path, module, users):
+USERS_OF_MODULES = {
+    "targets/coreml/build/specialise.py": {PACKAGE},
+    "targets/coreml/executor/ops.py": {MEASUREMENT, DIAGNOSIS},
+    "host/tasks/text_encoder.py": USERS_OF_THE_TASK,
+    "host/tasks/whisper.py": set(),
+    "tasks/whisper/entry.py": set(),
+    "tasks/speech/gates.py": set(),
+    "calibration/ranges.py": {CALIBRATION},
+    "weights/checkpoints/average.py": {WEIGHTS},
+    "graphs/rewrites/padding.py": GRAPHS,
+    "commands/why.py": set(),
+    "config/model.py": set(),
+    "targets/onnx/__init__.py": set(),
+}
+
+
+def copy_of_the_library(folder):
     for name in ("src", "scripts", "rules"):
-        shutil.copytree(ROOT / name, tmp_path / "edited" / name)
-    edited = tmp_path / "edited/src/edgekiln" / module
-    edited.parent.mkdir(exist_ok=True)
-    with edited.open("a") as file:
-        file.write("EDITED = True\n")
-    results, text = due(built, env={"PYTHONPATH": str(tmp_path / "edited/src")})
-    assert results == users
-    assert text.count(f"code edgekiln/{module} changed") == len(users)
+        shutil.copytree(ROOT / name, folder / name)
+    return folder / "src/edgekiln", {"PYTHONPATH": str(folder / "src")}
+
+
+def test_an_edited_library_module_is_due_in_exactly_the_stages_that_use_it(built, tmp_path):
+    library, environment = copy_of_the_library(tmp_path / "edited")
+    for module in USERS_OF_MODULES:
+        (library / module).write_text((library / module).read_text() + "EDITED = True\n")
+    results, text = due(built, env=environment)
+    assert results == set().union(*USERS_OF_MODULES.values())
+    causes = dict(re.findall(r"(?m)^(\S+): would rebuild\n((?: .*\n?)*)", text))
+    for module, users in USERS_OF_MODULES.items():
+        assert {result for result, why in causes.items() if f"edgekiln/{module}" in why} == users, module
+
+
+def test_comments_docstrings_and_layout_rebuild_nothing(built, tmp_path):
+    library, environment = copy_of_the_library(tmp_path / "edited")
+    for path in [*library.rglob("*.py"), *(tmp_path / "edited/scripts").glob("*.py")]:
+        reworded = path.read_text().replace('"""', '"""Reworded. ', 1)
+        path.write_text(f"# A comment.\n{ast.unparse(ast.parse(reworded))}\n")
+    assert_nothing_to_do(built, env=environment)
+
+
+@pytest.mark.parametrize("is_needed", [True, False])
+def test_a_private_name_that_snakemake_has_lost_is_named(built, monkeypatch, is_needed):
+    monkeypatch.setattr(adapter, *(("_NEEDED", ["dag.lost"]) if is_needed else ("_WANTED", {"dag.lost": "it is slow"})))
+    built.set("graphs.encoder_static.buckets", [16])
+    run = built.snakemake(fails=is_needed)
+    assert "has no `dag.lost`" in run.stdout and (PACKAGE in run.built) != is_needed
 
 
 def test_a_package_version_rebuilds_exactly_the_stages_that_use_it(built, tmp_path):
@@ -143,6 +168,7 @@ def test_a_package_version_rebuilds_exactly_the_stages_that_use_it(built, tmp_pa
         "results/programs/coreml/encoder_static_fp16",
         PACKAGE,
         MEASUREMENT,
+        DIAGNOSIS,
     }
 
 
@@ -207,8 +233,8 @@ def test_a_dry_run_changes_nothing_and_config_flags_count(built):
 def test_another_folder_and_process_give_the_same_bytes_with_no_path_in_them(built_once, project):
     project.train(100, 200)
     project.set("models.tiny.checkpoints", {"glob": "checkpoints/step_*.pt", "average_last": 2})
-    project.build()
-    theirs = contents(built_once / "results")
+    project.snakemake(env={})
+    theirs = {name: content for name, content in contents(built_once / "results").items() if "records/" not in name}
     del theirs["report.html"]
     assert {name: content for name, content in contents("results").items() if name != "report.html"} == theirs
     for marker in (project.folder.parent, ROOT, "conversion_date"):

@@ -72,13 +72,13 @@ def test_empty_or_torn_state_files_are_written_again(built, keep):
     shutil.rmtree(PACKAGE)
     built.build()
     assert (contents(RELEASE), Path(PACKAGE).exists()) == (good, True)
-    assert "Nothing to be done" in built.snakemake().stdout
+    assert built.snakemake().built == set()
 
 
 def test_reproduce_refuses_a_commit_whose_code_changed_but_was_never_built(tmp_path):
     project = own_project(tmp_path, task=scaled_by("1"))
     project.edgekiln("init", ".")
-    project.build(CALIBRATION)
+    project.snakemake(CALIBRATION)
     built = project.commit()
     project.write("model.py", (project / "model.py").read_text().replace("* 1", "* 2"))
     project.commit()

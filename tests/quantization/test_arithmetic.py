@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.cluster import KMeans
 
+from edgekiln.quantization.int8.candidates import candidates, cost
+from edgekiln.quantization.int8.smoothing import Reader, fits, prepared
 from edgekiln.quantization.simulate import before_and_after_rounding
-from edgekiln.quantization.smoothing import Reader, fits, prepared
-from edgekiln.quantization.upgrades import cost, steps
 from edgekiln.targets.onnx.target import OnnxTarget
-from edgekiln.weights.rounding import IntegerMatmul, compress
-from edgekiln.weights.treatments import INTEGER_MATMULS, Layer, LayerSensitivity, Smoothing
-from edgekiln.weights.vectors import packed
+from edgekiln.weights.quantized.rounding import IntegerMatmul, compress
+from edgekiln.weights.quantized.treatments import INTEGER_MATMULS, Layer, LayerSensitivity, Smoothing
+from edgekiln.weights.quantized.vectors import packed
 
 seeds, widths = st.integers(0, 1000), st.sampled_from([17, 24, 32, 96, 128])
 
@@ -130,8 +130,8 @@ def test_candidates_get_dearer_and_better_and_end_in_float(seed):
         )
         for index in range(5)
     }
-    found = steps(layers, OnnxTarget.prices["int8"])
-    spent = [sum(cost(costs[layer.treatment]) * layer.shape[0] for layer in step.layers.values()) for step in found]
+    found = candidates(layers, OnnxTarget.prices["int8"])
+    spent = [sum(cost(costs[layer.treatment]) * layer.shape[0] for layer in step.choice.values()) for step in found]
     gains = -np.diff([step.error**2 for step in found]) / np.diff(spent)
     assert (np.diff(spent) > 0).all()
     assert (gains > 0).all()

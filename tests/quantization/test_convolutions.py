@@ -16,10 +16,10 @@ from projects import APP, ROOT, Project, contents
 
 import edgekiln.host
 from edgekiln.quantization.simulate import Simulation
-from edgekiln.targets.executorch.convolutions import rewrite_convolutions
-from edgekiln.weights.static_convolution import IntegerConvolution
-from edgekiln.weights.treatments import Coding, Decisions, Static
-from edgekiln.weights.vectors import packed, unpacked
+from edgekiln.targets.executorch.build.convolutions import rewrite_convolutions
+from edgekiln.weights.quantized.static_convolution import IntegerConvolution
+from edgekiln.weights.quantized.treatments import Coding, Decisions, Static
+from edgekiln.weights.quantized.vectors import packed, unpacked
 
 MODEL = """
 from torch import nn

@@ -7,11 +7,11 @@ import pytest
 import torch
 from hypothesis import given, strategies
 
-from edgekiln.parity.divergence import divergence, pooled
+from edgekiln.parity.metrics.divergence import divergence, pooled
+from edgekiln.quantization.allocation import Option, allocate
 from edgekiln.quantization.int4 import gptq
-from edgekiln.quantization.int4.budget import allocate
 from edgekiln.tasks.answers import Predictions
-from edgekiln.weights.codes import Coded
+from edgekiln.weights.quantized.codes import Coded
 
 seeds = strategies.integers(0, 1000)
 
@@ -66,7 +66,7 @@ def test_a_budget_is_kept_and_nearly_best_spent(seed, room):
     generator = np.random.default_rng(seed)
     sizes, errors = generator.integers(8, 12, 6), generator.random(6) + 0.1
     options = {
-        str(i): {"int4_64": (17 * n, 1.3 * e), "int4_32": (18 * n, e), "int8_row": (32 * n, e / 200)}
+        str(i): {"int4_64": Option(17 * n, 1.3 * e), "int4_32": Option(18 * n, e), "int8_row": Option(32 * n, e / 200)}
         for i, (n, e) in enumerate(zip(sizes, errors, strict=True))
     }
     budget = 17 * sizes.sum() * room

@@ -11,14 +11,13 @@ import torch
 from projects import Project
 
 from edgekiln.errors import KilnError
-from edgekiln.parity.ties import likely_agreement
-from edgekiln.quantization.search import search
-from edgekiln.quantization.sensitivity import analyse
+from edgekiln.parity.metrics.ties import likely_agreement
+from edgekiln.quantization.int8.sensitivity import analyse
+from edgekiln.quantization.search import Candidate, search
 from edgekiln.quantization.simulate import Simulation
-from edgekiln.quantization.upgrades import Step
 from edgekiln.tasks.text_encoder import TextEncoder
-from edgekiln.weights.treatments import Attempt, Decisions, Layer
-from edgekiln.weights.vectors import unpacked
+from edgekiln.weights.quantized.treatments import Attempt, Decisions, Layer
+from edgekiln.weights.quantized.vectors import unpacked
 
 DECISIONS = "results/quantization/onnx/encoder_static_int8.json"
 SENSITIVITY = "results/sensitivity/tiny.json"
@@ -144,7 +143,7 @@ def test_one_spoilt_run_does_not_make_the_search_break_a_size_gate():
 
     gate = SimpleNamespace(aims={"rel_l2_mean": 1}, attempt=attempt)
     gate.passes_without_margin = lambda attempt: attempt.metrics["rel_l2_mean"] < 1.33
-    candidates = [Step({}, error, saved) for error, saved in ((4, 9), (0.9, 8), (0.7, 7), (0.3, 2), (0, 0))]
+    candidates = [Candidate({}, error, saved) for error, saved in ((4, 9), (0.9, 8), (0.7, 7), (0.3, 2), (0, 0))]
     assert search(candidates, gate, to_save=7) is candidates[2]
 
 
@@ -154,7 +153,7 @@ def test_one_spoilt_run_does_not_end_the_search_at_a_dear_candidate():
         return Attempt(upgrades=index, metrics={"rel_l2_mean": error}, met=error <= 1)
 
     gate = SimpleNamespace(aims={"rel_l2_mean": 1}, attempt=attempt, passes_without_margin=lambda _: False)
-    runs, candidates = [], [Step({}, 4 * 0.97**index, 0) for index in range(150)]
+    runs, candidates = [], [Candidate({}, 4 * 0.97**index, 0) for index in range(150)]
     assert 0.85 < search(candidates, gate, to_save=0).error <= 1
 
 

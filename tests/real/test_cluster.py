@@ -58,10 +58,10 @@ def test_slurm_builds_and_then_rebuilds_only_what_a_checkpoint_changes(project, 
         return done
 
     built, submitted = build(1)
-    assert (len(built), submitted) == (13, 10)  # Three rules are local.
+    assert (len(built), submitted) == (14, 11)  # Three rules are local.
     built, submitted = build(2)
     assert {WEIGHTS, CALIBRATION, PACKAGE} <= built
-    assert (len(built), submitted) == (7, 5)
+    assert (len(built), submitted) == (8, 6)
 
 
 def test_conda_jobs_give_the_same_package(built):

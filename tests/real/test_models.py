@@ -11,7 +11,7 @@ import torch
 import transformers
 import yaml
 from PIL import Image
-from projects import PACKAGE, PARITY, RELEASE, ROOT, WEIGHTS, Project, contents
+from projects import DIAGNOSIS, PACKAGE, PARITY, RELEASE, ROOT, WEIGHTS, Project, contents
 
 import edgekiln.host
 from edgekiln.errors import KilnError
@@ -49,7 +49,7 @@ def test_modernbert(tmp_path):
     assert "Nothing to be done" in clone.snakemake().stdout
 
     project.set("releases.apple.gates.rel_l2_mean", 0.0099)
-    assert project.snakemake().built == {PARITY, RELEASE}
+    assert project.snakemake().built == {DIAGNOSIS, PARITY, RELEASE}
     project.set("graphs.encoder_static.buckets", [32, 64, 96, 128])
     assert project.snakemake(PACKAGE).built == {"results/graphs/encoder_static/L96.graph", PACKAGE}
     project.set("graphs.encoder_static.buckets", [128])

@@ -52,7 +52,7 @@ def test_ten_checkpoints_that_differ_by_noise_pass_and_one_wrong_sample_fails(tm
 
     monkeypatch.setattr(EmulatedRunner, "run", wrong_on_one_text)
     with pytest.raises(KilnError, match="the gate failed"):
-        project.build(PARITY, "-R", "measure")
+        project.build(PARITY, "measure")
     print(*project.json(PARITY)["reasons"], sep="\n")
     assert re.search(r"on line 1\b.*on its samples, has rel_l2_max 0\.0[45]", " ".join(project.json(PARITY)["reasons"]))
 

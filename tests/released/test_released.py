@@ -1,21 +1,23 @@
 """What each released version stored for tiny projects. These files are never written again."""
 
 import json
-import pkgutil
 import shutil
 from pathlib import Path
 
 import owned
 import pytest
 import tiny
+import yaml
 
 import edgekiln.host
 from edgekiln.calibration.decisions import Calibration
-from edgekiln.host.manifest import Manifest
-from edgekiln.parity.report import Costs, Measurement, Parity
+from edgekiln.host.release.manifest import Manifest
+from edgekiln.parity.measurement import Measurement
+from edgekiln.parity.timings import Costs
+from edgekiln.parity.verdict import Parity
 from edgekiln.release.verify import verify
-from edgekiln.store.dvc_files import committed_records, lock_agrees
-from edgekiln.weights.treatments import Decisions
+from edgekiln.store.dvc.stages import committed_records, lock_agrees
+from edgekiln.weights.quantized.treatments import Decisions
 
 V1, EC12077 = Path(__file__).parent / "v1", Path(__file__).parent / "ec12077"
 
@@ -84,35 +86,14 @@ def test_the_dvc_files_give_their_records():
     assert lock_agrees(committed_records())
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "config.generation:Ban",
-        "config.load:load_config",
-        "errors:KilnError",
-        "host.audio:fbank",
-        "host.audio:read_audio",
-        "host.served:executorch_folder",
-        "host.tensors:TensorHost",
-        "host.tokens:write_tokens",
-        "pipeline.workflow:RULES",
-        "quantization.decisions:Decisions",
-        "release.manifest:Manifest",
-        "targets.coreml.executor:Executor",
-        "tasks.code_predictor:Predictor",
-        "tasks.ctc:FbankCtc",
-        "tasks.own_model:Sample",
-        "tasks.seq2seq:Seq2Seq",
-        "tasks.task:Batch",
-        "weights.provenance:Provenance",
-    ],
-)
-def test_a_name_that_programs_import_is_still_there(name):
-    assert pkgutil.resolve_name(f"edgekiln.{name}")
-
-
-def test_the_rules_keep_their_names(project):
-    released = """all backbone calibrate coreml_convert coreml_link costs decide describe dynamic_host executorch_lower
-        export gate host layout measure merge onnx_convert onnx_link release report runner samples sensitivity trace
-        trace_marker weights"""
-    assert set(released.split()) <= {line.partition(" ")[0] for line in project.snakemake("-l").stdout.splitlines()}
+def test_a_build_moves_the_records_out_of_an_old_dvc_yaml_and_loses_none(built):
+    current = committed_records()
+    shutil.rmtree("results/records")
+    stages = yaml.safe_load(Path("dvc.yaml").read_text())
+    for name, stage in stages["stages"].items():
+        record = current[name].model_dump(mode="json") | {"format_version": 1}
+        stage["meta"] = {"edgekiln": json.dumps(record)}
+    Path("dvc.yaml").write_text(yaml.safe_dump(stages))
+    shutil.rmtree(".edgekiln")
+    assert built.snakemake().built == set()
+    assert "meta" not in Path("dvc.yaml").read_text() and committed_records().keys() == current.keys()

@@ -31,7 +31,7 @@ class Page(HTMLParser):
 def test_a_pass(built):
     page = Page()
     assert page.text.index("PASS apple 6 samples, run by edgekiln executor (emulated") < page.text.index("Artifacts")
-    for shown in ("step_100.pt, step_200.pt", "none: emulated", "no known blocker", "This run built 13"):
+    for shown in ("step_100.pt, step_200.pt", "none: emulated", "no known blocker", "This run built 14"):
         assert shown in page.text
     assert page.tags.count("svg") == 1
     assert built.git("status", "--porcelain") == ""

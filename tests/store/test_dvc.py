@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import tiny
 import yaml
-from projects import CALIBRATION, PACKAGE, PARITY, RELEASE, WEIGHTS, contents
+from projects import CALIBRATION, DIAGNOSIS, PACKAGE, PARITY, RELEASE, WEIGHTS, contents
 
 from edgekiln.errors import KilnError
 
@@ -35,7 +35,7 @@ def test_a_fresh_clone_with_pull_builds_nothing_and_notices_a_setting(built, tmp
     assert clone.git("status", "--porcelain") == ""
 
     clone.set("graphs.encoder_static.coreml.compute_units", "cpu_only")
-    assert clone.snakemake().built == {"results/measurements/coreml/encoder_static_fp16.json", RELEASE}
+    assert clone.snakemake().built == {"results/measurements/coreml/encoder_static_fp16.json", DIAGNOSIS, RELEASE}
     clone.dvc("get", built.folder, PACKAGE, "--rev", commit, "-o", tmp_path / "got")
     assert contents(tmp_path / "got") == contents(PACKAGE)
 

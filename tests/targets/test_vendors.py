@@ -20,16 +20,16 @@ from torch import nn
 
 from edgekiln.errors import KilnError
 from edgekiln.graphs.binding import Constants
+from edgekiln.graphs.capture.trace import trace
 from edgekiln.graphs.part import Part
 from edgekiln.graphs.replay import evaluate
-from edgekiln.graphs.trace import trace
-from edgekiln.parity.trials import bounded
+from edgekiln.parity.measuring.trials import bounded
 from edgekiln.pipeline import workflow
-from edgekiln.targets.qnn.divisors import divided, groups
 from edgekiln.targets.qnn.function import Function
+from edgekiln.targets.qnn.planning.divisors import divided, groups
 from edgekiln.tasks.task import Trial
+from edgekiln.weights.quantized.vectors import packed
 from edgekiln.weights.tensor_file import Weights
-from edgekiln.weights.vectors import packed
 
 qnn = pytest.mark.skipif(not find_spec("onnxruntime_qnn"), reason="the extra `qnn` is not installed")
 coreai = pytest.mark.skipif(not find_spec("coreai_torch"), reason="the extra `coreai` is not installed")
@@ -142,7 +142,7 @@ def test_the_code_predictor_is_judged_through_the_socket(tmp_path, monkeypatch):
 
     monkeypatch.setattr("edgekiln.host.served.Served.predict", lambda self, frame: ([0, 0, 0], 1.0))
     with pytest.raises(KilnError, match="the gate failed"):
-        project.build(APP, "-R", "measure")
+        project.build(APP, "measure")
     assert "where the artifact's scores give" in project.json("results/parity/app.json")["reasons"][0]
 
 
@@ -200,3 +200,12 @@ def test_a_bound_on_the_samples_keeps_every_edge_and_reaches_every_function_that
     assert len(bounded(trials, most)) - len(kept) == len(trials) - len(samples)
     assert len(kept) == min(most, len(samples))
     assert len({trial.function for trial in kept}) == min(most, len({trial.function for trial in samples}))
+
+
+@coreai
+def test_an_asset_with_composite_operators_is_the_same_twice(tmp_path):
+    project, asset = owned.project(tmp_path), "results/coreai/net_fp32.aimodel"
+    project.build(asset)
+    before = contents(asset)
+    assert b"layer_norm_" in before["main.mlirb"]
+    assert project.build(asset, "coreai_convert") and contents(asset) == before

@@ -16,9 +16,9 @@ from projects import APP, contents
 
 import edgekiln.host
 from edgekiln.errors import KilnError
-from edgekiln.host.speech import SpeechHost
+from edgekiln.host.tasks.ctc import SpeechHost
 from edgekiln.tasks.answers import Texts
-from edgekiln.tasks.error_rates import error_rates
+from edgekiln.tasks.speech.error_rates import error_rates
 
 NAMES = {"copy_to": "app", "copy_as": {"model": "asr.onnx", "tokens": "asr-tokens.txt"}}
 

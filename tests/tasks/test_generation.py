@@ -13,8 +13,8 @@ from projects import APP, ROOT, Project
 
 import edgekiln.host
 from edgekiln.errors import KilnError
-from edgekiln.host.decoding import Cache
-from edgekiln.host.generator import TruncatedOutput
+from edgekiln.host.generation.decoding import Cache
+from edgekiln.host.generation.writing import TruncatedOutput
 from edgekiln.release.verify import verify
 
 TEXTS = tiny.texts(9, (1, 6, 7, 13))

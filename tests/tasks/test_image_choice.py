@@ -16,14 +16,13 @@ from transformers.models.qwen3_5.modeling_qwen3_5 import torch_recurrent_gated_d
 
 import edgekiln.host
 from edgekiln.commands.main import main
-from edgekiln.config.choice import Choice
 from edgekiln.config.load import load_config
 from edgekiln.errors import KilnError
-from edgekiln.host.choice import ChoiceHost
-from edgekiln.host.prompts import prompt_text
+from edgekiln.host.tasks.image_choice import ChoiceHost, prompt_text
 from edgekiln.targets.coreml.program import BLOBS
 from edgekiln.tasks.image_choice.delta_rule import delta_rule
-from edgekiln.tasks.samples import read_questions
+from edgekiln.tasks.image_choice.entry import Choice
+from edgekiln.tasks.samples.media import read_questions
 
 QUESTION, OPTIONS = "w5 grüße w7", ["w1", "w2 w3", "日本", "w9"]
 REPORT = "results/parity/app.json"

@@ -1,7 +1,6 @@
 """Image models against transformers and timm, and their Core ML form against coremltools' own."""
 
 import json
-import sys
 import types
 from pathlib import Path
 
@@ -14,13 +13,14 @@ import transformers as tf
 from choosers import picture
 from pictures import LABELS, photos
 from PIL import Image
-from projects import ROOT, Project
+from projects import Project
 from transformers.image_utils import load_image
 
 import edgekiln.host
+from edgekiln import extras
 from edgekiln.commands.main import main
 from edgekiln.errors import KilnError
-from edgekiln.host import pixels
+from edgekiln.host.tasks import images as pixels
 from edgekiln.targets.coreml.program import block_of
 from edgekiln.targets.coreml.run import AppleRunner
 from edgekiln.tasks.images.preprocessing import observe
@@ -95,25 +95,19 @@ def test_an_encoder_gives_its_first_token_where_it_has_no_pooling_of_its_own(tmp
     assert tiny.rel_l2(host.encode("turned.jpg"), expected) < 1e-5
 
 
-TIMM = """
-from edgekiln.compat.torchvision import import_torchvision
-import_torchvision()
-import json, timm, timm.data
-from PIL import Image
-model = timm.create_model("test_resnet").eval()
-timm.models._hub.save_for_hf(model, "source", safe_serialization=True)
-transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-print(json.dumps(model(transform(Image.open("L.png").convert("RGB"))[None])[0].tolist()))
-"""
+def test_a_timm_model(tmp_path, monkeypatch):
+    import timm.data
 
-
-def test_a_timm_model(tmp_path):
-    project, apart = Project(tmp_path), {"PYTHONPATH": str(ROOT / ".zoo/site-packages")}
     odd_files()
-    expected = json.loads(project.run(sys.executable, "-c", TIMM, env=apart).stdout.splitlines()[-1])
-    assert main(["init", ".", "--model", "source", "--samples", photos(["crane", "Tabby"])]) == 1  # It names the extra.
-    project.edgekiln("init", ".", "--model", "source", "--samples", "photos", "--target", "onnx", env=apart)
-    project.snakemake(env=apart)
+    model = timm.create_model("test_resnet").eval()
+    timm.models._hub.save_for_hf(model, "source", safe_serialization=True)
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    expected = model(transform(Image.open("L.png").convert("RGB"))[None])[0].detach()
+    with monkeypatch.context() as without_timm:
+        without_timm.setitem(extras.EXTRAS, "vision", ("a_package_that_is_absent",))
+        assert main(["init", ".", "--model", "source", "--samples", photos(["crane", "Tabby"])]) == 1
+    project = Project.for_model(tmp_path, "--samples", "photos", "--target", "onnx")
+    project.build("results/release/android")
     assert project.json("results/parity/android.json")["graphs"]["encoder"]["reference"] == "timm"
     assert tiny.rel_l2(edgekiln.host.load("results/release/android").encode("L.png"), expected) < 1e-5
 

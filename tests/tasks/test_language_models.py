@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -20,12 +21,12 @@ from projects import APP, Project
 import edgekiln.host
 from edgekiln.commands.main import main
 from edgekiln.errors import KilnError
-from edgekiln.host.chat import ChatTemplate
-from edgekiln.host.decoding import KeptCache
+from edgekiln.host.generation.decoding import KeptCache
+from edgekiln.host.text.chat import ChatTemplate
 from edgekiln.release.verify import verify
 from edgekiln.store.job import Job
-from edgekiln.targets.executorch import segments
-from edgekiln.targets.onnx import coded
+from edgekiln.targets.executorch.build import segments
+from edgekiln.targets.onnx.build import coded
 
 MESSAGES = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Wo ist 東京?"}]
 TEXT = "A text that no build has seen, in two chunks."
@@ -129,7 +130,7 @@ def test_a_planted_fault_fails(chat, monkeypatch, fault):
         monkeypatch.setattr(Job, "build", with_another_template)
     rule = {"layer": "genai_link", "runtime's template": "genai_files"}.get(fault, "measure")
     with pytest.raises(KilnError, match="the gate failed"):
-        chat.build(APP, "--forcerun", rule)
+        chat.build(APP, rule)
     assert ("chat template" if "template" in fault else "runtime_kl_ratio") in str(
         chat.json("results/parity/app.json")["reasons"]
     )
@@ -179,8 +180,8 @@ def test_init_takes_an_adapter_of_a_chat_model_to_int4(tmp_path):
 
 def test_what_cannot_be_built_is_refused_before_the_work(chat):
     chat.set("graphs.decoder.quantization.budget_mb", 0.01)
-    with pytest.raises(KilnError, match=r"takes about 1\.5 GB of memory.*may use 1\.0 GB"):
-        chat.build(APP, "--resources", "mem_mb=1000")
+    said = chat.snakemake(APP, "--resources", "mem_mb=1000", fails=True).stdout
+    assert re.search(r"takes about 1\.5 GB of memory.*may use 1\.0 GB", said)
     with pytest.raises(KilnError, match=r"`budget_mb` is 0\.01, but this model takes 0\.0"):
         chat.build(APP)
     with pytest.raises(KilnError, match="coreml has no runtime 'genai'"):

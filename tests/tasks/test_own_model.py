@@ -18,7 +18,7 @@ from torch.nn import functional
 import edgekiln.host
 from edgekiln.commands.main import main
 from edgekiln.errors import KilnError
-from edgekiln.tasks.growth import growths
+from edgekiln.tasks.own_model.growth import growths
 
 CONVOLUTIONAL = {
     "modules": """

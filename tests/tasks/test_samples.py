@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgekiln.errors import KilnError
-from edgekiln.tasks import samples
-from edgekiln.tasks.samples import check_disjoint, read_samples
+from edgekiln.tasks.samples import check_disjoint, media, rows
+from edgekiln.tasks.samples.texts import read_samples
 
 TEXTS = ["one, two", "grüße; 日本", 'say "hi"']
 
@@ -55,7 +55,7 @@ def test_an_unclear_file_is_refused(name, content, message):
 
 def test_a_huge_file_is_refused_unread():
     with Path("a.txt").open("wb") as file:
-        file.truncate(samples.MAX_BYTES + 1)
+        file.truncate(rows.MAX_BYTES + 1)
     with pytest.raises(KilnError, match="over 50 MB"):
         read_samples(Path("a.txt"))
 
@@ -83,7 +83,7 @@ def test_a_sample_in_both_files_is_refused_however_it_is_spaced_or_composed():
 def test_a_manifest_as_people_save_it(name, content):
     Path("data").mkdir()
     Path("data", name).write_bytes(content.encode())
-    (clip,) = samples.read_clips(Path("data", name))
+    (clip,) = media.read_clips(Path("data", name))
     assert (clip.audio, clip.reference) == (Path("data/my clips/a.wav"), "one, two")
 
 
@@ -100,7 +100,7 @@ def test_a_manifest_as_people_save_it(name, content):
 def test_a_bad_manifest_is_refused(name, content, message):
     Path(name).write_text(content)
     with pytest.raises(KilnError, match=message):
-        samples.read_clips(Path(name))
+        media.read_clips(Path(name))
 
 
 def test_a_text_encoder_needs_no_audio_that_its_samples_mention(project):
@@ -123,5 +123,5 @@ def test_an_image_folder_with_metadata_is_read_by_it():
     Path("photos").mkdir()
     Path("photos/one.png").write_bytes(b"")
     Path("photos/metadata.csv").write_text("file_name,label\none.png,owl\n")
-    (found,) = samples.read_images(Path("photos"))
+    (found,) = media.read_images(Path("photos"))
     assert (found.files, found.reference) == ((Path("photos/one.png"),), "owl")

@@ -15,10 +15,10 @@ from tokenizers import processors
 
 from edgekiln.commands.main import main
 from edgekiln.errors import KilnError
-from edgekiln.host.encoder import EncoderHost, TruncatedInput
-from edgekiln.host.sentences import SentenceHost
-from edgekiln.parity.ranking import neighbor_agreement, ranking_agreement
-from edgekiln.tasks.pooling import MODES
+from edgekiln.host.functions import TruncatedInput
+from edgekiln.host.tasks.text_encoder import EncoderHost, SentenceHost
+from edgekiln.parity.metrics.ranking import neighbor_agreement, ranking_agreement
+from edgekiln.tasks.text_encoder.pooling import MODES
 
 TEXTS = tiny.texts(3, [2, 3, 4, 5, 6, 7, 8, 9])
 LONG = tiny.texts(4, [70])[0]

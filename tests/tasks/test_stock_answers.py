@@ -1,6 +1,7 @@
 """Settings of published models that change the final answer, against the library's own way to it."""
 
 import json
+import re
 import unicodedata
 from datetime import datetime
 from pathlib import Path
@@ -18,9 +19,9 @@ from projects import APP, Project, contents
 
 import edgekiln.host
 from edgekiln.errors import KilnError
-from edgekiln.host import encoder
 from edgekiln.host.audio import read_audio
 from edgekiln.host.images import read_image
+from edgekiln.host.tasks import text_encoder as encoder
 
 TEXT = "w4 w5 grüße w9"
 
@@ -177,6 +178,6 @@ def test_a_checkpoint_that_lacks_the_head_is_named_once(project):
     project.set(
         "models.tiny", {"source": "source", "head": "token-classification", "checkpoints": "checkpoints/step_1.pt"}
     )
-    with pytest.raises(KilnError, match=r"step_1\.pt: has no .*classifier"):
-        project.build()
-    assert project.said.count("has no ") == 1 and "results/weights" not in project.said.splitlines()[-1]
+    said = project.snakemake(fails=True).stdout
+    assert re.search(r"step_1\.pt: has no .*classifier", said)
+    assert said.count("has no ") == 1 and "results/weights" not in said.splitlines()[-1]

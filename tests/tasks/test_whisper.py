@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from whispers import END, PLAIN, SIZE, START, clip
 
 from edgekiln.errors import KilnError
-from edgekiln.host.timestamps import with_timestamp_rules
+from edgekiln.host.tasks.whisper import with_timestamp_rules
 from edgekiln.tasks.whisper import functions
 
 

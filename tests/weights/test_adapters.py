@@ -17,12 +17,12 @@ from transformers import AutoModelForMaskedLM, AutoModelForTokenClassification
 
 import edgekiln.host
 from edgekiln.errors import KilnError
-from edgekiln.weights.adapter import AdapterFiles
-from edgekiln.weights.average import average
+from edgekiln.weights.adapters.attach import AdapterFiles
+from edgekiln.weights.adapters.merge import merge
+from edgekiln.weights.checkpoints.average import average
+from edgekiln.weights.checkpoints.read import Reading
 from edgekiln.weights.layout import Layout
-from edgekiln.weights.merge import merge
 from edgekiln.weights.modules import fill, variant_of
-from edgekiln.weights.read import Reading
 from edgekiln.weights.tensor_file import Weights
 
 TENSORS, CONFIG = Path("adapter/adapter_model.safetensors"), Path("adapter/adapter_config.json")
@@ -198,6 +198,7 @@ def test_two_adapters_share_the_backbone_and_graphs_and_nothing_else(tmp_path):
     assert project.build() == {
         "results/weights/money/model.safetensors",
         "results/coreml/money_fp32.mlpackage",
+        "results/diagnoses/apple/money.json",
         "results/measurements/coreml/money_fp32.json",
         "results/parity/apple.json",
         "results/release/apple",
@@ -207,7 +208,7 @@ def test_two_adapters_share_the_backbone_and_graphs_and_nothing_else(tmp_path):
 def test_parity_catches_a_wrong_merge_because_its_reference_is_unmerged(project, monkeypatch):
     adapt(tiny.overflowing_model(), target_modules=["Wo"])
     project.set("models.tiny.adapter", "adapter")
-    monkeypatch.setattr("edgekiln.weights.merge._merge_layers", lambda tuned, file: tuned.unload() and 0)
+    monkeypatch.setattr("edgekiln.weights.adapters.merge._merge_layers", lambda tuned, file: tuned.unload() and 0)
     with pytest.raises(KilnError, match="the gate failed"):
         project.build()
     assert "diverges is merge" in project.json("results/parity/apple.json")["reasons"][0]

@@ -15,11 +15,11 @@ from torch import nn
 
 from edgekiln.config.checkpoints import Checkpoints
 from edgekiln.errors import KilnError
-from edgekiln.weights import average as averaging
+from edgekiln.weights.checkpoints import average as averaging
+from edgekiln.weights.checkpoints.read import Reading
+from edgekiln.weights.checkpoints.select import select, stored_config
 from edgekiln.weights.layout import Layout
 from edgekiln.weights.modules import fill, variant_of
-from edgekiln.weights.read import Reading
-from edgekiln.weights.select import select, stored_config
 from edgekiln.weights.tensor_file import Weights
 
 OUT = Path("out.safetensors")

@@ -25,8 +25,8 @@ TARGETS = list(releases.RECIPES)
 _SECONDS = 480
 OPERATOR = "op:"
 _SLOW_IMPORTS = """
-    edgekiln.parity.setup edgekiln.targets.coreml.compile edgekiln.targets.executorch.compile
-    edgekiln.targets.onnx.convert edgekiln.tasks.causal_lm edgekiln.tasks.seq2seq
+    edgekiln.parity.measuring.setup edgekiln.targets.coreml.build.compile edgekiln.targets.executorch.build.compile
+    edgekiln.targets.onnx.build.convert edgekiln.tasks.causal_lm edgekiln.tasks.seq2seq
     torch.onnx._internal.exporter._compat transformers.modeling_utils
 """.split()
 

@@ -1,14 +1,10 @@
 """Builds a small member of each of timm's and torchvision's families."""
 
-from edgekiln.compat.torchvision import import_torchvision
-
-import_torchvision()
-
-import timm  # noqa: E402
-import torchvision  # noqa: E402
-from timm.models import convnext, efficientvit_mit, metaformer, regnet, resnet  # noqa: E402
-from torch import nn  # noqa: E402
-from torchvision.models import detection, segmentation  # noqa: E402
+import timm
+import torchvision
+from timm.models import convnext, efficientvit_mit, metaformer, regnet, resnet
+from torch import nn
+from torchvision.models import detection, segmentation
 
 
 def _renamed(trunk):

@@ -9,10 +9,10 @@ from safetensors.torch import save_file
 from torch.utils import _pytree
 
 from edgekiln.errors import KilnError
-from edgekiln.graphs import dynamic
+from edgekiln.graphs.capture import dynamic
+from edgekiln.graphs.capture.trace import trace
 from edgekiln.graphs.part import Part
-from edgekiln.graphs.trace import trace
-from edgekiln.host.provenance import Provenance
+from edgekiln.host.release.provenance import Provenance
 from edgekiln.weights.tensor_file import Weights
 from zoo import stock
 from zoo.outcomes import Outcome
@@ -98,8 +98,8 @@ def convert(module, inputs, target):
 
 
 def _coreml(module, part, weights, folder):
-    from edgekiln.targets.coreml.link import Contents, build_package
-    from edgekiln.targets.coreml.lowering import Lowering
+    from edgekiln.targets.coreml.build.link import Contents, build_package
+    from edgekiln.targets.coreml.build.lowering import Lowering
     from edgekiln.targets.coreml.run import open_package
 
     contents = Contents(
@@ -110,7 +110,7 @@ def _coreml(module, part, weights, folder):
 
 
 def _onnx(module, part, weights, folder):
-    from edgekiln.targets.onnx.convert import convert
+    from edgekiln.targets.onnx.build.convert import convert
     from edgekiln.targets.onnx.run import OnnxRunner
 
     dynamic.export(module, part(), None, folder / "op.pt2")
@@ -119,11 +119,11 @@ def _onnx(module, part, weights, folder):
 
 
 def _executorch(module, part, weights, folder):
-    from edgekiln.targets.executorch.lower import lower
-    from edgekiln.targets.executorch.methods import Methods
+    from edgekiln.targets.executorch.build.lower import lower
+    from edgekiln.targets.executorch.build.methods import Methods
     from edgekiln.targets.executorch.run import ProgramRunner
 
-    method = Methods(weights, {}).of_bucket(trace(module, part, 1, host_lookup=False))
+    method = Methods(weights, {}).bind_bucket(trace(module, part, 1, host_lookup=False)).export()
     lower({"L1": method}, "xnnpack", "fp32", _PROVENANCE, folder / "op.pte")
     return ProgramRunner(folder / "op.pte")
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgekiln.weights.treatments import Coding
-from edgekiln.weights.vectors import packed, unpacked
+from edgekiln.weights.quantized.treatments import Coding
+from edgekiln.weights.quantized.vectors import packed, unpacked
 
 _POWERS = (0.25, 0.5, 0.75, 1)  # A divisor is one of these powers of its channel's peak.
 _FLOOR = 0.4  # No peak counts as less than this share of the median.
@@ -17,7 +17,7 @@ _MOST_HEADROOM = 4.0
 
 
 class Extremes:
-    """Of each channel of one tensor, over all samples."""
+    """Collects the lowest and highest values of each channel of one tensor, over all samples."""
 
     ends: np.ndarray  # The lowest and the highest value.
     peaks: np.ndarray  # The largest magnitude in the second loudest sample, and in the loudest.

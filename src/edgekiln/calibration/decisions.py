@@ -38,7 +38,7 @@ class NormDecision(BaseModel):
 
 
 class Widening(BaseModel):
-    """The fewest modules that must stay in fp32, with the calibration samples' median error in a simulation of fp16."""
+    """Lists the fewest modules that must stay in fp32, with the calibration samples' median error in simulated fp16."""
 
     modules: list[str]
     rel_l2_without: float

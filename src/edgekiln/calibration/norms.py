@@ -11,10 +11,10 @@ import numpy as np
 
 from edgekiln.calibration.decisions import NORM_OPS, SMALLEST_NORMAL, NormDecision
 from edgekiln.calibration.streams import Stream, streams
-from edgekiln.graphs.batch_norms import fold_batch_norms
 from edgekiln.graphs.binding import FACTOR
-from edgekiln.graphs.builder import Builder
 from edgekiln.graphs.graph import Graph, Node, Ref
+from edgekiln.graphs.rewrites.batch_norms import fold_batch_norms
+from edgekiln.graphs.rewrites.builder import ANY_OPERATOR, Builder, Makers, rewritten
 
 TOKEN_PEAK = 8.0  # A thousand squares of this still sum within fp16, and TOKEN_PEAK / 65504 is normal.
 SWITCH = "norm:peak:"  # Scalars with this prefix are zero where the per-token path is not needed.
@@ -31,30 +31,36 @@ def epsilon(op: str, args: list) -> float:
 
 
 def lower_norms(graph: Graph, *, precision: str, scale_norms: bool, decisions: Decisions | None = None) -> Graph:
-    """Spell norms out. Without `decisions` each gets both factors, and the linker keeps the one it needs."""
+    """Spells norms out. Without `decisions` each gets both factors, and the linker keeps the one it needs."""
     graph = fold_batch_norms(graph)
-    new, replaced = Builder(graph), dict[str, Ref]()
     found = [s for s in streams(graph) if decisions is None or s.divisor(decisions) > 1] if scale_norms else []
     stream_of = {reader: stream for stream in found for reader in stream.readers}
     divided: dict[str, Ref] = {}
-    for node in graph.nodes:
-        stream, new.module = stream_of.get(node.outputs[0]), node.module
-        terms = [name for name in node.inputs if name in stream.terms] if stream else []
-        for name in terms:
-            if stream and name not in divided:
-                divided[name] = new.op("mul.Tensor", replaced.get(name, Ref(name)), new.scalar(_stream_name(stream)))
-        new.keep(node, replaced | {name: divided[name] for name in terms} if terms else replaced)
+
+    def with_divided_terms(new: Builder, node: Node, stream: Stream) -> Node:
+        swapped = {}
+        for old, now in zip(new.original.inputs, node.inputs, strict=True):
+            if old in stream.terms:
+                if old not in divided:
+                    divided[old] = new.mul(Ref(now), new.scalar(_stream_name(stream)))
+                swapped[now] = divided[old]
+        return node.with_arguments(lambda leaf: swapped.get(leaf.name, leaf) if isinstance(leaf, Ref) else leaf)
+
+    def lower(new: Builder, node: Node, _: Makers) -> Ref | list[Ref] | None:
+        stream = stream_of.get(node.outputs[0])
+        node = with_divided_terms(new, node, stream) if stream else node
         # In fp16 a fused norm would hide the squares that the hardware computes, and their overflow.
         if node.op == "rms_norm.default" or (node.op in NORM_OPS and precision != "fp32"):
-            node = new.graph.nodes.pop()
             per_token = None if decisions is None else decisions.get(node.module, _UNSEEN).per_token
             fixed, per_token = scale_norms and per_token is not True, scale_norms and per_token is not False
-            replaced[node.outputs[0]] = _norm(new, node, fixed=fixed, per_token=per_token, in_stream=bool(stream))
-    return new.finish(replaced)
+            return _norm(new, node, fixed=fixed, per_token=per_token, in_stream=bool(stream))
+        return new.copy(node) if stream else None
+
+    return rewritten(graph, {ANY_OPERATOR: lower}, constants_too=True)
 
 
 def norm_scalars(graph: Graph, decisions: Decisions) -> dict[str, np.ndarray]:
-    """Values for the scalars that `lower_norms` adds to this graph."""
+    """Gives values for the scalars that `lower_norms` adds to this graph."""
     scalars: dict[str, np.ndarray] = {}
     divisors: dict[str, int] = {}
     for stream in streams(graph):
@@ -96,25 +102,25 @@ def _norm(new: Builder, node: Node, *, fixed: bool, per_token: bool, in_stream: 
     factors: list[Ref] = []
     epsilons: list[Ref | float] = [] if fixed or per_token else [eps]
     if per_token:
-        peak = new.op("amax.default", new.op("abs.default", x), axes, True, shape=reduced)
+        peak = new.op("amax.default", new.abs(x), axes, True, shape=reduced)
         # The floor keeps the factor, and eps times its square, within fp16.
         peak = new.op("clamp_min.default", peak, max(math.sqrt(eps), TOKEN_PEAK * SMALLEST_NORMAL))
-        factors.append(new.op("div.Tensor", new.scalar(peak_name), peak))
-        root = new.op("mul.Tensor", factors[0], new.scalar(root_name) if in_stream else math.sqrt(eps))
-        epsilons.append(new.op("mul.Tensor", root, root))
+        factors.append(new.div(new.scalar(peak_name), peak))
+        root = new.mul(factors[0], new.scalar(root_name) if in_stream else math.sqrt(eps))
+        epsilons.append(new.mul(root, root))
     if fixed:
         factors.append(new.scalar(factor_name))
         epsilons.append(new.scalar(eps_name))
     if factors:
-        x = new.op("mul.Tensor", x, new.op("add.Tensor", *factors) if len(factors) > 1 else factors[0])
+        x = new.mul(x, new.add(*factors) if len(factors) > 1 else factors[0])
     if centred:
-        x = new.op("sub.Tensor", x, new.op("mean.dim", x, axes, True, shape=reduced))
-    variance = new.op("mean.dim", new.op("mul.Tensor", x, x), axes, True, shape=reduced)
+        x = new.sub(x, new.op("mean.dim", x, axes, True, shape=reduced))
+    variance = new.op("mean.dim", new.mul(x, x), axes, True, shape=reduced)
     for term in epsilons:
-        variance = new.op("add.Tensor", variance, term)
+        variance = new.add(variance, term)
     if factors:  # Or an all-zero row gives 0 * inf where subnormals are flushed.
         variance = new.op("clamp_min.default", variance, SMALLEST_NORMAL)
-    x = new.op("mul.Tensor", x, new.op("rsqrt.default", variance))
+    x = new.mul(x, new.op("rsqrt.default", variance))
     if weight is not None:
-        x = new.op("mul.Tensor", x, weight)
-    return new.op("add.Tensor", x, bias) if centred and bias is not None else x
+        x = new.mul(x, weight)
+    return new.add(x, bias) if centred and bias is not None else x

@@ -10,7 +10,10 @@ from edgekiln.graphs.graph import Graph
 
 
 def peaks(graph: Graph, calibration: Calibration, *, scaled: bool) -> dict[str, float]:
-    """In the graph's order. Unless norms are `scaled`, theirs is the square of their input."""
+    """Gives each operator's largest value, in the graph's order.
+
+    Unless norms are `scaled`, theirs is the square of their input.
+    """
     body = graph.body()
     found = {node.module: calibration.peaks[node.module] for node in body if node.module in calibration.peaks}
     if not scaled:

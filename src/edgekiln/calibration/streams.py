@@ -23,13 +23,16 @@ class Stream:
     readers: set[str] = field(default_factory=set)  # The outputs of its sums and norms.
 
     def divisor(self, decisions: Mapping[str, NormDecision]) -> int:
-        """1 unless calibration saw it overflow."""
+        """Gives the number by which a stream is divided, which is 1 unless calibration saw it overflow."""
         bound = max(decisions[norm].scale * CAP if norm in decisions else 0 for norm in self.norms)
         return int(bound / _WANTED_PEAK) if bound > _OVERFLOWS else 1
 
 
 def streams(graph: Graph) -> list[Stream]:
-    """Those with several norms. After a norm that replaces its input, a sum starts anew and stays small."""
+    """Finds the residual streams that have several norms.
+
+    After a norm that replaces its input, a sum starts anew and stays small.
+    """
     body = graph.body()
     makers = {node.outputs[0]: node for node in body}
     users: dict[str, list[Node]] = defaultdict(list)

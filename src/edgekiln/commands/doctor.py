@@ -14,7 +14,7 @@ from edgekiln.errors import KilnError
 from edgekiln.extras import EXTRAS, MACHINES, is_hollow, missing
 from edgekiln.pipeline.environment import pins
 from edgekiln.store.cache import dvc_root
-from edgekiln.store.code import installed_version
+from edgekiln.store.keys.packages import installed_version
 
 Finding = tuple[str, str]  # ok, note or fault; and what was found.
 

@@ -11,8 +11,8 @@ from dvc.repo import Repo
 
 from edgekiln.config.load import json_schema
 from edgekiln.errors import KilnError, nearest
-from edgekiln.store.code import WORKFLOW
 from edgekiln.store.hashes import IGNORED
+from edgekiln.store.keys.code import WORKFLOW
 
 _COMMON = ("Snakefile", "profiles/default/config.yaml", "profiles/slurm/config.yaml")
 _DEFAULT = ("config.yaml", "data/calibration.txt", "data/evaluation.txt")
@@ -70,7 +70,7 @@ def _add_lines(path: Path, lines: list[str]) -> None:
 
 
 def _git_root(folder: Path) -> Path | None:
-    """The repository that holds the folder, made if there is none. None on a machine without git."""
+    """Finds or makes the git repository that holds the folder. It gives None on a machine without git."""
     if shutil.which("git") is None:
         return None
     found = subprocess.run(["git", "rev-parse", "--show-toplevel"], cwd=folder, capture_output=True, text=True)

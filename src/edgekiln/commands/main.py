@@ -58,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--graph", help="which graph, if the release has several")
     run.add_argument("--pair", metavar="TEXT", help="a second text: a document, a hypothesis or a context")
     run.add_argument("--prompt-name", metavar="NAME", help="which of a sentence embedder's prompts, such as query")
-    run.add_argument("--language", metavar="CODE", help="what Whisper hears, such as de")
+    run.add_argument("--language", metavar="CODE", help="the language that is spoken, such as de")
     run.add_argument("--max-new-tokens", type=int, metavar="N", help="where a model that writes text stops")
     run.add_argument("--system", metavar="TEXT", help="a chat model's system message")
     run.add_argument("--temperature", type=float, metavar="T", help="draw tokens at this temperature; 0 is greedy")

@@ -6,7 +6,7 @@ from pathlib import Path
 from edgekiln.config.paths import RELEASE
 from edgekiln.errors import KilnError, nearest
 from edgekiln.extras import naming_extras
-from edgekiln.host.manifest import Manifest
+from edgekiln.host.release.manifest import Manifest
 from edgekiln.registry import target_named
 
 

@@ -17,15 +17,17 @@ from edgekiln.errors import KilnError, nearest, some
 from edgekiln.pipeline.project import Project
 from edgekiln.pipeline.workflow import Kiln
 from edgekiln.store.atomic import remove, replacing
-from edgekiln.store.changes import setting_changes, version_changes
-from edgekiln.store.code import installed_version, source_md5
-from edgekiln.store.dvc_files import STAGES_FILE, committed_records
+from edgekiln.store.dvc.history import Archive, check_out
+from edgekiln.store.dvc.pointers import pointed_md5
+from edgekiln.store.dvc.stages import STAGES_FILE, committed_records
 from edgekiln.store.freshness import Jobs
 from edgekiln.store.hashes import STATE, digest
-from edgekiln.store.history import Archive, check_out
-from edgekiln.store.pointers import pointed_md5
-from edgekiln.store.records import Content, Record
-from edgekiln.weights.select import select
+from edgekiln.store.job import Job
+from edgekiln.store.keys.changes import setting_changes, version_changes
+from edgekiln.store.keys.code import fingerprint_of
+from edgekiln.store.keys.packages import installed_version
+from edgekiln.store.keys.records import Content, Record
+from edgekiln.weights.checkpoints.select import select
 
 
 def reproduce(revision: str, target: str, out: Path | None, *, rebuild: bool) -> None:
@@ -74,7 +76,7 @@ def _rules(overrides: dict[str, object] | None = None) -> Kiln:
 
 
 def _pinned(lineage: list[Record]) -> dict[str, object]:
-    """Config overrides that hold each hub source at the commit it had then."""
+    """Gives the config overrides that hold each hub source at the commit it had then."""
     described = {Path(r.output).name: r.settings for r in lineage if r.step == "describe"}
     models = _rules().project.config.models
     same = {name: s for name, s in described.items() if name in models and models[name].source == s["repository"]}
@@ -107,41 +109,54 @@ def _unbuilt_changes(record: Record, made_by: dict[str, Record], project: Projec
         yield "config.yaml no longer defines it"
     with suppress(KilnError):
         for model in project.models.values():
-            if record.step == "average" and model.settings.checkpoints and Path(record.output) == model.base:
+            base = model.backbone if model.is_adapted else model.weights
+            if record.step == "average" and model.settings.checkpoints and Path(record.output) == base:
                 chosen = [checkpoint.name for checkpoint in select(model.settings.checkpoints, pulled=False)]
                 if chosen != [checkpoint["name"] for checkpoint in record.settings["checkpoints"]]:
                     yield f"it selects {some(chosen)}"
     job = jobs.declared(record.output).job
-    # A checkout of edgekiln itself holds the library too.
-    held = {name: path for name in record.code if (path := Path("src" * name.startswith("edgekiln/"), name)).is_file()}
-    code = {name: source_md5(path) for name, path in held.items() if Path("src/edgekiln").is_dir()}
-    code |= {name: md5 for name, md5 in job.code.files.items() if not name.startswith(("edgekiln/", "scripts/"))}
-    yield from (f"code {name} changed" for name in code if code[name] != record.code.get(name))
+    yield from (f"code {name} changed" for name in _changed_code(record, job))
     if not job.error:  # Some params need checkpoints, which a checkout does not have.
-        script = f"scripts/{job.script.name}"
-        params = (
-            job.params if record.code.get(script) == job.code.files[script] else _shared(job.params, record.settings)
-        )
+        is_of_this_version = all(record.code.get(name) == each for name, each in job.code.files.items())
+        params = job.params if is_of_this_version else _shared(job.params, record.settings)
         before = record.settings if params is job.params else _shared(record.settings, job.params)
         yield from setting_changes(_of_the_commit(before), _of_the_commit(params))
 
 
+def _changed_code(record: Record, job: Job) -> Iterator[str]:
+    """Names the commit's own files that are not those which the job ran. A checkout of edgekiln holds the library."""
+    held = dict(job.code.users)
+    if Path("src/edgekiln").is_dir():
+        places = {name: Path("src" if name.startswith("edgekiln/") else "", name) for name in record.code}
+        held |= {name: path for name, path in places.items() if path.is_file()}
+    for name, path in held.items():
+        found = fingerprint_of(path)
+        if record.code.get(name) not in (found.of_behaviour, found.of_text):
+            yield name
+
+
 def _shared(value: Any, other: Any) -> Any:
-    """What both have: another version of edgekiln hands its scripts other params."""
+    """Keeps what both have, as another version of edgekiln hands its scripts other params."""
     if isinstance(value, dict) and isinstance(other, dict):
         return {
             key: _shared(value[key], other[key])
             for key in value
-            if other.get(key) is not None and value[key] is not None and key != "sources"
+            if other.get(key) is not None and value[key] is not None and not _is_of_edgekiln(key, value[key])
         }
     if isinstance(value, list) and isinstance(other, list) and len(value) == len(other):
         return list(map(_shared, value, other))
     return value
 
 
+def _is_of_edgekiln(key: str, value: Any) -> bool:
+    """Says whether a param names edgekiln's own code, which another version may keep elsewhere."""
+    return key == "sources" or (isinstance(value, str) and value.startswith("edgekiln."))
+
+
 def _of_the_commit(params: dict[str, Any]) -> dict[str, Any]:
     """A commit says nothing of the machine that measured, or of its environment variables."""
-    return params | {"platform": None, "task": params.get("task", {}) | {"env": None}}
+    length = {"length": None} if "length" in params else {}  # It is in the output's path, and was once a number.
+    return params | length | {"platform": None, "task": params.get("task", {}) | {"env": None}}
 
 
 def _rebuild(

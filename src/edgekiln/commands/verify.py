@@ -1,17 +1,18 @@
 """Implements `edgekiln verify`, which checks a release here and, on a Mac, on each compute unit."""
 
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from pkgutil import resolve_name
 
 from edgekiln.commands.releases import prepare_runtime, release_folder
 from edgekiln.config import paths
 from edgekiln.config.load import CONFIG_FILE
 from edgekiln.errors import KilnError
-from edgekiln.host.manifest import Manifest
+from edgekiln.host.release.manifest import Manifest
+from edgekiln.registry import target_named
 from edgekiln.release.verify import check_files, verify
 
 
@@ -19,30 +20,24 @@ def verify_release(name: str, out: Path | None) -> Iterator[str]:
     with _candidate(name) as folder:
         manifest = Manifest.of(folder)
         prepare_runtime(folder)
-        if manifest.target != "coreml" or not _runs_on_apples_runtime(folder, manifest):
+        reference = target_named(manifest.target).device
+        device = resolve_name(reference)() if reference else None
+        if not (device and all(device.loads(folder / graph.artifact) for graph in manifest.graphs.values())):
             yield from (f"ok: {line}" for line in verify(folder))
-            if manifest.target == "coreml":
-                yield "note: Apple's runtime needs a Mac of `minimum_os` or later, so no verification was written"
+            if device:
+                yield f"note: {device.requirement}, so no verification was written"
             return
         from edgekiln.release.on_device import replay_on_device
 
         yield f"ok: {check_files(folder, manifest)}"
-        found = replay_on_device(folder)
+        found = replay_on_device(folder, device)
     yield from (f"{'ok' if replay.passed else 'bad'}: {replay.line()}" for replay in found.replays)
     out = out or Path(paths.VERIFICATION.format(release=Path(manifest.release).name))
     out.parent.mkdir(parents=True, exist_ok=True)
     found.save(out)
     yield f"Wrote {out}."
     if found.verdict != "pass":
-        raise KilnError(f"{out}: it fails on its `coreml.compute_units`. Choose one that passed, or a finer recipe.")
-
-
-def _runs_on_apples_runtime(folder: Path, manifest: Manifest) -> bool:
-    if sys.platform != "darwin":
-        return False
-    from edgekiln.targets.coreml.run import loads_here
-
-    return all(loads_here(folder / graph.artifact) for graph in manifest.graphs.values())
+        raise KilnError(f"{out}: {device.remedy}.")
 
 
 @contextmanager

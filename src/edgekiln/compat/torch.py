@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def recurrent_layers_of_any_length() -> Iterator[None]:
-    """torch.export finds the shapes of an LSTM or GRU by unrolling it, which fixes the length."""
+    """Keeps torch.export from unrolling an LSTM or GRU to find its shapes, which would fix the length."""
     from torch.export import _patches
 
     _forget_kernels()

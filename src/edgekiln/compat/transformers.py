@@ -7,30 +7,31 @@ from pathlib import Path
 from typing import Any
 
 from edgekiln.compat.imports import hidden
-from edgekiln.compat.torchvision import import_torchvision
 
 _MODULES = ("modeling_layers", "masking_utils", "models.auto.modeling_auto", "models.auto.tokenization_auto")
-# They come with ExecuTorch, and transformers imports them if it finds them, which takes 1.5 s.
-_UNUSED = ("scipy", "torchao")
+# They come with ExecuTorch and with timm. transformers imports them if it finds them, which takes seconds.
+_UNUSED = ("scipy", "torchao", "torchvision")
 
 
 def import_models() -> None:
-    """For job processes only: transformers then has no torchao quantizers and no detection losses."""
+    """This is for job processes only, as transformers then takes those packages to be absent."""
     with hidden([name for name in _UNUSED if name not in sys.modules]):
-        import_torchvision()
         for name in _MODULES:
             import_module(f"transformers.{name}")
 
 
 def image_processor(folder: Path) -> Any:
-    """With Pillow, so that every machine gets the same pixels. The top-level name would ask for torchvision."""
+    """Loads the processor that uses Pillow, so that every machine gets the same pixels.
+
+    The top-level name would ask for torchvision.
+    """
     from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
     return AutoImageProcessor.from_pretrained(folder, backend="pil", trust_remote_code=False)
 
 
 def image_text_processor(folder: Path, settings: Mapping[str, Any]) -> Any:
-    """The folder's processor without its video part, which cannot be made without torchvision.
+    """Gives the folder's processor without its video part, which cannot be made without torchvision.
 
     Images go through Pillow even where torchvision is installed, so that every machine gets the same pixels.
     """

@@ -1,192 +1,108 @@
-"""Defines the gates, which are the limits that a release must meet, and each recipe's defaults."""
+"""Lists the gates, which are the limits that a release must meet, with each recipe's defaults.
+
+The rows here are for the metrics that parity computes for any task. A task's entry adds those that it computes itself.
+"""
 
 import math
-from collections.abc import Mapping
-from typing import Annotated, Any
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
 
-from pydantic import AfterValidator, Field, field_validator
+from edgekiln.registry import tasks
 
-from edgekiln.config.section import Section
-
-
-def _up_to(highest: float) -> AfterValidator:
-    def check(limit: float) -> float:
-        if math.isfinite(limit) and not 0 <= limit <= highest:
-            raise ValueError(f"{limit:g} is not between 0 and {highest:g}. Correct it, or write .inf for no limit.")
-        return limit
-
-    return AfterValidator(check)
+SEARCHED = ("int8", "lut6", "lut4")  # Each target's layers are chosen by a search. int4 is rounded once for all.
+QUANTIZED = ("w8a16", "w8a8", *SEARCHED, "int4")
+RECIPES = ("fp32", "fp16", *QUANTIZED)  # From the finest to the coarsest.
 
 
-Error = Annotated[float, Field(ge=0)]
-Share = Annotated[float, _up_to(1)]
+@dataclass(frozen=True)
+class Gate:
+    """A metric that a release can limit. A recipe whose default is None has no limit unless the release sets one."""
+
+    name: str
+    description: str
+    fp32: float | None = None
+    fp16: float | None = None
+    quantized: float | None = None  # For every quantized recipe but int4.
+    int4: float | None = None
+    is_floor: bool = False  # Higher is better.
+    bounds: tuple[float, float] = (0, math.inf)  # Of a limit that makes sense.
+    is_overall: bool = False  # It is judged over all functions, as one near tie would be a large share of a single one.
+    is_absolute: bool = False  # The model itself may be beyond it, so no treatment of its layers is sure to meet it.
+
+    def default(self, recipe: str) -> float | None:
+        return {"fp32": self.fp32, "fp16": self.fp16, "int4": self.int4}.get(recipe, self.quantized)
 
 
-class Gates(Section):
-    """Each is a number, or .inf for no limit."""
-
-    rel_l2_mean: Error | None = None
-    """Highest mean, over samples, of |artifact - model| / |model|. Default for fp16: 0.01; quantized: 0.05."""
-    rel_l2_max: Error | None = None
-    """Highest relative error of any sample. Default for fp32: 0.0001; others: three times rel_l2_mean."""
-    unstable_rel_l2_max: Error | None = None
-    """The same for a trial on which the model itself is unstable. Default for fp32: 0.003; fp16: 0.3; 8 bits: 0.45."""
-    unstable_share: Share | None = None
-    """Largest share of such trials; a single one is always allowed. Default: 0.125, or 0 if you set rel_l2_max."""
-    wrong_integers: Error | None = None
-    """Most entries of integer and boolean outputs that differ from the model's, apart from ties. Default: 0."""
-    cosine_min: Share | None = None
-    """Lowest cosine similarity of any sample. Default for fp16: 0.99."""
-    token_cosine_min: Share | None = None
-    """Lowest cosine similarity of any single token. No default."""
-    label_agreement: Share | None = None
-    """Lowest share of labels equal to the model's. Default for fp32: 0.999; fp16: 0.99; 8 bits: 0.97; int4: 0.8."""
-    kl_mean: Error | None = None
-    """Highest KL(model || artifact) of a causal model, in nats, on the samples. Quantized: 0.05; int4: 0.1."""
-    kl_edges: Error | None = None
-    """The same over the made-up inputs that cross chunks and fill the cache. Default: twice kl_mean."""
-    runtime_kl_ratio: Error | None = None
-    """In int4: the highest KL from its weights run in torch, over what int8 activations cause there. Default: 5."""
-    perplexity_ratio: Error | None = None
-    """Highest perplexity on the samples, over the model's. Default for int4: 1.15."""
-    neighbor_agreement: Share | None = None
-    """Lowest share of nearest neighbours that are the model's. Default: 0.99; fp16: 0.97; quantized: 0.9."""
-    ranking_agreement: Share | None = None
-    """Lowest share of two documents ordered as the model orders them. Default: 1; fp16: 0.99; quantized: 0.95."""
-    text_agreement: Share | None = None
-    """Lowest share of samples whose text is exactly the model's. Default for fp32: 1."""
-    cer_increase: Error | None = None
-    """Most that the character error rate may be above the model's. Default for fp16: 0.01; quantized: 0.02."""
-    sherpa_cer_increase: Error | None = None
-    """The same for the text that sherpa-onnx gives with a Whisper release. Default: 0.05."""
-    cer: Error | None = None
-    """Highest character error rate against the transcripts. Default: 0.3."""
-    wer: Error | None = None
-    """Highest word error rate against the transcripts. No default."""
-    chrf_drop: Error | None = None
-    """Most that chrF may be below the model's. Default for fp16: 0.5; quantized: 1.5."""
-    chrf: Annotated[float, _up_to(100)] | None = None
-    """Lowest chrF against the references. Default: 10."""
-    empty_outputs: Error | None = None
-    """Most samples for which the output is empty. No default."""
-    probability_diff: Error | None = None
-    """Largest difference in any option's probability. Default for fp32: 0.0001; fp16: 0.03; quantized: 0.1."""
-    choice_agreement: Share | None = None
-    """Lowest share of questions with the model's top choice. Default for fp32: 1; fp16: 0.95; quantized: 0.9."""
-    score: float | None = None
-    """Lowest mean of the task's own metric; for questions, the share answered rightly. No default."""
-    score_drop: Error | None = None
-    """Most that this mean may be below the model's. No default."""
-    size_mb: Error | None = None
-    """Largest size of an artifact."""
-    size_ratio: Error | None = None
-    """Largest size of an artifact, over that of its fp32 form."""
-    latency_ms: Error | None = None
-    """Longest time for one call of any function, on one thread of the machine that builds."""
-    speedup: Error | None = None
-    """Lowest speed over that of the fp32 form, in any function."""
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _is_a_limit(cls, value: Any) -> Any:
-        if str(value).lower().lstrip("+-.") == "nan":
-            raise ValueError("NaN is no limit that a figure can meet. Give a finite number, or .inf for no limit.")
-        return value
+def floor(name: str, description: str, *defaults: float | None, is_overall: bool = False) -> Gate:
+    """Makes the gate for a share, or a similarity, that must be at least its limit."""
+    fp32, fp16, quantized, int4 = (*defaults, None, None, None, None)[:4]
+    return Gate(name, description, fp32, fp16, quantized, int4, is_floor=True, bounds=(0, 1), is_overall=is_overall)
 
 
-_QUANTIZED = Gates(
-    rel_l2_mean=0.05,
-    rel_l2_max=0.15,
-    unstable_rel_l2_max=0.45,
-    unstable_share=0.125,
-    wrong_integers=0,
-    kl_mean=0.05,
-    label_agreement=0.97,
-    neighbor_agreement=0.9,
-    ranking_agreement=0.95,
-    sherpa_cer_increase=0.05,
-    cer_increase=0.02,
-    chrf_drop=1.5,
-    probability_diff=0.1,
-    choice_agreement=0.9,
-    cer=0.3,
-    chrf=10,
+# The defaults are for fp32, fp16, the other quantized recipes and int4, in that order.
+COMMON_GATES = (
+    Gate("rel_l2_mean", "Highest mean, over samples, of |artifact - model| / |model|.", None, 0.01, 0.05, 0.3),
+    Gate("rel_l2_max", "Highest relative error of any sample. It rises with rel_l2_mean.", 1e-4, 0.03, 0.15, 0.9),
+    Gate("unstable_rel_l2_max", "Highest error of a trial on which the model itself is unstable.", 3e-3, 0.3, 0.45),
+    Gate(
+        "unstable_share",
+        "Largest share of unstable trials; a single one is always allowed. It is 0 if you set rel_l2_max.",
+        *(0.125, 0.125, 0.125),
+        bounds=(0, 1),
+    ),
+    Gate("wrong_integers", "Most entries of integer and boolean outputs that differ, apart from ties.", 0, 0, 0),
+    floor("cosine_min", "Lowest cosine similarity of any sample.", None, 0.99),
+    floor("token_cosine_min", "Lowest cosine similarity of any single token."),
+    floor("label_agreement", "Lowest share of labels equal to the model's.", 0.999, 0.99, 0.97, 0.8),
+    Gate("kl_mean", "Highest KL(model || artifact) of a language model, in nats.", quantized=0.05, int4=0.1),
+    Gate("kl_edges", "Highest KL on the made-up inputs that cross chunks and fill the cache. Twice kl_mean if unset."),
+    Gate("runtime_kl_ratio", "Highest KL from the int4 weights in torch, over what int8 activations cause.", int4=5),
+    Gate("perplexity_ratio", "Highest perplexity on the samples, over the model's.", int4=1.15),
+    floor("neighbor_agreement", "Lowest share of nearest neighbours that are the model's.", 0.99, 0.97, 0.9),
+    floor("ranking_agreement", "Lowest share of two documents ordered as the model orders them.", 1, 0.99, 0.95),
+    floor("text_agreement", "Lowest share of samples whose text is exactly the model's.", 1),
+    Gate("probability_diff", "Largest difference in any option's probability.", 1e-4, 0.03, 0.1),
+    floor("choice_agreement", "Lowest share of samples with the model's top choice.", 1, 0.95, 0.9, is_overall=True),
+    Gate(
+        "score",
+        "Lowest mean of the task's own metric; for questions, the share answered rightly.",
+        is_floor=True,
+        bounds=(-math.inf, math.inf),
+        is_overall=True,
+        is_absolute=True,
+    ),
+    Gate("score_drop", "Most that the score may be below the model's.", is_overall=True),
+    Gate("size_mb", "Largest size of an artifact."),
+    Gate("size_ratio", "Largest size of an artifact, over that of the same in fp32."),
+    Gate("latency_ms", "Longest time for one call of any function, on one thread of the machine that builds."),
+    Gate("speedup", "Lowest speed over that of the same artifact in fp32, in any function.", is_floor=True),
 )
-DEFAULTS = {
-    "fp32": Gates(
-        rel_l2_max=1e-4,
-        unstable_rel_l2_max=3e-3,
-        unstable_share=0.125,
-        wrong_integers=0,
-        label_agreement=0.999,
-        neighbor_agreement=0.99,
-        ranking_agreement=1,
-        sherpa_cer_increase=0.05,
-        text_agreement=1,
-        probability_diff=1e-4,
-        choice_agreement=1,
-        cer=0.3,
-        chrf=10,
-    ),
-    "fp16": Gates(
-        rel_l2_mean=0.01,
-        rel_l2_max=0.03,
-        unstable_rel_l2_max=0.3,
-        unstable_share=0.125,
-        wrong_integers=0,
-        cosine_min=0.99,
-        label_agreement=0.99,
-        neighbor_agreement=0.97,
-        ranking_agreement=0.99,
-        cer_increase=0.01,
-        cer=0.3,
-        chrf_drop=0.5,
-        probability_diff=0.03,
-        choice_agreement=0.95,
-        chrf=10,
-    ),
-    "w8a16": _QUANTIZED,
-    "w8a8": _QUANTIZED,
-    "int8": _QUANTIZED,
-    "lut6": _QUANTIZED,
-    "lut4": _QUANTIZED,
-    "int4": Gates(
-        kl_mean=0.1,
-        runtime_kl_ratio=5,
-        perplexity_ratio=1.15,
-        label_agreement=0.8,
-        rel_l2_mean=0.3,
-        rel_l2_max=0.9,
-        chrf_drop=5,
-        chrf=10,
-    ),
-}
-LOWER_BOUNDS = frozenset(
-    {"cosine_min", "token_cosine_min", "label_agreement", "text_agreement", "chrf", "model_chrf", "speedup"}
-    | {"choice_agreement", "score", "model_score", "neighbor_agreement", "ranking_agreement"}
-)
-# Reported for each function, but judged over all: one near tie would be a large share of a function's few samples.
-OVERALL = frozenset({"choice_agreement", "score", "score_drop"})
 UNSTABLE = frozenset({"unstable_rel_l2_max", "unstable_share"})
 OF_EVERY_GRAPH = UNSTABLE | {"rel_l2_mean", "rel_l2_max", "cosine_min", "token_cosine_min", "wrong_integers"}
 SPEEDS = frozenset({"latency_ms", "speedup"})
 COSTS = SPEEDS | {"size_mb", "size_ratio"}
-# The model itself may be beyond these, so no treatment of its layers is sure to meet them.
-ABSOLUTE = frozenset({"cer", "wer", "chrf", "empty_outputs", "score", "sherpa_cer_increase"})
 
 
-SEARCHED = ("int8", "lut6", "lut4")  # Each target's layers are chosen by a search. int4 is rounded once for all.
-QUANTIZED = (*SEARCHED, "int4", "w8a16", "w8a8")
+@cache
+def all_gates() -> dict[str, Gate]:
+    return {gate.name: gate for gate in (*COMMON_GATES, *(own for task in tasks().values() for own in task.gates))}
+
+
+def gate_of(metric: str) -> Gate:
+    """The model's own figure, such as model_chrf, counts in the same direction as the artifact's."""
+    return all_gates().get(metric.removeprefix("model_")) or Gate(metric, "")
 
 
 def coarser(recipe: str, other: str | None) -> str:
     """A decoder is judged end to end, so by the coarser of its own recipe and its encoder's."""
-    return max(recipe, other or recipe, key=list(DEFAULTS).index)
+    return max(recipe, other or recipe, key=RECIPES.index)
 
 
-def limits(recipe: str, given: Mapping[str, float]) -> dict[str, float]:
-    """The recipe's defaults with a release's own limits laid over them. An infinite one is left out."""
-    found = DEFAULTS[recipe].model_dump(exclude_none=True)
+def limits(recipe: str, given: Mapping[str, float], gates: Iterable[Gate] | None = None) -> dict[str, float]:
+    """Lays a release's own limits over the recipe's defaults for these `gates`. An infinite one is left out."""
+    defaults = {gate.name: gate.default(recipe) for gate in gates or all_gates().values()}
+    found = {name: float(limit) for name, limit in defaults.items() if limit is not None}
     if given.get("rel_l2_mean", 0) > found.get("rel_l2_mean", math.inf):  # The worst case keeps its distance.
         found["rel_l2_max"] = round(found["rel_l2_max"] * given["rel_l2_mean"] / found["rel_l2_mean"], 10)
     if "rel_l2_max" in given and not UNSTABLE & given.keys():  # A limit that the user has set holds for every trial.

@@ -1,6 +1,6 @@
 """Defines how a model that generates is prompted and stopped."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
@@ -30,10 +30,6 @@ class Generation(Section):
     """How far calibration and parity continue a causal model's samples."""
     length_ratio: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 2.0
     """An encoder-decoder's output ends at this many tokens for each of the input, plus 10."""
-    language: str | None = None
-    """What Whisper hears, as a code such as de. Default: as its generation config says, or else it is detected."""
-    task: Literal["transcribe", "translate"] | None = None
-    """Whether Whisper writes in that language or in English. Default: as its generation config says."""
     bans: list[Ban] = []
     """Tokens that greedy decoding may not choose."""
     overrides: dict[str, Any] = {}

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, TypeAdapter, create_model, field_validator
 
 from edgekiln.buckets import ascending, sizes_of
+from edgekiln.config.quantization import Quantization
 from edgekiln.config.section import Section
-from edgekiln.config.targets import Quantization
+from edgekiln.limits import MAX_LENGTH
 from edgekiln.registry import PartKind, targets
 
-MAX_LENGTH = 16_384  # The Neural Engine's reported limit for one axis.
 Size = Annotated[int, Field(gt=0, le=MAX_LENGTH)]
 _SIZE: TypeAdapter[int] = TypeAdapter(Size)
 
 
 def _bucket(value: Any) -> Any:
-    """Checked here, as the union's own error would give a message for each of its members."""
+    """Checks a bucket by itself, as the union's own error would give a message for each of its members."""
     is_several = isinstance(value, list | tuple) or (isinstance(value, str) and "x" in value)
     given = (value.split("x") if isinstance(value, str) else value) if is_several else [value]
     sizes = tuple(map(_SIZE.validate_python, given or [0]))
@@ -54,7 +54,10 @@ class _Graph(Section):
 
     @property
     def lengths(self) -> list[Any]:
-        """Of its functions. A decoder always has the single step, and its buckets are for reading a prompt."""
+        """Gives the lengths of the graph's functions.
+
+        A decoder always has the single step, and its buckets are for reading a prompt.
+        """
         return ascending({1, *self.buckets}) if self.kind.has_cache or self.kind.is_fixed else self.buckets
 
     @property

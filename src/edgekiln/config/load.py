@@ -11,14 +11,14 @@ from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from edgekiln.config.model import Config
+from edgekiln.config.project import Config
 from edgekiln.errors import KilnError, first_line, nearest
 
 CONFIG_FILE = Path("config.yaml")
 
 
 def load_config(path: Path = CONFIG_FILE, overrides: Mapping[str, Any] | None = None) -> Config:
-    """The validated config. `overrides` is what Snakemake's --config and --configfile gave."""
+    """Reads and validates the config. `overrides` is what Snakemake's --config and --configfile gave."""
     settings = read_settings(path, overrides or {})
     try:
         with chdir(path.parent):  # Where a task of the user's is read from.
@@ -30,12 +30,12 @@ def load_config(path: Path = CONFIG_FILE, overrides: Mapping[str, Any] | None = 
 
 
 def read_settings(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """All keys, the user's own too. Another file may stand in for config.yaml, if it has the models."""
+    """Reads all keys, the user's own too. Another file may stand in for config.yaml, if it has the models."""
     return _overlay(_read(path) if path.exists() or "models" not in overrides else {}, overrides)
 
 
 def json_schema() -> str:
-    """For editors. It describes the full forms and the short ones that are in common use."""
+    """Gives the config's schema, for editors. It describes the full forms and the short ones that are in common use."""
     schema = Config.model_json_schema()
     schema["additionalProperties"] = True
     model, graph = (schema["$defs"][name]["properties"] for name in ("Model", "Graph"))

@@ -1,14 +1,46 @@
 """Defines the keys of one of config.yaml's `releases`."""
 
+import math
 import re
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, create_model, field_validator, model_validator
 
-from edgekiln.config.gates import Gates
+from edgekiln.config.gates import Gate, all_gates
 from edgekiln.config.section import Section
 from edgekiln.errors import nearest
 from edgekiln.registry import targets
+
+
+class _Gates(Section):
+    """Each is a number, or .inf for no limit."""
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _is_a_number(cls, value: Any) -> Any:
+        if str(value).lower().lstrip("+-.") == "nan":
+            raise ValueError("NaN is no limit that a figure can meet. Give a finite number, or .inf for no limit.")
+        return value
+
+
+def _key_for(gate: Gate) -> tuple[Any, Any]:
+    lowest, highest = gate.bounds
+
+    def check(limit: float) -> float:
+        if math.isfinite(limit) and not lowest <= limit <= highest:
+            raise ValueError(f"{limit:g} is not between 0 and {highest:g}. Correct it, or write .inf for no limit.")
+        return limit
+
+    kind = Annotated[float, AfterValidator(check) if math.isfinite(highest) else Field(ge=0 if lowest == 0 else None)]
+    tiers = {"fp32": gate.fp32, "fp16": gate.fp16, "quantized": gate.quantized, "int4": gate.int4}
+    defaults = "; ".join(f"{tier}: {limit:g}" for tier, limit in tiers.items() if limit is not None)
+    return kind | None, Field(None, description=gate.description + (f" Default for {defaults}." if defaults else ""))
+
+
+if TYPE_CHECKING:
+    Gates = _Gates
+else:
+    Gates = create_model("Gates", __base__=_Gates, **{name: _key_for(gate) for name, gate in all_gates().items()})
 
 
 class Names(Section):
@@ -35,7 +67,7 @@ class Release(Section):
     target: str
     """The file format to build."""
     runtime: str | None = None
-    """For a causal model, the library that loads the release: genai on ONNX, or llm-runner on ExecuTorch."""
+    """For a causal language model, the library that loads the release, where its target offers one."""
     graphs: Annotated[dict[str, str], Field(min_length=1)]
     """The recipe of each graph to ship. In a plain list each has its target's first: fp32, or fp16 on an NPU."""
     gates: Gates = Gates()
@@ -49,8 +81,17 @@ class Release(Section):
 
     @property
     def built_for(self) -> str:
-        """The name under which its results lie."""
+        """Gives the name under which the release's artifacts are built."""
         return self.runtime or self.target
+
+    @property
+    def given_limits(self) -> dict[str, float]:
+        """Gives the limits that the release sets. An infinite one takes a default away."""
+        return self.gates.model_dump(exclude_none=True)
+
+    @property
+    def own_limits(self) -> dict[str, float]:
+        return {name: limit for name, limit in self.given_limits.items() if math.isfinite(limit)}
 
     @field_validator("graphs", mode="before")
     @classmethod
@@ -73,7 +114,7 @@ class Release(Section):
             if recipe not in recipes:
                 raise ValueError(f"{self.target} has no recipe '{recipe}'. {nearest(recipe, recipes)}")
         if self.require_verification and not targets()[self.target].verified_on:
-            raise ValueError("`require_verification` is for Core ML, whose parity may be emulated. Remove it.")
+            raise ValueError("`require_verification` is for a target whose parity may be emulated. Remove it.")
         if self.copy_as and (not self.copy_to or len(self.graphs) > 1):
             raise ValueError("`copy_as` names the files of one graph in `copy_to`. Set that, and ship one graph.")
         return self

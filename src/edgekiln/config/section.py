@@ -4,16 +4,17 @@ import ast
 import inspect
 import textwrap
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from edgekiln.errors import nearest
 
 
-def _describe(schema: dict[str, Any], section: type) -> None:
+def _describe(schema: dict[str, Any], section: type["Section"]) -> None:
     """Gives each key its docstring. `use_attribute_docstrings` would read them in every process, for 0.3 s."""
-    for base in (base for base in section.__mro__ if issubclass(base, Section)):
+    bases = (base for each in (section, *section.described_in) for base in each.__mro__)
+    for base in (base for base in bases if issubclass(base, Section)):
         try:
             (definition,) = ast.parse(textwrap.dedent(inspect.getsource(base))).body
         except OSError:  # It was made by `create_model`.
@@ -27,9 +28,11 @@ def _describe(schema: dict[str, Any], section: type) -> None:
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, json_schema_extra=_describe, coerce_numbers_to_str=True)
 
+    described_in: ClassVar[tuple[type, ...]] = ()  # Further classes that hold the docstrings of its keys.
+
     @classmethod
     def expand(cls, value: Any) -> Any:
-        """Turn a short form of the section into the full one."""
+        """Turns a short form of the section into the full one."""
         return value
 
     @model_validator(mode="before")

@@ -5,21 +5,19 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from edgekiln.registry import TASKS
-
-_MODULES = {entry.task.partition(":")[0]: name for name, entry in TASKS.items()}
-_MODULES |= dict.fromkeys(("edgekiln.tasks.generative", "edgekiln.tasks.text_generation"), "seq2seq")
+from edgekiln.registry import TaskEntry, built_in_tasks
 
 
-def extended_task(reference: str) -> str | None:
-    """`reference` is file.py:Class. None if it extends none, or cannot be read; its jobs then say why."""
+def extended_task(reference: str) -> TaskEntry | None:
+    """Gives None if the file.py:Class extends no built-in task, or cannot be read; its jobs then say why."""
+    by_module = {entry.task.partition(":")[0]: entry for entry in built_in_tasks().values()}
     file, _, name = reference.rpartition(":")
     modules = _defining_modules(Path(file), name, Path(file).parent, set())
-    return next((_MODULES[module] for module in modules if module in _MODULES), None)
+    return next((by_module[module] for module in modules if module in by_module), None)
 
 
 def _defining_modules(file: Path, name: str, root: Path, seen: set[tuple[Path, str]]) -> Iterator[str]:
-    """The modules that the class, and its bases in turn, are imported from."""
+    """Gives the modules that the class, and its bases in turn, are imported from."""
     if (file, name) in seen:
         return
     seen.add((file, name))

@@ -40,13 +40,13 @@ class Constants(Mapping[str, np.ndarray]):
         return finite(tensor, _NO_WEIGHT) if value in self._added else tensor
 
     def shared_through(self, known: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """All of them. Each weight is read once for all the graphs that are given the same `known`."""
+        """Reads all constants. Each weight is read once for all the graphs that are given the same `known`."""
         names = self.graph.weights
         known |= {names[value]: self[value] for value in self if value in names and names[value] not in known}
         return {value: known[names[value]] if value in names else self[value] for value in self}
 
     def origin(self, value: str) -> str:
-        """The constant in the model's own words."""
+        """Names a constant in the model's own words."""
         used = [value, *(name for node in self.graph.ancestors([value]) for name in node.inputs)]
         names = ", ".join(self.graph.weights[name] for name in used if name in self.graph.weights)
         return f"{self.weights.path}: {names or 'a constant of the model'}"

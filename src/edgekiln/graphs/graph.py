@@ -81,7 +81,7 @@ class Graph:
         return reached
 
     def ancestors(self, values: Iterable[str]) -> list[Node]:
-        """The nodes that computing `values` takes, in order."""
+        """Gives the nodes that computing `values` takes, in order."""
         wanted, nodes = set(values), []
         for node in reversed(self.nodes):
             if not wanted.isdisjoint(node.outputs):
@@ -90,17 +90,17 @@ class Graph:
         return nodes[::-1]
 
     def body(self) -> list[Node]:
-        """What runs on the device. The other nodes make constants out of weights, at link time."""
+        """Gives what runs on the device. The other nodes make constants out of weights, at link time."""
         live = self.depending_on(self.inputs)
         return [node for node in self.nodes if node.outputs[0] in live]
 
     def constants(self) -> list[str]:
-        """The values that the body reads but does not compute."""
+        """Gives the values that the body reads but does not compute."""
         live = self.depending_on(self.inputs)
         return list(dict.fromkeys(name for node in self.body() for name in node.inputs if name not in live))
 
     def tidied(self) -> "Graph":
-        """Without dead values, and with names that depend on the structure alone."""
+        """Gives the graph without dead values, and with names that depend on the structure alone."""
         nodes = self.ancestors(self.outputs.values())
         names = {name: name for name in self.inputs}
         for name in (*(name for node in nodes for name in (*node.inputs, *node.outputs)), *self.outputs.values()):
@@ -124,7 +124,7 @@ class Graph:
         return same_tables and replace(self, tables={}) == replace(other, tables={})
 
     def save(self, path: Path) -> None:
-        """A safetensors file of the tables, with the rest as JSON in its header."""
+        """Writes a safetensors file of the tables, with the rest as JSON in its header."""
         nodes = [[node.op, node.args, node.kwargs, node.outputs, node.module, node.line] for node in self.nodes]
         structure = {"format_version": FORMAT, **vars(self), "nodes": nodes, "tables": None}
         text = json.dumps(structure, default=lambda leaf: {type(leaf).__name__: leaf.name}, separators=(",", ":"))

@@ -6,7 +6,7 @@ OWN_FORWARD = "the model's own forward"  # What messages call the root module, w
 
 
 def label(module: str) -> str:
-    """An identifier, as Core ML needs."""
+    """Turns a module's name into an identifier, as Core ML needs."""
     return re.sub(r"[\W_]+", "_", f"in.{module}", flags=re.ASCII).rstrip("_")
 
 

@@ -10,9 +10,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-NormForm = Callable[[torch.Tensor, torch.Tensor | None, torch.Tensor | None, float], torch.Tensor]
+Norm = Callable[[torch.Tensor, torch.Tensor | None, torch.Tensor | None, float], torch.Tensor]
 
-_FORMS: tuple[NormForm, ...] = (
+_KNOWN_NORMS: tuple[Norm, ...] = (
     lambda x, weight, bias, eps: functional.rms_norm(x, x.shape[-1:], weight, eps),
     lambda x, weight, bias, eps: functional.layer_norm(x, x.shape[-1:], weight, bias, eps),
     lambda x, weight, bias, eps: functional.rms_norm(x, x.shape[-1:], None if weight is None else 1 + weight, eps),
@@ -47,7 +47,7 @@ def forwards_replaced(forwards: Mapping[nn.Module, Callable[..., Any]]) -> Itera
 
 
 def standardise_norms(model: nn.Module) -> None:
-    """Make hand-written norm modules call torch's operators. They are recognised by what they compute."""
+    """Makes hand-written norm modules call torch's operators. They are recognised by what they compute."""
     for module in model.modules():
         parameters = dict(module.named_parameters())
         is_leaf = next(module.children(), None) is None and not type(module).__module__.startswith("torch.")
@@ -58,14 +58,14 @@ def standardise_norms(model: nn.Module) -> None:
                 module.forward = partial(_call, *found, *parameters.values())
 
 
-def _call(form: NormForm, eps: float, *tensors: torch.Tensor) -> torch.Tensor:
+def _call(norm: Norm, eps: float, *tensors: torch.Tensor) -> torch.Tensor:
     *affine, x = tensors
     weight, bias = (*affine, None, None)[:2]
-    return form(x, weight, bias, eps)
+    return norm(x, weight, bias, eps)
 
 
 @torch.no_grad()
-def _recognise(module: nn.Module, names: list[str]) -> tuple[NormForm, float] | None:
+def _recognise(module: nn.Module, names: list[str]) -> tuple[Norm, float] | None:
     width = len(module.get_parameter(names[0])) if names else 8
     generator = torch.Generator().manual_seed(0)
     affine = [torch.rand(width, generator=generator) + 0.5 for _ in names]
@@ -77,10 +77,10 @@ def _recognise(module: nn.Module, names: list[str]) -> tuple[NormForm, float] | 
         small = torch.func.functional_call(module, unbiased, (x,))[0, 0]
     except Exception:  # It takes other arguments, so it is no norm.
         return None
-    for form in _FORMS if isinstance(actual, torch.Tensor) and actual.shape == x.shape else ():
+    for norm in _KNOWN_NORMS if isinstance(actual, torch.Tensor) and actual.shape == x.shape else ():
         # On the smallest row the output is proportional to 1 / sqrt(eps).
-        ratio = float(_call(form, 1.0, *affine[:1], x)[0, 0].norm() / small.norm())
+        ratio = float(_call(norm, 1.0, *affine[:1], x)[0, 0].norm() / small.norm())
         eps = float(f"{ratio**2:.4g}")
-        if math.isfinite(eps) and torch.allclose(_call(form, eps, *affine, x), actual, rtol=1e-4, atol=1e-5):
-            return form, eps
+        if math.isfinite(eps) and torch.allclose(_call(norm, eps, *affine, x), actual, rtol=1e-4, atol=1e-5):
+            return norm, eps
     return None

@@ -30,7 +30,7 @@ def is_library(frame: FrameType) -> bool:
 
 
 def calling_frame() -> FrameType:
-    """The innermost that is neither torch's nor this package's."""
+    """Finds the innermost stack frame that is neither torch's nor this package's."""
     frame = sys._getframe()
     while is_library(frame) and frame.f_back:
         frame = frame.f_back
@@ -38,7 +38,10 @@ def calling_frame() -> FrameType:
 
 
 def raising_line(error: Exception) -> str:
-    """To begin a message with. Empty if no code of the model's was running."""
+    """Gives the model's line that raised, to begin a message with.
+
+    It is empty if no code of the model's was running.
+    """
     own = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if not is_library(frame)]
     return f"{Path(own[-1][0].f_code.co_filename).name}, line {own[-1][1]}: " if own else ""
 

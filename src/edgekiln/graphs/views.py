@@ -15,7 +15,7 @@ _ATEN = torch.ops.aten
 
 @dataclass(frozen=True)
 class View:
-    """How a tensor was taken from its parent, whose memory it shares."""
+    """Records how a tensor was taken from its parent, whose memory it shares."""
 
     parent: Tensor
     shape: torch.Size  # The parent's at the time.
@@ -28,7 +28,7 @@ class View:
         return list(leaves(self.op(parent, *self.args, **self.kwargs)))[self.index]
 
     def written(self, value: Tensor) -> Tensor:
-        """The parent with `value` in the view's place."""
+        """Gives the parent with `value` in the view's place."""
         parent = self.parent
         if not value.numel() or not parent.ndim:
             return value.reshape(()) if value.numel() else parent
@@ -46,7 +46,7 @@ class View:
 
 
 def out_of_place(op: Any) -> Callable[..., Any]:
-    """What an in-place or `out=` operator would write."""
+    """Computes what an in-place or `out=` operator would write."""
     name, _, overload = op.__name__.partition(".")
     name = f"__{name[3:]}" if name.startswith("__i") else name if name.startswith("__") else name.removesuffix("_")
     if name in _WHOLE_WRITES:
@@ -56,7 +56,7 @@ def out_of_place(op: Any) -> Callable[..., Any]:
 
 
 def gathered(sources: Sequence[Tensor], places: Tensor) -> Tensor:
-    """The elements at `places` among all those of `sources`."""
+    """Gives the elements at `places` among all those of `sources`."""
     flat = torch.cat([source.reshape(-1) for source in sources]) if sources[1:] else sources[0].reshape(-1)
     return flat.index_select(0, places.reshape(-1)).reshape(places.shape)
 
@@ -70,7 +70,7 @@ def _step(places: Tensor, axis: int) -> int:
 
 
 def _set_in(whole: Tensor, box: Sequence[slice], value: Tensor) -> Tensor:
-    """By slices and joins, which every accelerator has."""
+    """Sets a part of a tensor by slices and joins, which every accelerator has."""
     axis = next((axis for axis, size in enumerate(whole.shape) if size != value.shape[axis]), None)
     if axis is None:
         return value

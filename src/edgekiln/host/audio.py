@@ -2,18 +2,25 @@
 
 from os import PathLike
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from edgekiln.errors import KilnError, first_line
-from edgekiln.host.files import SpeechFile
+from edgekiln.host.files import AnyHostFile
 
 # Less gives a model no frame to work on. Attention over more needs gigabytes.
 SHORTEST_SECONDS, LONGEST_SECONDS = 0.1, 120
 
 
+class SpeechFile(AnyHostFile):
+    features: Literal["fbank", "waveform"]
+    sample_rate: int
+    feature_dim: int  # Of fbank features.
+
+
 def read_audio(path: str | PathLike[str], sample_rate: int = 16_000, longest: int = LONGEST_SECONDS) -> np.ndarray:
-    """Float32 samples in [-1, 1], with the channels averaged."""
+    """Reads float32 samples in [-1, 1], with the channels averaged."""
     import soundfile
     import soxr
 
@@ -32,7 +39,7 @@ def read_audio(path: str | PathLike[str], sample_rate: int = 16_000, longest: in
 
 
 def fbank(samples: np.ndarray, sample_rate: int = 16_000, bins: int = 80) -> np.ndarray:
-    """[frames, bins], one frame each 10 ms. Train on these: they are what the phone will compute."""
+    """Computes features [frames, bins], one frame each 10 ms. Train on these: they are what the phone will compute."""
     import kaldi_native_fbank
 
     options = kaldi_native_fbank.FbankOptions()
@@ -45,7 +52,7 @@ def fbank(samples: np.ndarray, sample_rate: int = 16_000, bins: int = 80) -> np.
 
 
 def model_inputs(clips: np.ndarray, settings: SpeechFile) -> dict[str, np.ndarray]:
-    """For clips of one length, [batch, samples]."""
+    """Computes the model's inputs from clips of one length, [batch, samples]."""
     if settings.features == "waveform":
         return {"x": (clips - clips.mean(1, keepdims=True)) / np.sqrt(clips.var(1, keepdims=True) + np.float32(1e-5))}
     x = np.stack([fbank(clip, settings.sample_rate, settings.feature_dim) for clip in clips])

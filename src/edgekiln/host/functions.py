@@ -8,6 +8,12 @@ import numpy as np
 from edgekiln.buckets import Bucket, ascending, bucket_name, bucket_of, sizes_of
 from edgekiln.host.runner import DYNAMIC, Arrays, Runner
 
+PADDING = -1e4
+
+
+class TruncatedInput(UserWarning):
+    """A text was cut to the largest bucket."""
+
 
 class Functions:
     def __init__(self, runner: Runner) -> None:
@@ -18,7 +24,7 @@ class Functions:
         self.longest = (self._dynamic.max_length or sys.maxsize) if self._dynamic else max(sizes)
 
     def length_for(self, count: int) -> int | None:
-        """What to pad to; None if nothing is long enough."""
+        """Gives the length to pad to, or None if nothing is long enough."""
         if count > self.longest:
             return None
         return count if self._dynamic else next(length for length in self.buckets if length >= count)
@@ -35,6 +41,6 @@ class Functions:
 
 
 def padded(values: np.ndarray, length: int, axis: int = 0, *, junk: bool = False) -> np.ndarray:
-    """With zeros. Parity asks for `junk`, which is real values again, so that a mask that leaks shows."""
+    """Pads with zeros. Parity asks for `junk`, which is real values again, so that a mask that leaks shows."""
     sides = [(0, length - size if index == axis else 0) for index, size in enumerate(values.shape)]
     return np.pad(values, sides, "wrap" if junk else "constant")

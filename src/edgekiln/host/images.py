@@ -1,9 +1,6 @@
 """Reads images, and loads the model's own processor for them."""
 
-from collections.abc import Mapping
 from os import PathLike
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -29,23 +26,8 @@ def read_image(image: Picture) -> Image.Image:
         raise KilnError(f"{image}: cannot be read as an image ({cause}). Use PNG or JPEG.") from error
 
 
-def read_processor(folder: Path, settings: Mapping[str, Any] | None = None) -> Any:
-    from edgekiln.compat.transformers import image_text_processor
-
-    try:
-        processor = image_text_processor(folder, settings or {})
-    except (OSError, ValueError, TypeError, KeyError) as error:
-        raise KilnError(
-            f"{folder}: has no usable processor ({first_line(error)}). Save one into `source`, and check "
-            "`choice.processor`."
-        ) from error
-    if not processor.chat_template:
-        raise KilnError(f"{folder}: its processor has no chat template. Save chat_template.jinja into `source`.")
-    return processor
-
-
 def is_plain(image: Image.Image) -> bool:
-    """Whether Pillow's conversion to RGB, on which transformers and timm rely, gives what a viewer shows."""
+    """Says whether Pillow's conversion to RGB, on which transformers and timm rely, gives what a viewer shows."""
     return not (image.mode.startswith(("I", "F")) or image.has_transparency_data)
 
 

@@ -39,7 +39,7 @@ def kept_cache_signature(slots: int, chunk: int, vocabulary: int) -> Signature:
 
 
 class Review(BaseModel):
-    """Of one function, for the Neural Engine."""
+    """Says how well one function suits the Neural Engine."""
 
     verdict: Literal["no known blocker", "blocked"]
     blockers: list[str]
@@ -53,7 +53,7 @@ class RuntimeTokenizer(Protocol):
         """`text` is the `messages` in their chat template, for a runtime that cannot apply one."""
 
     def text_of(self, tokens: Sequence[int]) -> str:
-        """What an app gets by joining the pieces that the runtime gives it, token by token."""
+        """Gives what an app gets by joining the pieces that the runtime gives it, token by token."""
 
 
 class Loop(Protocol):
@@ -81,27 +81,27 @@ class Runner(Protocol):
     def run(self, function: str, inputs: Arrays) -> Arrays: ...
 
     def variants(self) -> Mapping[str, "Runner"]:
-        """Other ways in which real hardware may compute the same artifact. Parity must hold for each."""
+        """Lists other ways in which real hardware may compute the same artifact. Parity must hold for each."""
         return {}
 
     def is_redundant(self) -> bool:
-        """Of a variant: whether it would have given the very same results for all calls of its original so far."""
+        """Says whether this variant would have given the very same results for all calls of its original so far."""
         return False
 
     def needs(self) -> Mapping[str, Any]:
-        """What an app's runtime must offer to load the artifact."""
+        """Gives what an app's runtime must offer to load the artifact."""
         return {}
 
     def remarks(self) -> list[str]:
-        """What the report must say about how the artifact was made."""
+        """Gives what the report must say about how the artifact was made."""
         return []
 
     def watch(self, function: str, inputs: Arrays, observe: Observer) -> None:
-        """Run it, and show the values inside."""
+        """Runs a function, and shows the values inside it."""
         return None
 
     def unrounded(self) -> "Runner | None":
-        """The same artifact with its values kept in fp32, if it computes in less."""
+        """Gives the same artifact with its values kept in fp32, if it computes in less."""
         return None
 
     def review(self, peaks: Mapping[str, float]) -> Mapping[str, Review]:
@@ -110,7 +110,7 @@ class Runner(Protocol):
 
 
 def threads() -> int:
-    """As many as the job was given, which Snakemake says in this variable; otherwise one for each core."""
+    """Gives the job's number of threads, which Snakemake says in this variable, or else one for each core."""
     given = os.environ.get("OMP_NUM_THREADS", "")
     return int(given) if given.isdigit() and int(given) else os.cpu_count() or 1
 

@@ -28,7 +28,7 @@ def environment() -> dict[str, str]:
 
 
 class Served:
-    """The process ends with this object."""
+    """Runs an artifact in the C++ runner, whose process ends with this object."""
 
     def __init__(self, binary: Path, program: Path, host_files: Path, codes: int, options: Sequence[str] = ()) -> None:
         folder, self._reply = Path(tempfile.mkdtemp(prefix="edgekiln-")), struct.Struct(f"={codes}if")
@@ -53,7 +53,7 @@ class Served:
         self._socket.connect(str(folder / "socket"))
 
     def predict(self, frame: np.ndarray) -> tuple[list[int], float]:
-        """The codes, and the milliseconds that they took."""
+        """Gives the codes, and the milliseconds that they took."""
         self._socket.sendall(frame.astype(np.float32).tobytes())
         with self._socket.makefile("rb") as replies:
             reply = replies.read(self._reply.size)

@@ -6,16 +6,40 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel
 
 from edgekiln.buckets import Bucket, bucket_name, sizes_of, smallest_for, within
 from edgekiln.errors import KilnError, some
-from edgekiln.host.encoder import TruncatedInput
-from edgekiln.host.files import HOST_FILE, TensorFile
-from edgekiln.host.functions import Functions, padded
+from edgekiln.host.base import Host
+from edgekiln.host.files import HOST_FILE, AnyHostFile
+from edgekiln.host.functions import Functions, TruncatedInput, padded
 from edgekiln.host.runner import Arrays, Runner
 
 BATCH, LENGTH = "batch", "length"
 Shapes = Mapping[str, Sequence[int | str]]
+
+
+class Growth(BaseModel):
+    """An output's axis is `size` long from the input length `since` on, and `step` more for every `stride`."""
+
+    axis: int
+    size: int
+    since: int
+    stride: int
+    step: int
+    along: str = "length"  # The inputs' axis.
+
+    def at(self, length: int) -> int:
+        return self.size + self.step * ((length - self.since) // self.stride)
+
+
+class TensorFile(AnyHostFile):
+    inputs: dict[str, list[int | str]]
+    mask: str | None  # The input that the host fills.
+    outputs: dict[str, list[Growth]]
+    length_unit: int = 1
+    more_masks: list[str] = []  # Those after the first.
+    pads: bool = True  # If not, an input must have the sizes of a bucket.
 
 
 def read_arrays(path: str | Path) -> np.ndarray | dict[str, np.ndarray]:
@@ -28,7 +52,7 @@ def read_arrays(path: str | Path) -> np.ndarray | dict[str, np.ndarray]:
 
 
 def conformed(given: Any, shapes: Shapes) -> tuple[dict[str, np.ndarray], dict[str, int]]:
-    """The arrays, with a batch axis where they lack theirs, and the size of each named axis."""
+    """Gives the arrays, with a batch axis where they lack theirs, and the size of each named axis."""
     arrays = dict(given) if isinstance(given, Mapping) else {next(iter(shapes)): given}
     if arrays.keys() != shapes.keys():
         raise KilnError(f"The input has {some(arrays)}, and the model takes {some(shapes, 9)}.")
@@ -52,7 +76,7 @@ def cut(arrays: Arrays, shapes: Shapes, axis: str, part: slice) -> dict[str, np.
 
 
 def varying(shapes: Shapes) -> list[str]:
-    """The axes that a bucket gives sizes for, in its order."""
+    """Gives the axes that a bucket gives sizes for, in its order."""
     return list(dict.fromkeys(x for shape in shapes.values() for x in shape if isinstance(x, str) and x != BATCH))
 
 
@@ -63,11 +87,12 @@ def mask_for(shape: Sequence[int | str], sizes: Mapping[str, int], padded_to: Ma
     return mask
 
 
-class TensorHost:
-    """For a host of your own, override `prepare` and `finish`."""
+class TensorHost(Host):
+    """Runs a model on arrays. For a host of your own, override `prepare` and `finish`."""
 
     def __init__(self, folder: Path, runner: Runner, *, truncate: bool = False) -> None:
-        self.folder, self.runner, self.truncate, self.executed_by = folder, runner, truncate, runner.executed_by
+        super().__init__(runner)
+        self.folder, self.truncate = folder, truncate
         self.settings, self.functions = TensorFile.load(folder / HOST_FILE), Functions(runner)
         self._masks = [*filter(None, [self.settings.mask]), *self.settings.more_masks]
         self._shapes = {name: shape for name, shape in self.settings.inputs.items() if name not in self._masks}
@@ -75,7 +100,7 @@ class TensorHost:
         self._types = next(iter(runner.functions.values())).inputs
 
     def prepare(self, given: str) -> Any:
-        """From a file's path or a text, to the input array, or to several by name."""
+        """Turns a file's path or a text into the input array, or into several by name."""
         try:
             return read_arrays(given)
         except KilnError as error:
@@ -83,18 +108,21 @@ class TensorHost:
             raise KilnError(f"{error} This release takes {takes}.") from error
 
     def finish(self, outputs: Arrays) -> dict[str, Any]:
-        """From the outputs to an answer that JSON can hold."""
+        """Turns the outputs into an answer that JSON can hold."""
         return {name: values.tolist() for name, values in outputs.items()}
 
     def answer(self, given: str) -> dict[str, Any]:
-        """What `edgekiln run` prints."""
+        """Gives what `edgekiln run` prints."""
         return self.finish(self.run(self.prepare(given)))
 
     def warm(self) -> None:
         self.functions.warm()
 
     def run(self, inputs: Any, length: Bucket | None = None, *, junk: bool = False) -> dict[str, np.ndarray]:
-        """The outputs by name, with their batch axis. `length` picks a bucket other than the smallest that fits."""
+        """Gives the outputs by name, with their batch axis.
+
+        `length` picks a bucket other than the smallest that fits.
+        """
         arrays, sizes = conformed(inputs, self._shapes)
         given, rows = tuple(sizes.get(axis, 1) for axis in self._axes), sizes.get(BATCH, 1)
         longest, tried = self.functions.longest, self.functions.tried

@@ -13,7 +13,7 @@ _SPACE = "▁"
 
 
 def read_tokens(path: Path) -> list[str]:
-    """By id. A line with nothing but spaces before its id is the space token."""
+    """Reads the tokens, by id. A line with nothing but spaces before its id is the space token."""
     try:
         lines = path.read_text(encoding="utf-8-sig").split("\n")
     except UnicodeDecodeError as error:
@@ -41,6 +41,11 @@ def write_tokens(path: Path, tokens: Sequence[str]) -> None:
     path.write_text("".join(f"{token} {index}\n" for index, token in enumerate(tokens)), "utf-8", newline="\n")
 
 
+def copy_tokens(source: Path, destination: Path) -> None:
+    """Checks the user's file, and writes it in the one spelling that sherpa-onnx is sure to read."""
+    write_tokens(destination, read_tokens(source))
+
+
 def check_count(path: Path | str, tokens: Sequence[str], outputs: int) -> None:
     """A lexicon's disambiguation symbols, #0 and on, may follow the model's own tokens."""
     if len(tokens) < outputs or not all(re.fullmatch(r"#\d+", token) for token in tokens[outputs:]):
@@ -48,7 +53,7 @@ def check_count(path: Path | str, tokens: Sequence[str], outputs: int) -> None:
 
 
 def greedy_text(best: Iterable[int], tokens: Sequence[str]) -> str:
-    """From each frame's best id: repeats merged, blanks dropped, and pieces joined as sherpa-onnx joins them."""
+    """Decodes each frame's best id: repeats merged, blanks dropped, and pieces joined as sherpa-onnx joins them."""
     blank = next(token for token in BLANKS if token in tokens)
     kept = (tokens[index] for index, _ in groupby(best) if tokens[index] not in (blank, *_UNSPOKEN))
     return tidy(b"".join(map(_bytes, kept)).decode(errors="ignore"))

@@ -1,14 +1,15 @@
 """Gathers the judgements of a release's graphs into its verdict, with the reasons for a fail."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
-from edgekiln.config.gates import ABSOLUTE, OF_EVERY_GRAPH, limits
+from edgekiln.config.gates import OF_EVERY_GRAPH, gate_of, limits
 from edgekiln.parity.judge import Judgement, Limits, breaches, judge, worst
-from edgekiln.parity.report import NO_CHOICE, Costs, Diagnosis, Fault, GraphParity, Measurement, Parity, Scores
+from edgekiln.parity.measurement import NO_CHOICE, Fault, Findings, Measurement, Scores
+from edgekiln.parity.timings import Costs
+from edgekiln.parity.verdict import GraphParity, Parity
 
 _COPIED = {"samples", "truncated", "treatments", "needs", "rescaled"}
 _COPIED |= {"reference", "remarks", "in_fp32", "neural_engine", "headroom"}
@@ -23,6 +24,7 @@ class Measured:
     limits: Limits  # Its recipe's defaults, with the release's own laid over them.
     encoder: str | None = None  # The graph that feeds this one, and is measured on the same samples.
     quantized: bool = False
+    findings: Findings = field(default_factory=Findings)
 
     @property
     def files(self) -> dict[str, str]:
@@ -35,22 +37,15 @@ def verdict(
     graphs: Mapping[str, Measured],
     gates: Limits,
     costs: Costs | None = None,
-    diagnose: Callable[[str], Diagnosis | None] = lambda graph: None,
 ) -> Parity:
-    """`gates` are those that the release sets itself. `diagnose` is for a graph that has met the default ones."""
-
-    @cache
-    def diagnosis(name: str) -> Diagnosis | None:
-        measured = graphs[name].measurement
-        return measured.diagnosis or (None if measured.problems else diagnose(name))
-
+    """`gates` are those that the release sets itself."""
     measurements = [graph.measurement for graph in graphs.values()]
     known = {name for measurement in measurements for name in measurement.artifact.metrics} | OF_EVERY_GRAPH
     known |= {"label_agreement"} if any(NO_CHOICE in measurement.remarks for measurement in measurements) else set()
     reasons = [f"gate {name} cannot be judged: no graph has that metric" for name in gates if name not in known]
     reports: dict[str, GraphParity] = {}
     for name, graph in graphs.items():
-        fault = _fault(diagnosis, name, graph.encoder) if strays(graph.measurement, graph.limits) else None
+        fault = _fault(graph, graphs.get(graph.encoder or "")) if strays(graph.measurement, graph.limits) else None
         own = [fault.line()] if fault and fault not in (report.fault for report in reports.values()) else []
         reasons += [f"{name}: {reason}" for reason in (*own, *_reasons(graph))]
         reports[name] = _report(graph, fault)
@@ -80,18 +75,17 @@ def judgements(measured: Measurement, limits: Limits) -> dict[str, Judgement]:
 
 
 def strays(measured: Measurement, limits: Limits) -> bool:
-    """Whether the artifact is too far from the model. It is not if both miss a floor, or both give no text."""
+    """Says whether the artifact is too far from the model. It is not if both miss a floor, or both give no text."""
     if measured.artifact.metrics["rel_l2_mean"] is not None and None in measured.artifact.metrics.values():
         return False
-    return any(
-        breach.gate not in ABSOLUTE for each in judgements(measured, limits).values() for breach in each.breaches
-    )
+    broken = (breach.gate for each in judgements(measured, limits).values() for breach in each.breaches)
+    return not all(gate and gate_of(gate).is_absolute for gate in broken)
 
 
 def _report(graph: Measured, fault: Fault | None) -> GraphParity:
     measured, variants = graph.measurement, judgements(graph.measurement, graph.limits)
     judged = {name for each in variants.values() for name in each.figures} | measured.artifact.metrics.keys()
-    runs = {name: getattr(measured, name) for name in _STAGES}
+    runs = {name: getattr(measured, name) for name in _STAGES} | graph.findings.stages
     stages: dict[str, Any] = {name: judge(run, {}).result for name, run in runs.items() if run}
     return GraphParity(
         **dict(variants.pop("artifact").result),
@@ -136,11 +130,11 @@ def _why_unquantized(measured: Measurement) -> Iterator[str]:
         yield f"attempt {number} had {' and '.join(breach.text for breach in breaches(attempt, measured.aims))}"
 
 
-def _fault(diagnosis: Callable[[str], Diagnosis | None], graph: str, feeder: str | None) -> Fault | None:
-    if (found := diagnosis(graph)) is None or found.stage is None:
+def _fault(graph: Measured, feeder: Measured | None) -> Fault | None:
+    if (found := graph.findings.diagnosis) is None or found.stage is None:
         return None
     # What the feeder hands over is already in the graph's first stage.
-    fed = diagnosis(feeder) if feeder and found.stage == "rewrite" else None
+    fed = feeder.findings.diagnosis if feeder and found.stage == "rewrite" else None
     if fed and fed.stage and (fed.error is None or fed.error > (found.error or 1) / 10):
         found = fed
     return Fault(**found.model_dump(include=set(Fault.model_fields)))

@@ -10,7 +10,7 @@ import torch
 from edgekiln.graphs.graph import Graph
 from edgekiln.host.hosts import open_host
 from edgekiln.host.runner import Runner
-from edgekiln.parity.rewritten import RewrittenRunner
+from edgekiln.parity.measuring.rewritten import RewrittenRunner
 from edgekiln.parity.simulated_gate import SimulatedGate
 from edgekiln.progress import progress
 from edgekiln.tasks.load import load_task

@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from edgekiln.config.gates import LOWER_BOUNDS, OVERALL
-from edgekiln.parity.report import Instability, Metrics, Result, Run, Scores, TrialError, Unstable, shown, stored
+from edgekiln.config.gates import gate_of
+from edgekiln.parity.measurement import Instability, Metrics, Result, Run, Scores, TrialError, Unstable, shown, stored
 
 Limits = Mapping[str, float]
 
@@ -57,7 +57,7 @@ def breaches(figures: Mapping[str, float | None], limits: Limits) -> list[Breach
     for name, value in figures.items():
         if (limit := limits.get(name)) is None:
             continue
-        is_floor = name in LOWER_BOUNDS
+        is_floor = gate_of(name).is_floor
         if value is None or (value < limit if is_floor else value > limit):
             side = "below" if is_floor else "above"
             found.append(Breach(name, f"{name} {shown(value)}, {side} the limit of {limit:g}"))
@@ -65,7 +65,7 @@ def breaches(figures: Mapping[str, float | None], limits: Limits) -> list[Breach
 
 
 def suspects(run: Run, limits: Limits) -> list[int]:
-    """The trials that break a limit on their own, and would be set aside if the model were unstable on them."""
+    """Gives the trials that break a limit on their own, and would be set aside if the model were unstable on them."""
     errors = {index: each.rel_l2 for index, each in enumerate(run.errors) if each.rel_l2 is not None}
     if not limits.get("unstable_share") or not errors:
         return []
@@ -80,7 +80,7 @@ def suspects(run: Run, limits: Limits) -> list[int]:
 
 
 def is_excused(run: Run, index: int, limits: Limits, instability: Instability) -> bool:
-    """Whether the model's own instability accounts for a trial's error.
+    """Says whether the model's own instability accounts for a trial's error.
 
     Which token of which sample jumps is chance. So where most of a trial's tokens are right, it is enough that the
     model jumps on any sample. Where the whole output is off, the noise must move this very trial about as far.
@@ -93,7 +93,7 @@ def is_excused(run: Run, index: int, limits: Limits, instability: Instability) -
 
 
 def is_local(trial: TrialError, limits: Limits) -> bool:
-    """Whether a trial's error lies in a few of its tokens, while the calm ones are within the worst-case limit."""
+    """Says whether a trial's error lies in a few of its tokens, while the calm ones are within the worst-case limit."""
     calm = trial.calm_rel_l2 or 0
     return calm <= min(limits.get("rel_l2_max", math.inf), (trial.rel_l2 or 0) / _STANDS_OUT)
 
@@ -101,7 +101,7 @@ def is_local(trial: TrialError, limits: Limits) -> bool:
 def worst(all_metrics: Iterable[Metrics]) -> Metrics:
     found: Metrics = {}
     for name, value in (item for metrics in all_metrics for item in metrics.items()):
-        other, pick = found.get(name, value), min if name in LOWER_BOUNDS else max
+        other, pick = found.get(name, value), min if gate_of(name).is_floor else max
         found[name] = None if value is None or other is None else pick(value, other)
     return found
 
@@ -134,7 +134,8 @@ def _unusable(run: Run) -> Iterator[tuple[str, str]]:
 
 def _figures(run: Run, result: Result, aside: Collection[int]) -> Iterator[tuple[str, str, str, float | None]]:
     """Gives each figure that a limit applies to: its function, where it was measured, its name and its value."""
-    of_functions = {name for scores in run.functions.values() for name in scores.metrics} - OVERALL
+    measured = {name for scores in run.functions.values() for name in scores.metrics}
+    of_functions = {name for name in measured if not gate_of(name).is_overall}
     for function, scores in result.functions.items():
         stable = [each for i, each in enumerate(run.errors) if each.function == function and i not in aside]
         metrics = scores.metrics

@@ -7,22 +7,22 @@ from typing import Any
 import torch
 from torch import nn
 
-from edgekiln.config.gates import LOWER_BOUNDS, UNSTABLE
-from edgekiln.parity.compare import Comparer
-from edgekiln.parity.instability import Probe
+from edgekiln.config.gates import UNSTABLE, gate_of
 from edgekiln.parity.judge import Limits, breaches, judge
-from edgekiln.parity.metrics import run_of
-from edgekiln.parity.ties import likely_agreement
+from edgekiln.parity.measuring.instability import Probe
+from edgekiln.parity.metrics.compare import Comparer
+from edgekiln.parity.metrics.pooling import run_of
+from edgekiln.parity.metrics.ties import likely_agreement
 from edgekiln.progress import progress
 from edgekiln.quantization.simulate import Simulation
 from edgekiln.tasks.task import Task, Trial
-from edgekiln.weights.treatments import Attempt, Layer
+from edgekiln.weights.quantized.treatments import Attempt, Layer
 
 
 def _aims(gates: Limits, margin: float) -> dict[str, float]:
     """They are tighter than the gates, as the evaluation samples are others."""
     return {
-        name: round(1 - (1 - limit) * margin if name in LOWER_BOUNDS else limit * margin, 10)
+        name: round(1 - (1 - limit) * margin if gate_of(name).is_floor else limit * margin, 10)
         for name, limit in gates.items()
     }
 

@@ -9,9 +9,9 @@ from torch import nn
 
 from edgekiln.calibration.decisions import Widening
 from edgekiln.calibration.narrowing import in_fp16
-from edgekiln.config.gates import limits
-from edgekiln.parity.compare import Comparer
+from edgekiln.config.gates import COMMON_GATES, limits
 from edgekiln.parity.judge import breaches
+from edgekiln.parity.metrics.compare import Comparer
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.task import Task
 
@@ -23,7 +23,7 @@ _MOST_MODULES = 0.5  # Of all. With more, the fp32 recipe is the honest answer.
 @torch.inference_mode()
 def widening(task: Task, model: nn.Module, samples: Sequence[Sample]) -> Widening | None:
     """Gives None if the typical sample is within fp16's worst-case limit, or if no few modules bring it there."""
-    gates, shortest = limits("fp16", {}), sorted(samples, key=lambda sample: len(sample.text))
+    gates, shortest = limits("fp16", {}, COMMON_GATES), sorted(samples, key=lambda sample: len(sample.text))
 
     def is_ruined(error: float) -> bool:
         return bool(breaches({"rel_l2_max": error}, gates))

@@ -3,44 +3,36 @@
 import platform
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from edgekiln.config import paths
-from edgekiln.config.gates import ABSOLUTE, LOWER_BOUNDS, SEARCHED, SPEEDS, coarser, limits
+from edgekiln.config.gates import SEARCHED, SPEEDS, coarser, gate_of, limits
+from edgekiln.config.project import Config
 from edgekiln.errors import KilnError
-from edgekiln.store.job import RESULTS, Code
+from edgekiln.pipeline.graphs import GraphView
+from edgekiln.pipeline.models import Files
+from edgekiln.pipeline.surroundings import Surroundings
+from edgekiln.store.job import RESULTS, ByName
 from edgekiln.targets.target import Target
-
-if TYPE_CHECKING:
-    from edgekiln.pipeline.project import Project
-
-Files = dict[str, Path]
 
 
 class DecisionsView:
-    """How one artifact is quantized."""
+    """Answers what the rules ask about how one artifact is quantized."""
 
-    def __init__(self, artifact: Target, project: "Project") -> None:
-        self._artifact, self._project, self._options = artifact, project, artifact.graph.quantization
+    def __init__(self, artifact: Target, feeder: Target | None, config: Config, around: Surroundings) -> None:
+        self._artifact, self._feeder, self._config, self._around = artifact, feeder, config, around
+        self._options = artifact.graph.quantization
         self._is_search = self._options.method == "search" and not self._options.pin
-        self.first_trace, self.dynamic_graph = next(iter(artifact.traces.values()), None), artifact.dynamic_graph
         self.prices, self.plain = artifact.prices.get(artifact.recipe), artifact.plain.get(artifact.recipe)
         self.span = artifact.span if self._is_search else None
         self.margin: float = self._options.margin if self._is_search else 1.0
-        releases = (each for each in project.config.releases.values() if each.built_for == artifact.name)
-        shipping = (each for each in releases if each.graphs.get(artifact.graph_name) == artifact.recipe)
-        self._given = [each.gates.model_dump(exclude_none=True) for each in shipping if self._is_search]
+        # The analysis is a job of its own unless there are earlier decisions to try, which mostly spare it.
+        self.needs_sensitivity = self._is_search and not self._options.start_from
 
     @property
     def feeder(self) -> dict[str, Any]:
-        """For a search that runs the graph through its host: the graph that feeds this one, and that graph's host."""
-        feeder = self._feeder
-        return {"traces": feeder.traces, "host": feeder.host} if feeder else {}
-
-    @property
-    def _feeder(self) -> Target | None:
-        name = self._project.graphs[self._artifact.graph_name].encoder
-        return self._project.graphs[name].on(self._artifact.name, self._artifact.recipe) if name else None
+        """A search that runs the graph through its host needs the graph that feeds this one, and that graph's host."""
+        return {"traces": self._feeder.traces, "host": self._feeder.host} if self._feeder else {}
 
     @property
     def pin(self) -> Path | None:
@@ -51,18 +43,19 @@ class DecisionsView:
         return self._own_copy("start_from")
 
     @property
-    def sensitivity(self) -> Path | None:
-        """It is a job of its own unless there are earlier decisions to try, which mostly spare the analysis."""
-        return self._artifact.path(paths.SENSITIVITY) if self._is_search and not self._options.start_from else None
-
-    @property
     def gates(self) -> dict[str, float]:
         """One artifact serves all releases that ship it, so it must meet the strictest."""
-        aims = dict[str, float]()
-        for name, limit in (item for own in self._given or [{}] for item in limits(self._artifact.recipe, own).items()):
-            aims[name] = (max if name in LOWER_BOUNDS else min)(limit, aims.get(name, limit))
-        unsteered = SPEEDS | ABSOLUTE | {"perplexity_ratio"}  # The last is too noisy on a few samples.
-        return {name: limit for name, limit in sorted(aims.items()) if self._is_search and name not in unsteered}
+        artifact, aims = self._artifact, dict[str, float]()
+        given = [
+            release.given_limits
+            for release in self._config.releases.values()
+            if (release.built_for, release.graphs.get(artifact.graph_name)) == (artifact.name, artifact.recipe)
+        ]
+        for own in given or [{}] if self._is_search else ():
+            for name, limit in limits(artifact.recipe, own, self._config.models[artifact.graph.model].gates).items():
+                aims[name] = (max if gate_of(name).is_floor else min)(limit, aims.get(name, limit))
+        unsteered = SPEEDS | {"perplexity_ratio"}  # The last is too noisy on a few samples.
+        return {name: aims[name] for name in sorted(aims.keys() - unsteered) if not gate_of(name).is_absolute}
 
     def _own_copy(self, key: str) -> Path | None:
         if not (given := getattr(self._options, key)):
@@ -73,25 +66,25 @@ class DecisionsView:
                 f"{path}: is a result, so what `{key}` reads would depend on the last build and not on the commit. "
                 "Copy it out of results/, and commit the copy."
             )
-        return self._project.required(path, f"quantization.{key}")
+        return self._around.required(path, f"quantization.{key}")
 
 
 class MeasurementView:
-    """One artifact on trial, together with the artifact that feeds it, if one does."""
+    """Answers what the rules ask about one artifact on trial, and about the artifact that feeds it."""
 
-    def __init__(self, artifact: Target, feeder: Target | None, project: "Project") -> None:
-        self.artifact, self._feeder, self._project = artifact, feeder, project
+    def __init__(self, artifact: Target, graph: GraphView, feeder: Target | None) -> None:
+        """For an artifact in int4, `graph` is the flavour that it is built from."""
+        self.artifact, self.graph, self._feeder = artifact, graph, feeder
         self.recipe = coarser(artifact.recipe, feeder.recipe if feeder else None)  # The one whose gates apply.
-        self.runner, self.platform = Code(artifact.runner), runner_platform()
-        self.simulation = Code(artifact.simulation) if artifact.simulation else None
-        self.measurement, self.golden, self.latency = map(
-            self._path, (paths.MEASUREMENT, paths.GOLDEN, paths.DECODING_LATENCY)
-        )
+        self.runner, self.platform = ByName(artifact.runner), runner_platform()
+        self.simulation = ByName(artifact.simulation) if artifact.simulation else None
+        self.fields = artifact.fields | {"plus_encoder": f"+{feeder.graph_name}_{feeder.recipe}" if feeder else ""}
+        self.measurement = Path(paths.MEASUREMENT.format_map(self.fields))
+        self.latency = Path(paths.DECODING_LATENCY.format_map(self.fields))
 
     @property
     def task(self) -> dict[str, Any]:
-        form = paths.IN_BANDS if self.artifact.codes else ""
-        return self._project.graphs[self.artifact.graph_name + form].hosted_task
+        return self.graph.hosted_task
 
     @property
     def shipped(self) -> Files:
@@ -99,7 +92,7 @@ class MeasurementView:
 
     @property
     def baseline(self) -> Files:
-        """The fp32 artifact, which shows if an error comes from quantizing."""
+        """Gives the fp32 artifact, which shows if an error comes from quantizing."""
         return self._baseline(self.artifact)
 
     @property
@@ -113,29 +106,12 @@ class MeasurementView:
 
     @property
     def server(self) -> Path | None:
-        entry = self._project.config.models[self.artifact.graph.model].entry
-        return Path(self.artifact.server) if entry.served_on and self.artifact.server else None
-
-    @property
-    def span(self) -> dict[str, Any]:
-        """Asking for it also has the samples checked against it, before any conversion."""
-        spans = self._project.measured_spans.setdefault(self.artifact.graph_name, [])
-        spans += [self.artifact.span] * (self.artifact.span not in spans)
-        self._project.measured.setdefault(self.artifact.graph_name, set()).add(
-            (self.artifact.name, self.artifact.recipe)
-        )
-        return self.artifact.span
+        is_served = self.graph.model.settings.entry.is_served
+        return Path(self.artifact.server) if is_served and self.artifact.server else None
 
     def _baseline(self, artifact: Target) -> Files:
         is_run = self.artifact.recipe in SEARCHED and self.artifact.runs_baseline
         return _runnable(artifact.in_fp32) if is_run else {}
-
-    def _path(self, pattern: str) -> Path:
-        artifact, feeder = self.artifact, self._feeder
-        if feeder is None:
-            return artifact.path(pattern)
-        both = f"{artifact.graph_name}_{artifact.recipe}+{feeder.graph_name}"
-        return Path(pattern.format(target=artifact.name, graph=both, recipe=feeder.recipe))
 
 
 def _runnable(artifact: Target) -> Files:
@@ -143,7 +119,7 @@ def _runnable(artifact: Target) -> Files:
 
 
 def runner_platform() -> str:
-    """Part of a measurement's key: a Mac or a Snapdragon has the real runtime, so it reuses no emulated result."""
+    """This is part of a measurement's key: a Mac or a Snapdragon has the real runtime, and reuses no emulation."""
     if sys.platform == "darwin":  # An older system emulates a package that a newer one loads.
         return f"macos {platform.mac_ver()[0].partition('.')[0]}".strip()
     return "arm" if platform.machine() == "aarch64" else "other"

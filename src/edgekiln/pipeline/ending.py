@@ -4,26 +4,28 @@ import os
 import sys
 import time
 from contextlib import chdir
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from edgekiln.config import paths
 from edgekiln.errors import KilnError
-from edgekiln.parity.report import DecodingLatency, Latencies, Parity
+from edgekiln.parity.timings import DecodingLatency, Latencies
+from edgekiln.parity.verdict import Parity
 from edgekiln.pipeline.project import Project
 from edgekiln.pipeline.releases import ReleaseView
 from edgekiln.pipeline.report import write_report
-from edgekiln.store.execute import JOB_LOG
+from edgekiln.store.dvc.tracking import track
 from edgekiln.store.freshness import Jobs
 from edgekiln.store.job import job_name
-from edgekiln.store.snakemake import KeyedRules, stop
-from edgekiln.store.tracking import track
+from edgekiln.store.running.execute import JOB_LOG
+from edgekiln.store.scheduling import KeyedRules, stop
+from edgekiln.store.snakemake import Snakemake
 
 
 class Ending:
-    def __init__(self, rules: KeyedRules, project: Project) -> None:
-        self._rules, self._project = rules, project
+    def __init__(self, run: Snakemake, rules: KeyedRules, project: Project) -> None:
+        self._run, self._rules, self._project = run, rules, project
         self.left_out: dict[str, KilnError] = {}  # The releases that this machine cannot build, with the reason.
         self._folder, self._started = Path.cwd(), time.time()
         self._logged_before = self._logged_in_report = _logged()
@@ -38,32 +40,23 @@ class Ending:
         self._error = error
         raise SystemExit(1)
 
-    def precede_hooks(self, workflow: Any) -> None:
-        """Has the user's `onsuccess` and `onerror` see the finished results, and the true outcome."""
-        on_success, on_error = (workflow.globals.get(name) for name in ("onsuccess", "onerror"))
-
-        def ended(log: Any, *, failed: bool) -> None:
-            if hook := on_error if self._error or failed else on_success:
-                hook(log=log)
-
-        if on_success or on_error:
-            workflow.onsuccess(partial(ended, failed=False))
-            workflow.onerror(partial(ended, failed=True))
+    def outcome(self) -> Exception | None:
+        """Does the work, unless it is done, and gives the error with which the run must end."""
+        return self._error
 
     def fill_report(self) -> None:
-        """For a rule of the user's that takes the page as an input."""
-        if self._rules.executes:
+        """A rule of the user's may take the page as an input, so it is written before the run ends too."""
+        if self._run.executes:
             self._write_report(self._rules.jobs_now(), [])
 
     @cached_property
     def _error(self) -> Exception | None:
-        """Does the work, once."""
-        if not self._rules.has_dag:
+        if not self._run.has_dag:
             return None
         try:
             with chdir(self._folder):  # With --directory, Snakemake may have left it by now.
                 self._rules.end()
-                if self._rules.requested and self._rules.executes:
+                if self._rules.requested and self._run.executes:
                     self._sum_up(self._rules.jobs_now())
                 self._rules.explain_unknown_targets()
                 self._name_left_out()
@@ -73,7 +66,7 @@ class Ending:
 
     def _name_left_out(self) -> None:
         others = {each.folder for name, each in self._project.releases.items() if name not in self.left_out}
-        if self.left_out and self._rules.is_asked_for_together(others):
+        if self.left_out and self._run.is_asked_for_together(others):
             name, reason = next(iter(self.left_out.items()))
             raise KilnError(f"config.yaml: the release {name} was left out: {reason}.")
 
@@ -106,11 +99,11 @@ class Ending:
         self._write_report(jobs, failures)
         if overtaken := self._rules.overtaken(jobs):
             after = " If a rule of yours writes it, name that rule's output under `checkpoints.after`."
-            hint = after if self._project.users_rules.outputs else ""
+            hint = after if self._project.around.users_rules.outputs else ""
             raise KilnError(f"{overtaken}, so the results above are out of date. Run snakemake again.{hint}")
 
     def _left_undone(self, jobs: Jobs, release: ReleaseView) -> str | None:
-        """So that PASS is never the last word on a release that the app did not get."""
+        """PASS must never be the last word on a release that the app did not get."""
         job = self._rules.scheduled.get(job_name(release.folder))
         if job is None or job.name in self._rules.finished or Parity.load(release.parity).verdict != "pass":
             return None

@@ -8,9 +8,10 @@ from functools import cache
 from pathlib import Path
 
 import edgekiln
-from edgekiln.host.clock import FIXED_DATE
-from edgekiln.store.code import WORKFLOW, installed_version
+from edgekiln.host.text.clock import FIXED_DATE
 from edgekiln.store.hashes import STATE
+from edgekiln.store.keys.code import WORKFLOW
+from edgekiln.store.keys.packages import installed_version
 
 JOB_VARIABLES = {
     "PYTHONHASHSEED": "0",  # Model code may iterate over a set.
@@ -24,7 +25,7 @@ JOB_VARIABLES = {
 
 @cache
 def pins() -> dict[str, str]:
-    """The versions that envs/requirements.txt installs."""
+    """Gives the versions that envs/requirements.txt installs."""
     text = (WORKFLOW / "envs" / "requirements.txt").read_text()
     return {name.lower().replace("-", "_"): version for name, version in re.findall(r"(?m)^([\w.-]+)==(\S+)", text)}
 
@@ -35,7 +36,7 @@ def pinned_version(package: str) -> str:
 
 
 def library_path() -> str:
-    """A folder from which a conda job imports this very edgekiln, and nothing else of the outer environment."""
+    """Gives a folder from which a conda job imports this very edgekiln, and nothing else of the outer environment."""
     package = Path(edgekiln.__file__).resolve().parent
     link = STATE / "library" / "edgekiln"
     if link.resolve() != package:

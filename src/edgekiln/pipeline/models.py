@@ -2,66 +2,67 @@
 
 import hashlib
 import os
-from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from edgekiln.config import paths
+from edgekiln.config.gates import COMMON_GATES
+from edgekiln.config.model import Model
+from edgekiln.config.project import Config
 from edgekiln.errors import KilnError, nearest
-from edgekiln.registry import TASKS
-from edgekiln.store.job import Code
-from edgekiln.store.pointers import pull_request, unpulled
-from edgekiln.tasks.samples import has_pairs, named_files
+from edgekiln.pipeline.surroundings import Surroundings
+from edgekiln.store.dvc.pointers import pull_request, unpulled
+from edgekiln.store.job import ByName
+from edgekiln.tasks.samples.media import named_files
 from edgekiln.weights import source
+from edgekiln.weights.checkpoints.select import Checkpoint, select, stored_config
 from edgekiln.weights.files import USUAL_NAMES, weight_files
-from edgekiln.weights.select import Checkpoint, select, stored_config
-
-if TYPE_CHECKING:
-    from edgekiln.pipeline.project import Project
 
 Files = dict[str, Path]
 
 
-class ModelView:
-    def __init__(self, name: str, project: "Project") -> None:
-        self.name, self.settings, self._project = name, project.config.models[name], project
-        self.source, self.layout, self.weights, self.provenance, self.calibration, self.sensitivity = (
-            Path(pattern.format(model=name))
-            for pattern in (
-                paths.SOURCE,
-                paths.LAYOUT,
-                paths.WEIGHTS,
-                paths.PROVENANCE,
-                paths.CALIBRATION,
-                paths.SENSITIVITY,
-            )
-        )
-        self.labels, self.share_samples = self.settings.labels, self.settings.share_samples
-        # Models that start from the same weights share one backbone.
-        shared = {"task", "source", "revision", "checkpoints", "options"}
-        origin = self.settings.model_dump_json(include=shared, exclude={"checkpoints": {"after"}})
-        self.backbone_id = hashlib.sha256(origin.encode()).hexdigest()[:8]
-        self.backbone = Path(paths.BACKBONE.format(backbone=self.backbone_id))
-        self.backbone_provenance = self.backbone.with_name(self.provenance.name)
+def backbone_id(settings: Model) -> str:
+    """Models that start from the same weights share one backbone, which is named by this."""
+    shared = {"task", "source", "revision", "checkpoints", "options"}
+    origin = settings.model_dump_json(include=shared, exclude={"checkpoints": {"after"}})
+    return hashlib.sha256(origin.encode()).hexdigest()[:8]
 
-    @property
+
+class ModelView:
+    def __init__(self, name: str, config: Config, around: Surroundings) -> None:
+        self.name, self.settings, self._config, self._around = name, config.models[name], config, around
+        self.fields = {"model": name, "backbone": backbone_id(self.settings)}
+        self.weights, self.provenance, self.backbone = (
+            Path(pattern.format_map(self.fields)) for pattern in (paths.WEIGHTS, paths.PROVENANCE, paths.BACKBONE)
+        )
+        self.is_adapted, self.is_own = self.settings.is_adapted, not self.settings.is_built_in
+        self.labels, self.share_samples = self.settings.configuration.get("labels"), self.settings.share_samples
+        self.hosts = {name: ByName(host) for name, host in self.settings.hosts.items()}
+
+    @cached_property
     def architecture(self) -> dict[str, Any]:
-        """The arguments of `load_task` that shape the module."""
+        """Gives the arguments of `load_task` that shape the module."""
         settings = self.settings
-        self._project.need(settings.entry.extra)
+        self._around.need(settings.entry.extra)
         # Hashed, as the record is committed and a variable may hold a secret.
         env = {name: hashlib.sha256(repr(os.getenv(name)).encode()).hexdigest()[:12] for name in settings.env}
         given = {key: value for key, value in (("env", env), ("merge_layers", settings.merge_layers)) if value}
-        return {"reference": Code(settings.entry.task), "options": settings.options | self._head} | given
+        return {"reference": ByName(settings.entry.task), "options": settings.options | settings.class_options} | given
 
     @property
     def task(self) -> dict[str, Any]:
-        """All of them, for a job that runs the model on samples."""
-        asking = self.settings.model_dump(
-            include={"generation", "choice", "ignore_fields", "labels"}, exclude_defaults=True
-        )
-        return self.architecture | asking
+        """Gives all arguments of `load_task`, for a job that runs the model on samples."""
+        return self.architecture | self.settings.configuration
+
+    @property
+    def gate_kinds(self) -> dict[str, list[bool]]:
+        """Says how the gates of the task are judged.
+
+        No import of a job leads to them, so this puts them into its key.
+        """
+        own = (gate for gate in self.settings.gates if gate not in COMMON_GATES)
+        return {gate.name: [gate.is_floor, gate.is_overall, gate.is_absolute] for gate in own}
 
     @property
     def saved_architecture(self) -> dict[str, Any]:
@@ -71,31 +72,31 @@ class ModelView:
 
     @property
     def files(self) -> list[Path]:
-        return [self._project.required(name, "files") for name in self.settings.files]
+        return [self._around.required(name, "files") for name in self.settings.files]
 
     @property
     def training_outputs(self) -> list[Path]:
-        """What the user's own rules must make before the source, the checkpoints and the adapter are looked at."""
-        settings, chosen, rules = self.settings, self.settings.checkpoints, self._project.users_rules
+        """Lists what the user's rules must make before the source, the checkpoints and the adapter are looked at."""
+        settings, chosen, rules = self.settings, self.settings.checkpoints, self._around.users_rules
         given: list[object] = [settings.source, settings.adapter and settings.adapter.path]
         given += [chosen.glob, chosen.best, *chosen.files] if chosen else []
         found = [path for each in given if isinstance(each, str) for path in rules.outputs_behind(each)]
         if not (chosen and chosen.after):
             return found
-        after = self._project.required(chosen.after, "checkpoints.after")
+        after = self._around.required(chosen.after, "checkpoints.after")
         if rules.outputs and not rules.output_for(after):
-            hint = nearest(chosen.after, map(str, rules.outputs))
+            hint = nearest(chosen.after, (output.pattern for output in rules.outputs))
             raise KilnError(f"{after}: `checkpoints.after` names it, but it is no output of a rule of yours. {hint}")
         return [after, *found]
 
     @cached_property
     def origin(self) -> dict[str, Any]:
-        """The source's place on the hub."""
+        """Gives the source's place on the hub."""
         if self._folder or self.settings.source is None:
             return {"repository": None, "revision": None}
         return {
             "repository": self.settings.source,
-            "revision": self._project.pin(self.settings.source, self.settings.revision),
+            "revision": self._around.pin(self.settings.source, self.settings.revision),
         }
 
     @property
@@ -108,7 +109,7 @@ class ModelView:
 
     @property
     def descriptions(self) -> dict[str, Files]:
-        """Config and tokenizer files, by where they were saved."""
+        """Lists the config and tokenizer files, by where they were saved."""
         adapter = self.settings.adapter
         if self._checkpoints[1:] and (weights := source.module_weights(self._checkpoints[-1].path)):
             raise KilnError(f"{weights[0]}: a module behind the pooling is not averaged. Select one checkpoint.")
@@ -119,12 +120,13 @@ class ModelView:
         }
 
     @property
-    def tokens(self) -> Path | None:
-        return self._project.required(self.settings.tokens, "tokens") if self.settings.tokens else None
+    def extra_files(self) -> Files:
+        """Gives the files that the keys of its task name, by the names that they get beside the source's config."""
+        return {file.name: self._around.required(file.path, file.key) for file in self.settings.extra_files}
 
     @property
-    def readout(self) -> Path | None:
-        return self._project.required(given, "readout") if (given := self.settings.choice.readout) else None
+    def copiers(self) -> dict[str, ByName]:
+        return {file.name: ByName(file.copier) for file in self.settings.extra_files}
 
     @property
     def checkpoint_config(self) -> dict[str, Any]:
@@ -138,8 +140,9 @@ class ModelView:
     @property
     def layouts(self) -> list[Path]:
         """Checkpoints of a shared backbone may be of any of the heads that are put on it."""
-        is_shared = self.settings.adapter and self.settings.checkpoints
-        return [each.layout for each in (self._project.sharers(self.backbone_id) if is_shared else [self])]
+        is_shared, own = self.settings.adapter and self.settings.checkpoints, self.fields["backbone"]
+        sharers = [name for name, each in self._config.models.items() if each.is_adapted and backbone_id(each) == own]
+        return [Path(paths.LAYOUT.format(model=name)) for name in (sharers if is_shared else [self.name])]
 
     @property
     def checkpoints(self) -> list[dict[str, Any]]:
@@ -163,23 +166,13 @@ class ModelView:
         return chosen.model_dump(include={"key", "drop", "trust_pickle"}) if chosen else {}
 
     @property
-    def base(self) -> Path:
-        """The weights before any adapter."""
-        return self.backbone if self.settings.is_adapted else self.weights
-
-    @property
-    def derived(self) -> Path | None:
-        """The values that the module derives while it loads. Those of the built-in tasks derive none."""
-        return None if self.settings.task in TASKS else Path(paths.DERIVED.format(model=self.name))
-
-    @property
     def adapter(self) -> dict[str, Any] | None:
         adapter = self.settings.adapter
         return {"alpha": adapter.alpha} | ({"drop": adapter.drop} if adapter.drop else {}) if adapter else None
 
     @property
     def adapter_files(self) -> Files:
-        adapter, required = self.settings.adapter, self._project.required
+        adapter, required = self.settings.adapter, self._around.required
         if adapter is None:
             return {}
         path = required(adapter.path, "adapter")
@@ -197,7 +190,7 @@ class ModelView:
 
     @property
     def pretrained(self) -> Files:
-        """The files from which transformers loads the weights itself, if they are in its own format."""
+        """Gives the files from which transformers loads the weights itself, if they are in its own format."""
         folder = self._folder
         if chosen := self.settings.checkpoints:
             is_whole = len(self._checkpoints) == 1 and not (chosen.key or chosen.drop)
@@ -207,15 +200,15 @@ class ModelView:
 
     @property
     def calibration_samples(self) -> Path:
-        return self._project.required(self.settings.calibration, "calibration")
+        return self._around.required(self.settings.calibration, "calibration")
 
     @property
     def evaluation_samples(self) -> Path:
-        return self._project.required(self.settings.evaluation, "evaluation")
+        return self._around.required(self.settings.evaluation, "evaluation")
 
     @cached_property
     def calibration_media(self) -> Files:
-        """The files that the samples name."""
+        """Gives the files that the samples name."""
         return self._media(self.calibration_samples)
 
     @cached_property
@@ -224,12 +217,12 @@ class ModelView:
 
     @property
     def size_mb(self) -> float:
-        """Of the weights, as far as that is known by now."""
+        """Gives the size of the weights, as far as that is known by now."""
         return sum(path.stat().st_size for path in self.weight_files) / 1e6
 
     @property
     def weight_files(self) -> list[Path]:
-        """Those that hold one copy of its weights, as far as they exist by now."""
+        """Gives the files that hold one copy of its weights, as far as they exist by now."""
         files = [path for path in (self.weights, self.backbone) if path.exists()][:1]
         try:
             if not files and self.settings.checkpoints:
@@ -242,44 +235,23 @@ class ModelView:
         except (KilnError, OSError):  # A rule of the user's has yet to write them.
             return []
 
-    @property
-    def _head(self) -> dict[str, Any]:
-        """Label names are left out: they do not shape a graph, so taggers of equal size share theirs."""
-        settings = self.settings
-        takes_pairs = {"pairs": self._pairs} if self._pairs is not None else {}
-        if settings.head == "pooled":
-            given = settings.model_dump(include={"head", "pooling", "normalize"}, exclude_unset=True)
-            is_retrained = "pooling" in given and (settings.checkpoints or settings.adapter)
-            return given | takes_pairs | ({"retrained": True} if is_retrained else {})
-        labels = {"num_labels": len(settings.labels)} if settings.labels else {}
-        return settings.model_dump(include={"head", "truncate_dim"}, exclude_none=True) | labels | takes_pairs
-
-    @cached_property
-    def _pairs(self) -> bool | None:
-        settings = self.settings
-        if settings.pairs is not None or "pairs" not in settings.entry.keys:
-            return settings.pairs
-        if any(fnmatchcase("pair", pattern.strip().lower()) for pattern in settings.ignore_fields):
-            return None
-        return any(has_pairs(Path(name).expanduser()) for name in (settings.calibration, settings.evaluation)) or None
-
     @cached_property
     def _checkpoints(self) -> list[Checkpoint]:
         if not (chosen := self.settings.checkpoints):
             return []
         return select(
-            chosen, trained_from=self._project.users_rules.started(Path(chosen.after)) if chosen.after else None
+            chosen, trained_from=self._around.users_rules.started(Path(chosen.after)) if chosen.after else None
         )
 
     @cached_property
     def _folder(self) -> Path | None:
-        """The source, unless it is on the hub."""
+        """The source's folder, unless the source is on the hub."""
         name = self.settings.source or ""
         path = Path(name).expanduser()
-        if name and self._project.users_rules.outputs_behind(name):
+        if name and self._around.users_rules.outputs_behind(name):
             return path
         if name and (path.exists() or name.startswith((".", "/", "~")) or Path(f"{path}.dvc").exists()):
-            if not self._project.required(path, "source").is_dir():
+            if not self._around.required(path, "source").is_dir():
                 raise KilnError(f"{path}: `source` is a file. Give its folder, and the file under `checkpoints`.")
             return path
         return None

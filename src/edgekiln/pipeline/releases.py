@@ -1,52 +1,45 @@
-"""Gives the rules their inputs and params for one release: `kiln.release.x` in a rule is the property x here."""
+"""Gives the rules their inputs and params for one release: `kiln.release.x` and `kiln.diagnosis.x`."""
 
-import math
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from edgekiln.config import paths
 from edgekiln.config.gates import COSTS, QUANTIZED, SPEEDS, limits
+from edgekiln.config.release import Release
 from edgekiln.errors import KilnError
 from edgekiln.machine import cpu
-from edgekiln.parity.report import Latencies, Parity
+from edgekiln.parity.timings import Latencies
+from edgekiln.parity.verdict import Parity
 from edgekiln.pipeline.artifacts import Files, MeasurementView, runner_platform
+from edgekiln.pipeline.surroundings import Surroundings
 from edgekiln.registry import target_named
 from edgekiln.release.deliver import is_delivered
-from edgekiln.store.job import Code
-
-if TYPE_CHECKING:
-    from edgekiln.pipeline.project import Project
+from edgekiln.store.job import ByName
 
 
 class ReleaseView:
-    def __init__(self, name: str, project: "Project") -> None:
-        self.name, self.settings, self._project = name, project.config.releases[name], project
-        self.parity, self.folder, self.latency = (
-            self._path(each) for each in (paths.PARITY, paths.RELEASE, paths.LATENCY)
-        )
-        self.target, self.runtime, built_for = self.settings.target, self.settings.runtime, self.settings.built_for
-        self.runner = Code(target_named(built_for).runner)
-        self.snippet = Code(snippet) if (snippet := target_named(built_for).snippet) else None
-        self.copy_to, self.verified = self.settings.copy_to, self.settings.require_verification
-        self.copy_as = self.settings.copy_as.model_dump() if self.settings.copy_as else None
-        self._given = self.settings.gates.model_dump(exclude_none=True)
-        finite = {key: limit for key, limit in self._given.items() if math.isfinite(limit)}
-        self.cost_limits = {key: limit for key, limit in finite.items() if key in COSTS}
-        self.gates = {key: limit for key, limit in finite.items() if key not in COSTS}
-        self.graphs: dict[str, MeasurementView] = {}
-        for graph, recipe in self.settings.graphs.items():
-            encoder = project.graphs[graph].encoder
-            feeder = project.graphs[encoder].on(self.target, self.settings.graphs[encoder]) if encoder else None
-            self.graphs[graph] = MeasurementView(project.graphs[graph].on(built_for, recipe), feeder, project)
+    def __init__(self, name: str, settings: Release, graphs: dict[str, MeasurementView], around: Surroundings) -> None:
+        self.name, self.settings, self.graphs, self._around = name, settings, graphs, around
+        self.parity, self.folder, self.latency = map(self._path, (paths.PARITY, paths.RELEASE, paths.LATENCY))
+        self.target, self.runtime, built_for = settings.target, settings.runtime, target_named(settings.built_for)
+        self.runner, self.snippet = ByName(built_for.runner), built_for.snippet and ByName(built_for.snippet)
+        self.copy_to, self.verified = settings.copy_to, settings.require_verification
+        self.copy_as = settings.copy_as.model_dump() if settings.copy_as else None
+        self.cost_limits = {key: limit for key, limit in settings.own_limits.items() if key in COSTS}
+        self.gates = {key: limit for key, limit in settings.own_limits.items() if key not in COSTS}
 
     @property
-    def measurements(self) -> Files:
-        return {name: each.measurement for name, each in self.graphs.items()}
+    def files(self) -> dict[str, Files]:
+        return {name: each.artifact.files for name, each in self.graphs.items()}
 
     @property
-    def golden(self) -> Files:
-        return {name: each.golden for name, each in self.graphs.items()}
+    def host_files(self) -> Files:
+        return {name: each.artifact.host for name, each in self.graphs.items()}
+
+    @property
+    def hosts(self) -> dict[str, ByName]:
+        return {name: host for each in self.graphs.values() for name, host in each.graph.model.hosts.items()}
 
     @property
     def artifacts(self) -> dict[str, Files]:
@@ -59,23 +52,23 @@ class ReleaseView:
 
     @property
     def weights_to_compare(self) -> Files:
-        """A language model in fp32 may not fit in memory. Unless a gate needs its speed, its weights give its size."""
-        coded = (
-            name for name, each in self.graphs.items() if each.artifact.codes and not SPEEDS & self.cost_limits.keys()
-        )
-        found = {name: self.graphs[name].artifact.path(paths.WEIGHTS) for name in coded}
-        # On a target without fp32, a graph says which of them the artifact has.
-        without = (name for name, each in self.graphs.items() if "fp32" not in each.artifact.recipes)
-        return found | {name: next(iter(self.graphs[name].artifact.traces.values())) for name in without}
+        """Gives the file that tells the size in fp32, for an artifact that has no fp32 one to be compared with."""
+        found = {}
+        for name, each in self.graphs.items():
+            if "fp32" not in each.artifact.recipes:  # A graph says which of the weights it has.
+                found[name] = next(iter(each.artifact.traces.values()))
+            elif each.artifact.is_int4 and not SPEEDS & self.cost_limits.keys():  # In fp32 it may not fit in memory.
+                found[name] = each.graph.model.weights
+        return found
 
     @property
     def budgets(self) -> dict[str, float]:
-        coded = (name for name, each in self.graphs.items() if each.artifact.codes)
-        return {name: budget for name in coded if (budget := self._project.graphs[name].budget_mb)}
+        budgets = {name: each.graph.budget_mb for name, each in self.graphs.items() if each.artifact.is_int4}
+        return {name: budget for name, budget in budgets.items() if budget}
 
     @property
     def budgeted_hosts(self) -> Files:
-        return {name: self.graphs[name].artifact.host for name in self.budgets}
+        return {name: self.host_files[name] for name in self.budgets}
 
     @property
     def runner_options(self) -> dict[str, Any]:
@@ -94,33 +87,38 @@ class ReleaseView:
         return cpu()
 
     @property
-    def costs(self) -> Path | None:
+    def has_costs(self) -> bool:
         """They need the fp32 artifact, which a plain fp16 release is spared."""
-        is_quantized = any(recipe in QUANTIZED for recipe in self.settings.graphs.values())
-        return self._path(paths.COSTS) if self.cost_limits or is_quantized else None
+        return bool(self.cost_limits) or any(recipe in QUANTIZED for recipe in self.settings.graphs.values())
 
     @property
     def speed_caveat(self) -> str:
-        """From the log of the last timing, as a result holds no time."""
+        """It comes from the log of the last timing, as a result holds no time."""
         quantized = [graph for graph, recipe in self.settings.graphs.items() if recipe in QUANTIZED]
         return Latencies.load(self.latency).caveat(quantized) if quantized and self.latency.exists() else ""
 
     @property
-    def samples(self) -> Path | None:
-        """The list of texts, which the gate asks for so that it is there after a fail too."""
-        graphs = [self._project.graphs[name] for name in self.graphs]
-        return (
-            self._path(paths.SAMPLES) if any(each.settings.kind.has_cache or each.encoder for each in graphs) else None
-        )
+    def writes_texts(self) -> bool:
+        return any(each.graph.settings.kind.has_cache or each.graph.encoder for each in self.graphs.values())
+
+    @property
+    def limits(self) -> dict[str, dict[str, float]]:
+        """Gives each graph's limits: its recipe's defaults, with the release's own laid over them."""
+        given = {key: limit for key, limit in self.settings.given_limits.items() if key not in COSTS}
+        return {name: limits(each.recipe, given, each.graph.model.settings.gates) for name, each in self.graphs.items()}
+
+    @property
+    def gate_kinds(self) -> dict[str, list[bool]]:
+        return {name: kind for each in self.graphs.values() for name, kind in each.graph.model.gate_kinds.items()}
 
     @property
     def judged(self) -> dict[str, Any]:
         return {
             name: {
                 "artifact": each.artifact.files["artifact"].as_posix(),
-                "limits": limits(each.recipe, {key: limit for key, limit in self._given.items() if key not in COSTS}),
+                "limits": self.limits[name],
                 "quantized": each.artifact.recipe in QUANTIZED,
-                "encoder": self._project.graphs[name].encoder,
+                "encoder": each.graph.encoder,
             }
             for name, each in self.graphs.items()
         }
@@ -130,22 +128,10 @@ class ReleaseView:
         return None if Parity.load(self.parity).verdict == "pass" else "the gate has failed"
 
     @property
-    def contents(self) -> dict[str, Files]:
-        return {
-            name: each.shipped
-            | {
-                "golden": each.golden,
-                "measurement": each.measurement,
-                "provenance": each.artifact.path(paths.PROVENANCE),
-            }
-            for name, each in self.graphs.items()
-        }
-
-    @property
     def manifest(self) -> dict[str, Any]:
         return {
             name: each.artifact.graph.model_dump(include={"model", "part", "truncate"})
-            | {"recipe": each.artifact.recipe, "encoder": self._project.graphs[name].encoder}
+            | {"recipe": each.artifact.recipe, "encoder": each.graph.encoder}
             | {"runner_options": each.artifact.runner_options}
             for name, each in self.graphs.items()
         }
@@ -153,7 +139,7 @@ class ReleaseView:
     @property
     def verification(self) -> Path | None:
         path = self._path(paths.VERIFICATION)
-        return path if self.verified and (path.exists() or self._project.users_output(path)) else None
+        return path if self.verified and (path.exists() or self._around.users_rules.output_for(path)) else None
 
     @property
     def pending_delivery(self) -> str | None:
@@ -163,3 +149,12 @@ class ReleaseView:
 
     def _path(self, pattern: str) -> Path:
         return Path(pattern.format(release=self.name))
+
+
+class DiagnosisView:
+    """Answers what the rules ask about one graph of a release, and about the graphs that it feeds."""
+
+    def __init__(self, release: ReleaseView, graph: str) -> None:
+        fed = [name for name, each in release.graphs.items() if each.graph.encoder == graph]
+        self.limits, self.fed_limits = release.limits[graph], {name: release.limits[name] for name in fed}
+        self.fed_measurements = {name: release.graphs[name].measurement for name in fed}

@@ -9,15 +9,17 @@ from typing import Any
 from edgekiln.calibration.decisions import Calibration
 from edgekiln.config import paths
 from edgekiln.errors import KilnError
-from edgekiln.host.provenance import Provenance
-from edgekiln.parity.report import CallTimes, Latencies, Measurement, Parity
+from edgekiln.host.release.provenance import Provenance
+from edgekiln.parity.measurement import Findings, Measurement
+from edgekiln.parity.timings import CallTimes, Latencies
+from edgekiln.parity.verdict import Parity
 from edgekiln.pipeline.project import Project
 from edgekiln.pipeline.releases import ReleaseView
 from edgekiln.report.page import Artifact, Page, Release
 from edgekiln.store.atomic import write_atomically
-from edgekiln.store.execute import JOB_LOG
 from edgekiln.store.freshness import Jobs
 from edgekiln.store.hashes import size_of
+from edgekiln.store.running.execute import JOB_LOG
 
 
 def write_report(jobs: Jobs, project: Project, errors: list[str], logged_before: int) -> None:
@@ -45,9 +47,9 @@ def _artifact(release: ReleaseView, graph: str, parity: Parity) -> Artifact:
     size = sum(map(size_of, files)) / 1e6 if all(map(Path.exists, files)) else None
     calibration = view.artifact.path(paths.CALIBRATION)
     peaks = Calibration.load(calibration).peaks if calibration.exists() else {}
-    return Artifact(
-        graph, files[0].name, size, _latency(release, graph, measured), parity.graphs[graph], measured, peaks
-    )
+    diagnosis = Findings.load(Path(paths.FINDINGS.format(release=release.name, graph=graph))).diagnosis
+    latency = _latency(release, graph, measured)
+    return Artifact(graph, files[0].name, size, latency, parity.graphs[graph], measured, diagnosis, peaks)
 
 
 def _latency(release: ReleaseView, graph: str, measured: Measurement) -> str:
@@ -56,7 +58,7 @@ def _latency(release: ReleaseView, graph: str, measured: Measurement) -> str:
     with suppress(KilnError):  # A restored result has no log.
         during = CallTimes.load(release.graphs[graph].latency.with_suffix(paths.CALL_TIMES))
         if during.sha256 == measured.sha256:
-            is_timed = release.costs and release.latency.exists()
+            is_timed = release.has_costs and release.latency.exists()
             if timed := Latencies.load(release.latency).graphs.get(graph) if is_timed else None:
                 return "; ".join(f"{function} {each.shown()}" for function, each in timed.items())
             return (
@@ -72,7 +74,7 @@ def _committed(path: Path) -> Parity | None:
 
 
 def _log(jobs: Jobs, logged_before: int) -> list[dict[str, Any]]:
-    """The last line for each result, this run's first."""
+    """Gives the last line of the log for each result, with those of this run in front."""
     log, last = JOB_LOG.read_bytes() if JOB_LOG.exists() else b"", {}
     for recent, lines in ((False, log[:logged_before]), (True, log[logged_before:])):
         for line in lines.splitlines():

@@ -1,171 +1,51 @@
-"""Decides each layer's treatment for one artifact: by a search, from an earlier file, or by the plain recipe."""
+"""Decides how one artifact is quantized: by a pinned file, an earlier file, a search, or the plain recipe."""
 
-import logging
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from math import inf, prod
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from edgekiln.errors import KilnError, some
-from edgekiln.graphs.batch_norms import folded_weights
-from edgekiln.graphs.dynamic import interface_of
-from edgekiln.graphs.graph import Graph
-from edgekiln.quantization import smoothing
-from edgekiln.quantization.layers import Call, Intercept
-from edgekiln.quantization.search import Gate, search
-from edgekiln.quantization.sensitivity import analyse
-from edgekiln.quantization.upgrades import saved_bytes, steps
-from edgekiln.tasks.load import load_task
-from edgekiln.tasks.samples import Sample, calibration_samples
-from edgekiln.tasks.span import Span
-from edgekiln.weights.modules import fill, state
-from edgekiln.weights.tensor_file import TRANSPOSED, Weights
-from edgekiln.weights.treatments import Decisions, Kind, Layer, Prices, Sensitivity, Treatment, layer_name
-
-log = logging.getLogger(__name__)
-
-_FOR_WEIGHTS = 0.98  # Of an artifact's size; the rest is its graphs.
+from edgekiln.quantization.search import Candidate, Gate, search
+from edgekiln.weights.quantized.treatments import Decisions
 
 
-@dataclass(frozen=True)
-class Settings:
-    task: dict[str, Any]
-    target: str
-    recipe: str
-    prices: Prices
-    plain: Mapping[Kind, Treatment]
-    # The rest is for a search.
-    span: dict[str, Any] | None = None
-    gates: Mapping[str, float] = field(default_factory=dict)
-    margin: float = 1.0
+class Planner(ABC):
+    """Knows what one kind of recipe has to choose. A choice is whatever its gate can try."""
+
+    to_save: float = 0  # The bytes by which the size gates need the artifact to be smaller than fp32.
+
+    @property
+    @abstractmethod
+    def gate(self) -> Gate | None:
+        """Gives the gate that a search must meet, or None for the plain recipe."""
+
+    @abstractmethod
+    def read(self, path: Path) -> Any:
+        """Reads the choice in a user's file, and refuses one that does not fit the graph."""
+
+    @abstractmethod
+    def carried_over(self, earlier: Any) -> Any | None:
+        """Adapts an earlier checkpoint's choice to this one, or gives None if it is not worth a trial."""
+
+    @abstractmethod
+    def plain(self) -> Any: ...
+
+    @abstractmethod
+    def candidates(self) -> Sequence[Candidate]:
+        """Lists the choices from the cheapest to the one that is float throughout."""
+
+    @abstractmethod
+    def stored(self, choice: Any, **how: Any) -> Decisions:
+        """`how` has the `method`, and after a trial the `aims` and the `attempts`."""
 
 
-class Decider:
-    def __init__(self, inputs: Mapping[str, Path], settings: Settings, gate_for: Callable[..., Gate]) -> None:
-        """`gate_for` takes the task, the model, the trials, and the settings' gates and margin."""
-        self._inputs, self._settings, self._gate_for = inputs, settings, gate_for
-        self._task = load_task(inputs["source"], **settings.task)
-        self._weights = Weights(inputs["weights"])
-        self._model = fill(self._task.build(), self._weights)
-        self._samples: Sequence[Sample] = calibration_samples(self._task.samples, inputs["samples"])
-
-    def decide(self) -> Decisions:
-        settings = self._settings
-        if not any(kind in settings.prices for kind, _ in self._present.values()):
-            raise KilnError(
-                f"config.yaml: {type(self._model).__name__} has no layer that {settings.target} can quantize "
-                f"({some(settings.prices)} layers of 16 by 16 or more), so {settings.recipe} would change nothing. "
-                "Use a float recipe."
-            )
-        decided = self._decide()
-        decided.untouched = max(self._weight_count - sum(prod(layer.shape) for layer in decided.layers.values()), 0)
-        if decided.method != "plain" and decided.untouched > self._weight_count / 3:
-            share = decided.untouched / self._weight_count
-            log.warning("%.0f%% of the weights are in layers that %s cannot quantize.", 100 * share, decided.target)
-        return decided
-
-    def _decide(self) -> Decisions:
-        settings = self._settings
-        fields: dict[str, Any] = {"target": settings.target, "recipe": settings.recipe}
-        if "pin" in self._inputs:
-            return Decisions(**fields, method="pinned", layers=self._earlier(self._inputs["pin"]))
-        if settings.span is None:
-            plain = {n: Layer.of(k, s, settings.plain[k]) for n, (k, s) in self._present.items() if k in settings.plain}
-            return Decisions(**fields, method="plain", layers=plain)
-        earlier = self._earlier(self._inputs["start_from"]) if "start_from" in self._inputs else None
-        # A calibration text may be longer than the artifact takes.
-        trials = Span(**settings.span).trials(self._task, self._samples, truncate=True)
-        gate = self._gate_for(self._task, self._model, trials, settings.gates, settings.margin)
-        if earlier and self._fits(earlier) and gate.attempt(earlier, None).met:
-            fields |= {"method": "reused", "layers": earlier}
-        else:
-            ranked = {name: layer for name, layer in self._sensitivity().layers.items() if name in self._present}
-            fields |= {
-                "method": "search",
-                "layers": search(steps(ranked, settings.prices), gate, self._to_save()).layers,
-            }
-        return Decisions(**fields, aims=gate.aims, attempts=gate.attempts)
-
-    def _fits(self, layers: Mapping[str, Layer]) -> bool:
-        return sum(saved_bytes(layer, self._settings.prices) for layer in layers.values()) >= self._to_save()
-
-    def _to_save(self) -> float:
-        """The bytes by which the size gates need the artifact to be smaller than fp32."""
-        whole = 4 * self._weight_count
-        gates = self._settings.gates
-        allowed = min(gates.get("size_ratio", inf) * whole, gates.get("size_mb", inf) * 1e6)
-        return whole - allowed * _FOR_WEIGHTS
-
-    @cached_property
-    def _weight_count(self) -> int:
-        if self._graph:
-            return sum(prod(self._graph.types[name].shape) for name in self._graph.constants())
-        tensors = state(self._model)
-        return sum(tensors[name].numel() for name in {name for _, name in self._uses})
-
-    @cached_property
-    def _graph(self) -> Graph | None:
-        return Graph.load(self._inputs["graph"]) if "graph" in self._inputs else None
-
-    @cached_property
-    def _uses(self) -> list[tuple[str, str]]:
-        """Each operator of the artifact that reads a weight, with that weight."""
-        if (graph := self._graph) is None:
-            uses = interface_of(self._inputs["dynamic"]).uses
-        else:
-            # Only a static convolution can take a weight with a norm folded into it.
-            names = graph.weights | (folded_weights(graph) if "static" in self._settings.prices.get("conv", ()) else {})
-            uses = [(node.op, names[name]) for node in graph.body() for name in node.inputs if name in names]
-        return [(op, self._weights.first_name(weight)) for op, weight in uses]
-
-    def _sensitivity(self) -> Sensitivity:
-        """With earlier decisions to try, it is no job of its own, as it is seldom needed."""
-        if "sensitivity" in self._inputs:
-            return Sensitivity.load(self._inputs["sensitivity"])
-        of_model = {key: value for key, value in self._settings.task.items() if key not in ("part", "sizes")}
-        whole = load_task(self._inputs["source"], **of_model)
-        return analyse(whole, self._model, whole.samples(self._inputs["samples"]))
-
-    @cached_property
-    def _present(self) -> dict[str, tuple[Kind, tuple[int, ...]]]:
-        """The layers that the artifact will have. A static graph leaves some lookups to its host, or folds them."""
-        found = {}
-
-        def note(call: Call, x: torch.Tensor) -> torch.Tensor:
-            found[call.layer] = call.kind, tuple(call.weight.shape)
-            return call.apply(x, call.weight)
-
-        with torch.inference_mode(), Intercept(self._model, note):
-            next(self._task.batches(self._samples[:1])).run(self._model)
-        special = {"embedding.default": layer_name("", "lookup"), "addmm.default": TRANSPOSED}
-        used = {weight + special.get(op, "") for op, weight in self._uses}
-        return {name: layer for name, layer in found.items() if name in used}
-
-    def _earlier(self, path: Path) -> dict[str, Layer]:
-        layers, prices = Decisions.load(path).layers, self._settings.prices
-        expected = {name: layer for name, layer in self._present.items() if layer[0] in prices}
-        if not any(layer.kind == "conv" for layer in layers.values()) and "channelwise" not in prices.get("conv", ()):
-            # ExecuTorch's first decisions had no convolutions.
-            layers |= {name: Layer.of(*each, "float") for name, each in expected.items() if each[0] == "conv"}
-        given = {name: (layer.kind, layer.shape) for name, layer in layers.items()}
-        fix = "Copy it again from a search for this graph and target."
-        if differing := [name for name in expected | given if expected.get(name) != given.get(name)]:
-            raise KilnError(f"{path}: its layers and this graph's differ in {some(differing)}. {fix}")
-        for name, layer in layers.items():
-            if layer.treatment not in prices[layer.kind]:
-                offered = some(prices[layer.kind], 9)
-                raise KilnError(f"{path}: {name} is '{layer.treatment}', but this recipe has {offered}. {fix}")
-            if (layer.treatment == "static") != bool(layer.static):
-                if not layer.static:
-                    raise KilnError(f"{path}: {name} is 'static', but has no ranges. {fix}")
-                layers[name] = layer.model_copy(update={"static": None})
-            channels = set(layer.float_channels)
-            if len(channels) < len(layer.float_channels) or not channels <= set(range(layer.shape[1])):
-                raise KilnError(f"{path}: the float_channels of {name} repeat, or are not among its inputs. {fix}")
-            if layer.smoothing and not smoothing.fits(layer.smoothing, layer.shape[1]):
-                raise KilnError(f"{path}: the smoothing of {name} is damaged, or is another layer's. {fix}")
-        return layers
+def decide(planner: Planner, inputs: Mapping[str, Path]) -> Decisions:
+    if "pin" in inputs:
+        return planner.stored(planner.read(inputs["pin"]), method="pinned")
+    earlier = planner.read(inputs["start_from"]) if "start_from" in inputs else None
+    if (gate := planner.gate) is None:
+        return planner.stored(planner.plain(), method="plain")
+    choice, method = earlier and planner.carried_over(earlier), "reused"
+    if not (choice and gate.attempt(choice, None).met):
+        choice, method = search(planner.candidates(), gate, planner.to_save).choice, "search"
+    return planner.stored(choice, method=method, aims=gate.aims, attempts=gate.attempts)

@@ -9,8 +9,8 @@ from torch import nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode, redispatch_function
 
+from edgekiln.weights.quantized.treatments import Kind, layer_name
 from edgekiln.weights.tensor_file import TRANSPOSED
-from edgekiln.weights.treatments import Kind, layer_name
 
 _KINDS: dict[Any, Kind] = {
     functional.linear: "linear",

@@ -5,29 +5,21 @@ The analysis orders the candidates and predicts their errors. Only a simulated r
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, TypeVar
+from dataclasses import dataclass
+from typing import Any, Protocol
 
-from edgekiln.config.gates import LOWER_BOUNDS
-from edgekiln.weights.treatments import Attempt
+from edgekiln.config.gates import gate_of
+from edgekiln.weights.quantized.treatments import Attempt
 
 _RUNS = 6  # After so many, the search ends as soon as a run has met the aims.
 _CLOSE = 0.93  # Or earlier, once the next candidate's predicted error is within this of an accepted one's.
 
 
-class Candidate(Protocol):
-    """Such as a `Step`."""
-
-    @property
-    def layers(self) -> Any: ...
-
-    @property
-    def error(self) -> float: ...
-
-    @property
-    def saved_bytes(self) -> float: ...
-
-
-C = TypeVar("C", bound=Candidate)
+@dataclass(frozen=True)
+class Candidate:
+    choice: Any  # What the gate can try, such as a treatment for each layer.
+    error: float  # Predicted, up to a factor.
+    saved_bytes: float = 0  # Against fp32.
 
 
 class Gate(Protocol):
@@ -36,19 +28,19 @@ class Gate(Protocol):
     aims: dict[str, float]
     attempts: list[Attempt]
 
-    def attempt(self, layers: Any, upgrades: int | None) -> Attempt: ...
+    def attempt(self, choice: Any, upgrades: int | None) -> Attempt: ...
 
     def passes_without_margin(self, attempt: Attempt) -> bool: ...
 
 
-def search(candidates: Sequence[C], gate: Gate, to_save: float) -> C:
+def search(candidates: Sequence[Candidate], gate: Gate, to_save: float) -> Candidate:
     """`to_save` is the bytes that a size gate asks for. The margin gives way to that, but no accuracy gate does."""
     largest = next((index for index, step in enumerate(candidates) if step.saved_bytes < to_save), len(candidates)) - 1
     all_float = len(candidates) - 1  # It needs no trial.
     failed, passed, index, runs, is_enough = -1, all_float, 0, 0, False
     allowed: dict[bool, float] = {}  # The predicted error at the aims, by the last run that met them and that did not.
     while failed + 1 < passed:
-        attempt, runs = gate.attempt(candidates[index].layers, index), runs + 1
+        attempt, runs = gate.attempt(candidates[index].choice, index), runs + 1
         # One unstable trial can spoil a run. A candidate is finer in every layer than those before it, so theirs count.
         is_enough |= index <= largest and not attempt.met and gate.passes_without_margin(attempt)
         if index == largest and not attempt.met and is_enough:
@@ -68,11 +60,11 @@ def search(candidates: Sequence[C], gate: Gate, to_save: float) -> C:
 
 
 def excess(attempt: Attempt, aims: Mapping[str, float]) -> float:
-    """By what factor the error is beyond the hardest aim."""
+    """Says by what factor the error is beyond the hardest aim."""
     factors = [0.1]
     for name, value in attempt.metrics.items():
         aim = aims[name]
-        used, allowed = (1 - value, 1 - aim) if value is not None and name in LOWER_BOUNDS else (value, aim)
+        used, allowed = (1 - value, 1 - aim) if value is not None and gate_of(name).is_floor else (value, aim)
         factor = 4.0 if used is None or (used > 0 >= allowed) else max(used, 0) / (allowed or 1)
         factors.append(math.sqrt(factor) if "cosine" in name or "kl_" in name else factor)  # These are squares.
     return max(factors)

@@ -9,11 +9,13 @@ import torch
 from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
+from edgekiln.quantization.int4.gptq import Transform
 from edgekiln.quantization.layers import Call, Intercept
-from edgekiln.weights.rounding import IntegerMatmul, compress, halved
-from edgekiln.weights.static_convolution import LEVELS, IntegerConvolution, along_channels, scale_and_zero
-from edgekiln.weights.treatments import INTEGER_MATMULS, Coding, Layer, Static, Treatment
-from edgekiln.weights.vectors import unpacked
+from edgekiln.weights.quantized.codes import Coded, Codes
+from edgekiln.weights.quantized.rounding import IntegerMatmul, compress, halved
+from edgekiln.weights.quantized.static_convolution import LEVELS, IntegerConvolution, along_channels, scale_and_zero
+from edgekiln.weights.quantized.treatments import INTEGER_MATMULS, Coding, Layer, Static, Treatment
+from edgekiln.weights.quantized.vectors import unpacked
 
 Treated = Callable[[Call, torch.Tensor], torch.Tensor]
 
@@ -33,17 +35,24 @@ def treated(weight: torch.Tensor, layer: Layer) -> Treated:
 
 
 class Simulation:
-    """It keeps each layer's rounded weights for as long as the decision on that layer stands."""
+    """It keeps each layer's rounded weights for as long as the decision on that layer stands.
 
-    def __init__(self, model: nn.Module) -> None:
-        self._model = model
+    The `codes` of int4 are unpacked at each use instead, so that memory holds no second model.
+    """
+
+    def __init__(self, model: nn.Module, codes: Codes | None = None) -> None:
+        self._model, self._codes = model, codes
         self._ready: dict[str, tuple[Layer, Treated]] = {}
 
-    def under(self, layers: Mapping[str, Layer], others: Treatment = "float") -> Intercept:
-        """`others` stands in for float, where a target keeps no weight in fp32."""
+    def under(
+        self, layers: Mapping[str, Layer], others: Treatment = "float", *, rounds_inputs: bool = False
+    ) -> Intercept:
+        """`others` stands in for float, where a target keeps no weight in fp32. `rounds_inputs` is for int4 layers."""
 
         def handle(call: Call, x: torch.Tensor) -> torch.Tensor:
             layer = layers.get(call.layer)
+            if layer and self._codes:
+                return _with_codes(self._codes.of(call.layer, layer), layer, call, x, rounds_inputs=rounds_inputs)
             if layer is None or layer.treatment == "float":
                 layer = Layer.of(call.kind, call.weight.shape, others)
             if call.layer not in self._ready or self._ready[call.layer][0] != layer:
@@ -74,8 +83,20 @@ class _WithNorms(Intercept):
         return finish(func(*args, **kwargs)) if finish else func(*args, **kwargs)
 
 
+def _with_codes(coded: Coded, layer: Layer, call: Call, x: torch.Tensor, *, rounds_inputs: bool) -> torch.Tensor:
+    if coded.multipliers is not None:
+        x = Transform(torch.from_numpy(coded.multipliers), layer.is_rotated).input(x)
+    if rounds_inputs and call.kind == "linear":  # As XNNPACK does, which is the coarsest of the runtimes.
+        step = (x.amax(-1, keepdim=True) - x.amin(-1, keepdim=True)).clamp_min(1e-30) / 255
+        x = (x / step).round_().mul_(step)
+    return call.apply(x, torch.from_numpy(coded.scaled().restored()))
+
+
 def _static_convolution(weight: np.ndarray, static: Static) -> Treated:
-    """Without the rounding of its output. A factor on a whole row, as a norm's or a divisor, changes no code."""
+    """Simulates a convolution but for the rounding of its output.
+
+    A factor on a whole row, as a norm's or a divisor, changes no code.
+    """
     whole = IntegerConvolution.of(weight, None, static.model_copy(update={"output": Coding(low=0, high=0)}))
     axes = weight.ndim - 2
     restored, bias = torch.from_numpy(whole.restored()), torch.from_numpy(along_channels(whole.bias, axes))
@@ -96,7 +117,7 @@ def _rounded(x: torch.Tensor, coding: Coding, spatial_axes: int) -> torch.Tensor
 
 
 def before_and_after_rounding(matmul: IntegerMatmul, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """The input of the integer product."""
+    """Gives the input of the integer product, before and after it is rounded."""
     rest = (x if matmul.means is None else x - torch.from_numpy(matmul.means)) * torch.from_numpy(matmul.keep)
     if matmul.rotation is not None:
         rest = (rest.reshape(-1, len(matmul.rotation)) @ torch.from_numpy(matmul.rotation)).reshape(x.shape)

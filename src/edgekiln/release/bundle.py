@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from edgekiln.errors import KilnError
-from edgekiln.host.checksums import sha256
-from edgekiln.host.manifest import MANIFEST, PARITY, Manifest, ShippedGraph
-from edgekiln.host.provenance import Provenance
-from edgekiln.parity.report import Measurement, Parity
+from edgekiln.host.release.checksums import sha256
+from edgekiln.host.release.manifest import MANIFEST, PARITY, Manifest, ShippedGraph
+from edgekiln.host.release.provenance import Provenance
+from edgekiln.parity.measurement import Measurement
+from edgekiln.parity.verdict import Parity
 from edgekiln.release.readme import write_readme
 from edgekiln.release.verification import VERIFICATION, check_verified
 from edgekiln.store.hashes import IGNORED, files_in
@@ -24,8 +25,9 @@ def bundle(
     verified: bool = False,
     snippet: str | None = None,
     runtime: str | None = None,
+    hosts: object = None,  # The README loads them by name, so they are a param for the sake of the key.
 ) -> None:
-    """`inputs` has `parity`, and graphs/{graph}/{role} for each graph's results."""
+    """`inputs` has `parity`, and {role}/{graph} for each graph's results."""
     parity = Parity.load(inputs["parity"])
     if parity.verdict != "pass":
         raise KilnError(parity.summary(inputs["parity"]))
@@ -33,11 +35,12 @@ def bundle(
     parity.without_samples().save(folder / PARITY)
     shipped = {}
     for graph, settings in graphs.items():
-        artifact = inputs[f"graphs/{graph}/artifact"]
+        artifact = inputs[f"artifact/{graph}/artifact"]
         places: dict[str, Any] = {"artifact": artifact.name, "host": f"host/{graph}", "golden": f"golden/{graph}"}
-        for role, place in places.items():
-            _copy(inputs[f"graphs/{graph}/{role}"], folder / place)
-        measurement = Measurement.load(inputs[f"graphs/{graph}/measurement"])
+        _copy(artifact, folder / artifact.name)
+        for role in ("host", "golden"):
+            _copy(inputs[f"{role}/{graph}"], folder / places[role])
+        measurement = Measurement.load(inputs[f"measurement/{graph}"])
         for name in measurement.companions:
             _copy(artifact.with_name(name), folder / name)
         for file in map(artifact.with_name, (artifact.name, *measurement.companions)):
@@ -48,16 +51,16 @@ def bundle(
             "needs": measurement.needs,
             "companions": [*measurement.companions],
         }
-        weights = Provenance.load(inputs[f"graphs/{graph}/provenance"])
+        weights = Provenance.load(inputs[f"provenance/{graph}"])
         shipped[graph] = ShippedGraph(**settings, **places, **facts, weights=weights)
     if verified:
         check_verified(inputs.get("verification"), release, folder, shipped)
         shutil.copyfile(inputs["verification"], folder / VERIFICATION)
     write_readme(folder, release, parity.executed_by, shipped, snippet)
     files = {name: sha256(path) for name, path in files_in(folder).items()}
-    manifest = Manifest(release=release, target=target, executed_by=parity.executed_by, graphs=shipped, files=files)
-    manifest.runtime, manifest.format_version = runtime, 2 if runtime else 1
-    manifest.save(folder / MANIFEST)
+    Manifest(
+        release=release, target=target, runtime=runtime, executed_by=parity.executed_by, graphs=shipped, files=files
+    ).save(folder / MANIFEST)
 
 
 def _copy(source: Path, destination: Path) -> None:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from edgekiln.errors import KilnError
 from edgekiln.host.files import TOKENIZER, TOKENS
-from edgekiln.host.manifest import MANIFEST, README, Manifest, Receipt
+from edgekiln.host.release.manifest import MANIFEST, README, Manifest, Receipt
 from edgekiln.release.ownership import is_ours, note_delivery
-from edgekiln.release.readme import MARK
+from edgekiln.release.readme import WRITTEN_BY_US
 from edgekiln.store.atomic import remove
 from edgekiln.store.hashes import digest, files_in
 from edgekiln.store.locks import locked
@@ -68,7 +68,7 @@ def is_delivered(release: Path, destination: Path, names: Names | None = None) -
 
 
 def deliver(release: Path, destination: Path, names: Names | None = None) -> None:
-    """All or nothing: everything is copied beside its place first, and a failed swap is undone."""
+    """Delivers all or nothing: everything is copied beside its place first, and a failed swap is undone."""
     try:
         destination.mkdir(parents=True, exist_ok=True)
         with _alone_in(destination):
@@ -105,7 +105,7 @@ def _deliver(parcel: _Parcel, destination: Path) -> None:
 def _apps_readme(destination: Path) -> set[str]:
     """The app's own stays, and ours is then not delivered."""
     path = destination / README
-    return {README} if path.is_file() and MARK.encode() not in path.read_bytes() else set()
+    return {README} if path.is_file() and WRITTEN_BY_US.encode() not in path.read_bytes() else set()
 
 
 def _receipt(release: str) -> str:
@@ -113,11 +113,11 @@ def _receipt(release: str) -> str:
 
 
 def _earlier_delivery(parcel: _Parcel, destination: Path) -> list[str]:
-    """The names that are ours to replace, the lists first."""
+    """Gives the names that are ours to replace, the lists first."""
     lists, ours = [], set[str]()
-    for list_name in (MANIFEST, _receipt(parcel.release)):
+    for list_name, kind in ((MANIFEST, Manifest), (_receipt(parcel.release), Receipt)):
         with suppress(KilnError):
-            if (earlier := Receipt.load(destination / list_name)).release == parcel.release:
+            if (earlier := kind.load(destination / list_name)).release == parcel.release:
                 lists.append(list_name)
                 ours.update(earlier.checked(destination / list_name).files)
     ours -= _apps_readme(destination)

@@ -1,29 +1,29 @@
-"""Replays a Core ML release on Apple's runtime. Untested on Apple hardware: the tests use a stand-in."""
+"""Replays a release on its target's real runtime, on each of that device's compute units."""
 
 import platform
 from functools import partial
 from pathlib import Path
-from typing import get_args
+from typing import Any
 
 import numpy as np
 
 from edgekiln.errors import first_line
-from edgekiln.host.checksums import sha256
-from edgekiln.host.golden import load_golden
-from edgekiln.host.manifest import PARITY, Manifest
-from edgekiln.parity.costs import median_ms
-from edgekiln.parity.report import Parity, stored
+from edgekiln.host.release.checksums import sha256
+from edgekiln.host.release.golden import load_golden
+from edgekiln.host.release.manifest import PARITY, Manifest
+from edgekiln.parity.measurement import stored
+from edgekiln.parity.measuring.costs import median_ms
+from edgekiln.parity.verdict import Parity
 from edgekiln.release.verification import Replay, Verification
 from edgekiln.release.verify import golden_error, tolerance
-from edgekiln.targets.coreml.run import AppleRunner
-from edgekiln.targets.coreml.settings import ComputeUnits
+from edgekiln.targets.target import Device
 
 
-def replay_on_device(folder: Path) -> Verification:
+def replay_on_device(folder: Path, device: Device) -> Verification:
     manifest, parity, replays = Manifest.of(folder), Parity.load(folder / PARITY), []
     for name, graph in manifest.graphs.items():
-        for units in get_args(ComputeUnits):
-            runner = AppleRunner(folder / graph.artifact, units)
+        for units in device.units:
+            runner = device.open(folder / graph.artifact, units)
             for function in graph.functions:
                 replay = Replay(
                     graph=name, function=function, compute_units=units, limit=tolerance(parity.graphs[name])
@@ -45,7 +45,7 @@ def replay_on_device(folder: Path) -> Verification:
     )
 
 
-def _fill(replay: Replay, runner: AppleRunner, golden: Path) -> None:
+def _fill(replay: Replay, runner: Any, golden: Path) -> None:
     call = partial(runner.run, replay.function, load_golden(golden, replay.function, "inputs"))
     actual, expected = call(), load_golden(golden, replay.function, "outputs")
     replay.rel_l2 = stored(np.max([golden_error(actual[output], expected[output]) for output in expected]))

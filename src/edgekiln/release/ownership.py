@@ -11,11 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from edgekiln.config.paths import PARITY
-from edgekiln.host.checksums import sha256
+from edgekiln.host.release.checksums import sha256
 from edgekiln.store.atomic import write_atomically
 from edgekiln.store.cache import Cache
 from edgekiln.store.hashes import STATE
-from edgekiln.store.records import all_records
+from edgekiln.store.keys.records import all_records
 
 
 def note_delivery(listing: bytes) -> None:

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from edgekiln.documents import Document
 from edgekiln.errors import KilnError, some
-from edgekiln.host.checksums import sha256
-from edgekiln.host.manifest import ShippedGraph
+from edgekiln.host.release.checksums import sha256
+from edgekiln.host.release.manifest import ShippedGraph
 
 VERIFICATION = "verification.json"  # In a release that required it.
 

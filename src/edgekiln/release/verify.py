@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from edgekiln.errors import KilnError
-from edgekiln.host.golden import load_golden
-from edgekiln.host.manifest import PARITY, Manifest
+from edgekiln.host.release.golden import load_golden
+from edgekiln.host.release.manifest import PARITY, Manifest
 from edgekiln.host.runner import open_runner
-from edgekiln.parity.distance import distance
-from edgekiln.parity.report import GraphParity, Parity
+from edgekiln.parity.metrics.distance import distance
+from edgekiln.parity.verdict import GraphParity, Parity
 from edgekiln.registry import target_named
 
 _OF_INT8_ACTIVATIONS = 0.15

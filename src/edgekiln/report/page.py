@@ -6,9 +6,10 @@ from typing import Any
 import jinja2
 
 from edgekiln.calibration.decisions import FP16_MAX
-from edgekiln.config.gates import LOWER_BOUNDS
-from edgekiln.host.provenance import Provenance
-from edgekiln.parity.report import GraphParity, Measurement, Parity
+from edgekiln.config.gates import gate_of
+from edgekiln.host.release.provenance import Provenance
+from edgekiln.parity.measurement import Diagnosis, Measurement
+from edgekiln.parity.verdict import GraphParity, Parity
 from edgekiln.report import plots
 
 
@@ -20,11 +21,12 @@ class Artifact:
     latency: str
     parity: GraphParity
     measurement: Measurement
+    diagnosis: Diagnosis | None
     calibrated: dict[str, float]  # The model's own peaks, where the artifact has no headroom of its own.
 
     @property
     def errors(self) -> plots.Plot | None:
-        found, gates = self.measurement.diagnosis, self.parity.gates
+        found, gates = self.diagnosis, self.parity.gates
         culprit = self.parity.fault and self.parity.fault.culprit
         limit = gates.get("rel_l2_mean", gates.get("rel_l2_max"))
         return plots.plot(found.modules, limit, {culprit.module} if culprit else set()) if found else None
@@ -50,7 +52,7 @@ class Change:
     def is_worse(self) -> bool:
         if self.before is None or self.now is None:
             return self.now is None
-        return self.now < self.before if self.metric in LOWER_BOUNDS else self.now > self.before
+        return self.now < self.before if gate_of(self.metric).is_floor else self.now > self.before
 
 
 @dataclass(frozen=True)

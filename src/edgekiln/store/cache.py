@@ -16,7 +16,7 @@ CACHE = "EDGEKILN_CACHE"  # Asking DVC takes a quarter of a second, so jobs are 
 
 
 def dvc_root(start: Path = Path()) -> Path | None:
-    """The DVC repository that holds this folder."""
+    """Gives the DVC repository that holds this folder."""
     folder = start.resolve()
     return next((parent for parent in (folder, *folder.parents) if (parent / ".dvc").is_dir()), None)
 
@@ -45,7 +45,7 @@ class Cache(BaseModel):
                     scratch.write_bytes(content)
 
     def restore(self, md5: str, destination: Path) -> bool:
-        """Copy content out. False if any of it is missing or corrupt."""
+        """Copies content out of the cache, and gives False if any of it is missing or corrupt."""
         if not self._intact(md5):
             return False
         if not md5.endswith(".dir"):

@@ -11,22 +11,22 @@ from pathlib import Path
 from typing import Protocol
 
 from edgekiln.errors import KilnError, nearest
-from edgekiln.store.changes import changes
-from edgekiln.store.dvc_files import committed_records
+from edgekiln.store.dvc.stages import committed_records
 from edgekiln.store.job import Job, earlier_runs, job_name
-from edgekiln.store.records import Content, Record, last_record
+from edgekiln.store.keys.changes import changes
+from edgekiln.store.keys.records import Content, Record, last_record
 from edgekiln.store.rules import Declared, Rule
 
 
 class Project(Protocol):
-    """What only the config can say about the rules' wildcards."""
+    """Says what only the config knows about the rules' wildcards."""
 
     def defines(self, wildcards: Mapping[str, str]) -> bool: ...
 
     def wildcard_values(self) -> Mapping[str, Sequence[str]]: ...
 
     def users_output(self, path: Path) -> Path | None:
-        """The output of one of the user's own rules that is, or holds, this path."""
+        """Finds the output of one of the user's own rules that is, or holds, this path."""
 
     def version_of(self, package: str) -> str: ...
 
@@ -58,7 +58,9 @@ class Jobs:
 
     def declared(self, target: Path | str) -> Declared:
         if (maker := self.maker(target)) is None:
-            raise KilnError(f"{target}: config.yaml defines no such result. {nearest(str(target), self._results())}")
+            raise KilnError(
+                f"{target}: config.yaml defines no such result. {nearest(str(target), dict.fromkeys(self._results()))}"
+            )
         rule, wildcards = maker
         if (name := job_name(next(iter(rule.output_paths(wildcards).values())))) not in self._declared:
             self._declared[name] = rule.declare(wildcards)
@@ -76,7 +78,7 @@ class Jobs:
         return list({each.name: each for each in map(self.job, filter(self.maker, job.inputs.values()))}.values())
 
     def lineage(self, job: Job, seen: set[str] | None = None) -> Iterator[Job]:
-        """The job and all it depends on, each after its own dependencies."""
+        """Gives the job and all it depends on, each after its own dependencies."""
         seen = set() if seen is None else seen
         if job.name not in seen:
             seen.add(job.name)
@@ -85,7 +87,10 @@ class Jobs:
             yield job
 
     def follows_users_rule(self, job: Job) -> bool:
-        """Then only Snakemake knows if it is due, and its inputs are known only when it starts."""
+        """Says whether a user's rule feeds the job.
+
+        Then only Snakemake knows if it is due, and its inputs are known only when it starts.
+        """
         if job.name not in self._follows:
             paths = (*job.inputs.values(), *self.declared(job.output).waits)
             is_fed = any(self.project.users_output(path) for path in paths if not self.maker(path))
@@ -101,7 +106,7 @@ class Jobs:
         return self._due[job.name]
 
     def waits_for(self, job: Job) -> list[Job]:
-        """Due jobs that feed this one. Whether it changes is known only once they have run."""
+        """Lists the due jobs that feed this one. Whether it changes is known only once they have run."""
         return [earlier for earlier in self.upstream(job) if self.is_due(earlier)]
 
     def reasons(self, job: Job) -> list[str]:
@@ -114,11 +119,11 @@ class Jobs:
         return next((record for record in known if record.outputs_are_at(job.outputs)), known[0] if known else None)
 
     def is_built(self, job: Job) -> bool:
-        """Whether the outputs are those of the job as it stands, even if one is a failed report."""
+        """Says whether the outputs are those of the job as it stands, even if one is a failed report."""
         return not (self.waits_for(job) or self.unmade(job)) and self._matches(job, job.record(self.project.version_of))
 
     def own_changes(self, job: Job) -> list[str]:
-        """What differs from its last run, apart from the outputs of other jobs."""
+        """Lists what differs from the job's last run, apart from the outputs of other jobs."""
         if (previous := self.previous(job)) is None or self.unmade(job):
             return self.unmade(job)
         before = {content.path: content for content in previous.inputs.values()}

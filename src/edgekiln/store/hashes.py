@@ -30,7 +30,7 @@ class Digest(NamedTuple):
 
 
 class _Memo:
-    """The MD5s of large files, by stamp or by fast hash."""
+    """Remembers the MD5s of large files, by stamp or by fast hash."""
 
     def __init__(self) -> None:
         self.is_saved = True  # A dry run writes nothing.
@@ -53,19 +53,19 @@ memo = _Memo()
 
 
 def files_in(folder: Path) -> dict[str, Path]:
-    """A folder's files by relative name, in DVC's order."""
+    """Gives a folder's files by relative name, in DVC's order."""
     found = (path for path in _walk(folder, ()) if path.name not in IGNORED) if folder.is_dir() else ()
     return dict(sorted((path.relative_to(folder).as_posix(), path) for path in found))
 
 
 def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
-    """Through links too, but for one that leads back up."""
+    """Walks a folder through links too, but for one that leads back up."""
     for path in folder.iterdir() if (real := folder.resolve()) not in above else ():
         yield from _walk(path, (*above, real)) if path.is_dir() else filter(Path.is_file, [path])
 
 
 def listing(folder: Path) -> bytes:
-    """The object that DVC stores for a folder."""
+    """Gives the object that DVC stores for a folder."""
     entries = [{"md5": file_md5(path), "relpath": name} for name, path in files_in(folder).items()]
     return json.dumps(entries, sort_keys=True).encode()
 
@@ -75,7 +75,7 @@ def listing_md5(content: bytes) -> str:
 
 
 def digest(path: Path) -> Digest | None:
-    """None if nothing is there."""
+    """Hashes a file or a folder, and gives None if nothing is there."""
     if path.is_dir():
         return Digest(listing_md5(listing(path)), size_of(path), len(files_in(path)))
     return Digest(file_md5(path), path.stat().st_size) if path.is_file() else None
@@ -100,7 +100,7 @@ def file_md5(path: Path) -> str:
 
 
 def write_hashed(path: Path, chunks: Iterable[bytes | memoryview]) -> None:
-    """Write a large file, and hash it on another core meanwhile so that it need not be read back."""
+    """Writes a large file, and hashes it on another core meanwhile so that it need not be read back."""
     md5, fingerprint = hashlib.md5(), xxhash.xxh3_128()
     with path.open("wb") as file, ThreadPoolExecutor(1) as hasher:
         queued: deque[Future[None]] = deque()
@@ -115,7 +115,7 @@ def write_hashed(path: Path, chunks: Iterable[bytes | memoryview]) -> None:
 
 
 def remember(path: Path, md5: str) -> None:
-    """Note the hash of a file whose content the caller knows."""
+    """Notes the hash of a file whose content the caller knows."""
     status = path.stat()
     if status.st_size >= _MEMO_FROM_BYTES:
         memo.note(_stamp(status), md5)
@@ -137,5 +137,5 @@ def _read(path: Path, algorithm: Callable[[], Any]) -> str:
 
 
 def size_of(path: Path) -> int:
-    """Of a file, or of a folder's files."""
+    """Gives the size of a file, or of a folder's files."""
     return sum(file.stat().st_size for file in (files_in(path).values() if path.is_dir() else [path]))

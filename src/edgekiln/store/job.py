@@ -12,15 +12,16 @@ from pydantic import BaseModel, field_validator
 
 from edgekiln.errors import KilnError
 from edgekiln.registry import targets_and_runtimes, tasks
-from edgekiln.store.code import Closure, check_covered, closure, installed_version
-from edgekiln.store.opened import files_opened_by
-from edgekiln.store.records import Content, Record, record_with_key
+from edgekiln.store.keys.code import Closure, check_covered, closure
+from edgekiln.store.keys.opened import files_opened_by
+from edgekiln.store.keys.packages import installed_version
+from edgekiln.store.keys.records import Content, Record, record_with_key
 
 RESULTS = Path("results")
 SCRATCH = RESULTS / ".scratch"  # On the same file system as the outputs.
 
 
-class Code(str):
+class ByName(str):
     """A param that names code, as module:name or file.py:name. That code, and what it imports, is part of the key."""
 
 
@@ -44,12 +45,12 @@ class Job(BaseModel):
     @field_validator("params")
     @classmethod
     def _as_stored(cls, params: dict[str, Any]) -> dict[str, Any]:
-        """So that params compare equal to themselves after a trip through a record."""
+        """Params must compare equal to themselves after a trip through a record."""
         return json.loads(json.dumps(params, default=str))
 
     @property
     def output(self) -> Path:
-        """The first, by which the job is known."""
+        """A job is known by its first output."""
         return next(iter(self.outputs.values()))
 
     @property
@@ -70,7 +71,7 @@ class Job(BaseModel):
         return closure(self.script, self.modules)
 
     def group(self, name: str) -> dict[str, Path]:
-        """The files of one input, by their keys."""
+        """Gives the files of one input, by their keys."""
         return {
             role.removeprefix(f"{name}/"): path for role, path in self.inputs.items() if role.startswith(f"{name}/")
         }
@@ -81,7 +82,7 @@ class Job(BaseModel):
         if code.users:
             targets_and_runtimes(), tasks()  # Other packages' registrations are no code of the task's.
         before = set(sys.modules)
-        with files_opened_by(code.users, self.inputs.values()) as opened:
+        with files_opened_by(code.users.values(), self.inputs.values()) as opened:
             build(self)
         if code.users:
             check_covered(code, sys.modules.keys() - before)
@@ -90,7 +91,7 @@ class Job(BaseModel):
     def record(
         self, version_of: Callable[[str], str] = installed_version, assume: Mapping[str, Content] | None = None
     ) -> Record:
-        """The job's ingredients as they are now. `assume` gives the content of some inputs, by role."""
+        """Gives the job's ingredients as they are now. `assume` gives the content of some inputs, by role."""
         inputs = {}
         for role, path in self.inputs.items():
             if (content := (assume or {}).get(role) or Content.of(path)) is None:

@@ -1,21 +1,20 @@
-"""Reads what a Snakemake rule declares, and works out the job that it gives for one set of wildcards."""
+"""Describes a rule that has a content key, and works out the job that it gives for one set of wildcards."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from string import Formatter
 from types import SimpleNamespace
 from typing import Any
 
 from edgekiln.errors import KilnError
-from edgekiln.store.job import Code, Job
+from edgekiln.store.job import ByName, Job
 
 Wildcards = Any  # With an attribute for each.
-_WILDCARD = re.compile(r"\{(\w+)(?:,((?:[^{}]|\{[\d,]+\})*))?\}")
 
 
 class Script(str):
-    """The shell command of a rule that has a content key."""
+    """Stands for the shell command of a rule that has a content key."""
 
     file: Path
     then: Path | None
@@ -51,12 +50,12 @@ class Unkeyed:
     value: Any
 
     def __call__(self, wildcards: Wildcards) -> Any:
-        return _evaluate(self.value, wildcards)
+        return evaluate(self.value, wildcards)
 
 
 @dataclass
 class Declared:
-    """One job, as its rule declares it."""
+    """Holds one job as its rule declares it."""
 
     rule: "Rule"
     wildcards: Wildcards
@@ -68,39 +67,33 @@ class Declared:
 @dataclass(frozen=True)
 class Rule:
     name: str
+    description: str
     script: Script
     inputs: Mapping[str, Any]
-    outputs: Mapping[str, str]
+    outputs: Mapping[str, str]  # Patterns, without their constraints.
     params: Mapping[str, Any]
+    match: Callable[[str], dict[str, str] | None]  # Gives the wildcards with which the rule makes a path.
+    fixed: Mapping[str, str]  # Names that its inputs and params can use like wildcards, such as its {target}.
 
-    @classmethod
-    def of(cls, rule: Any) -> "Rule":
-        inputs, outputs, params = (dict(each.items()) for each in (rule.input, rule.output, rule.params))
-        if (len(inputs), len(outputs), len(params)) != (len(rule.input), len(rule.output), len(rule.params)):
-            raise KilnError(f"{rule.snakefile}: rule {rule.name} must name each of its inputs, outputs and params.")
-        return cls(rule.name, rule.shellcmd, inputs, {name: str(each) for name, each in outputs.items()}, params)
-
-    def match(self, path: str) -> dict[str, str] | None:
-        """The wildcards with which this rule makes the path."""
-        found = (re.fullmatch(_as_regex(pattern), path) for pattern in self.outputs.values())
-        return next((match.groupdict() for match in found if match), None)
+    def with_fixed(self, wildcards: Mapping[str, str]) -> Wildcards:
+        return SimpleNamespace(**{**self.fixed, **wildcards})
 
     def applies(self, wildcards: Mapping[str, str]) -> bool:
-        return self.script.when is None or bool(self.script.when(SimpleNamespace(**wildcards)))
+        return self.script.when is None or bool(self.script.when(self.with_fixed(wildcards)))
 
     def output_paths(self, wildcards: Mapping[str, str]) -> dict[str, Path]:
-        return {name: Path(_filled(pattern, wildcards)) for name, pattern in self.outputs.items()}
+        return {name: Path(pattern.format_map(wildcards)) for name, pattern in self.outputs.items()}
 
     def wildcard_names(self) -> list[str]:
-        return [name for name, _ in _WILDCARD.findall(next(iter(self.outputs.values())))]
+        return [name for _, name, _, _ in Formatter().parse(next(iter(self.outputs.values()))) if name]
 
     def declare(self, given: Mapping[str, str]) -> Declared:
         """What cannot be worked out is left out, and the job's `error` says why. A user's rule may yet make it."""
-        wildcards, errors = SimpleNamespace(**given), []
+        wildcards, errors = self.with_fixed(given), []
 
         def value_of(declared: Any) -> Any:
             try:
-                return _evaluate(declared, wildcards)
+                return evaluate(declared, wildcards)
             except KilnError as error:
                 errors.append(str(error))
                 return None
@@ -124,20 +117,11 @@ class Rule:
         )
 
 
-def _evaluate(declared: Any, wildcards: Wildcards) -> Any:
-    if isinstance(declared, str) and not isinstance(declared, Code):
-        return _filled(str(declared), vars(wildcards))
+def evaluate(declared: Any, wildcards: Wildcards) -> Any:
+    """Works out an input or a param, which a rule gives as a pattern, a function of the wildcards or a constant."""
+    if isinstance(declared, str) and not isinstance(declared, ByName):
+        return declared.format_map(vars(wildcards))
     return declared(wildcards) if callable(declared) else declared
-
-
-def _filled(pattern: str, wildcards: Mapping[str, str]) -> str:
-    return _WILDCARD.sub(lambda match: wildcards[match[1]], pattern)
-
-
-def _as_regex(pattern: str) -> str:
-    pieces = _WILDCARD.split(pattern)
-    named = [f"(?P<{name}>{constraint or '.+'})" for name, constraint in zip(pieces[1::3], pieces[2::3], strict=True)]
-    return "".join(re.escape(text) + group for text, group in zip(pieces[::3], [*named, ""], strict=True))
 
 
 def _roles(name: str, value: Any) -> Iterator[tuple[str, Path]]:
@@ -149,7 +133,7 @@ def _roles(name: str, value: Any) -> Iterator[tuple[str, Path]]:
 
 
 def _modules(value: Any) -> Iterator[str]:
-    if isinstance(value, Code):
+    if isinstance(value, ByName):
         yield value.rpartition(":")[0] or str(value)
     for item in value.values() if isinstance(value, dict) else ():
         yield from _modules(item)

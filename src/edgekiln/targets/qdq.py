@@ -10,16 +10,16 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from edgekiln.weights.static_convolution import along_channels
-from edgekiln.weights.treatments import Coding, Static
-from edgekiln.weights.vectors import unpacked
+from edgekiln.weights.quantized.static_convolution import along_channels
+from edgekiln.weights.quantized.treatments import Coding, Static
+from edgekiln.weights.quantized.vectors import unpacked
 
 Role = Literal["relu", "clip", "pool", "add", "shape"]
 Value = Hashable
 
 
 class Dialect(Protocol):
-    """What this needs of a kind of graph. New nodes go in front of `node`."""
+    """Says what this module needs of a kind of graph. New nodes go in front of `node`."""
 
     def role(self, node: Any) -> Role | None: ...
 
@@ -36,7 +36,7 @@ class Dialect(Protocol):
 
 @dataclass(frozen=True)
 class _Held:
-    """What stands for a tensor of the float graph."""
+    """Stands for a tensor of the float graph."""
 
     value: Value
     spatial_axes: int

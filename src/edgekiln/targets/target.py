@@ -4,17 +4,29 @@ An instance stands for one artifact, and the target's rules take their inputs an
 imports every target's subclass on each run, so none may import torch or its own converter.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from edgekiln.buckets import bucket_name
 from edgekiln.config import paths
-from edgekiln.config.gates import SEARCHED
 from edgekiln.config.section import Section
-from edgekiln.weights.treatments import Kind, Prices, Treatment
+from edgekiln.weights.quantized.treatments import Kind, Prices, Treatment
 
 _CHUNK = 128
+
+
+class Device(Protocol):
+    """A target's real runtime, which only some machines have. `edgekiln verify` replays a release on it."""
+
+    units: Sequence[str]  # The values of the runner's option `compute_units`.
+    requirement: str  # Says what a machine must have.
+    remedy: str  # Says what to do about a release that fails on its chosen units.
+
+    def loads(self, artifact: Path) -> bool: ...
+
+    def open(self, artifact: Path, units: str) -> Any:
+        """Gives a runner, which also has the `placement` of a function's operators."""
 
 
 class Target:
@@ -25,6 +37,7 @@ class Target:
     snippet: str | None = None  # module:function that gives an app's code for a shipped graph, as Markdown.
     rules: str | Path  # Its Snakemake file.
     Settings: type[Section] = Section  # The keys under its name in a graph.
+    usual_release: str | None = None  # If set, `init --model` writes a release of this name without being asked.
     wider_recipe = "fp32"  # The one to use when fp16 is at fault.
     # module:function that gives a runner in torch which rounds as the artifact does, for a runtime that shows no inner
     # values. It takes the static graphs, the measurement's inputs, the recipe and `fp32_modules`.
@@ -33,6 +46,7 @@ class Target:
     needs_buckets = False
     is_always_dynamic = False  # Its artifact takes any length, even where the graph has buckets.
     verified_on: str | None = None  # The sys.platform that has the real runtime, where others emulate it.
+    device: str | None = None  # And then the module:Class of its `Device`.
     prices: Mapping[str, Prices] = {}  # For each quantized recipe, the treatments that the search may choose.
     plain: Mapping[str, Mapping[Kind, Treatment]] = {}  # And those of `quantization: plain`.
     runs_baseline = True  # Whether measuring a quantized artifact also runs the fp32 one.
@@ -40,6 +54,7 @@ class Target:
     runtimes: Mapping[str, str] = {}  # The values of a release's `runtime`, each to the module:Class of a subclass.
     runtime_of: str | None = None  # In such a subclass, the name of its target.
     tokenizer: str | None = None  # And there, the module:Class of its `RuntimeTokenizer`.
+    caps_attention = False  # And there, whether its kernel can cap the attention scores, as Gemma 2 does.
     extra: str | None = None  # The optional dependencies that it needs, if they are not named as its target is.
 
     def __init__(self, graph_name: str, graph: Any, recipe: str) -> None:
@@ -52,25 +67,33 @@ class Target:
 
     @classmethod
     def prepare_process(cls) -> None:
-        """Is called first in a process that exists only to run artifacts."""
+        """Prepares a process that exists only to run artifacts."""
 
-    def path(self, pattern: str, recipe: str | None = None) -> Path:
-        names = {"model": self.graph.model, "graph": self.graph_name, "target": self.name}
-        return Path(pattern.format(**names, recipe=recipe or self.recipe))
+    @property
+    def fields(self) -> dict[str, str]:
+        """Gives the values with which a path pattern is filled for this artifact."""
+        return {
+            "model": self.graph.model,
+            "graph": self.graph_name,
+            "target": self.name,
+            "recipe": self.recipe,
+            "flavour": paths.IN_BANDS if self.is_int4 else paths.WITH_IDS if self.runtime_of else "",
+            "capture": "fused" if self.runtime_of else "dynamic",
+            "precision": self.precision,
+            "table_dtype": "fp32" if self.recipe == "fp32" else "fp16",
+        }
 
-    def captured(self, pattern: str, recipe: str | None = None) -> Path:
-        """As `path`, for what is made of the form of the graph that this artifact is built from."""
-        form = paths.IN_BANDS if self.recipe == "int4" else paths.WITH_IDS if self.runtime_of else ""
-        return self.path(pattern.replace("{graph}", "{graph}" + form), recipe)
+    def path(self, pattern: str, **others: str) -> Path:
+        return Path(pattern.format_map(self.fields | others))
 
     @property
     def files(self) -> dict[str, Path]:
-        """The `artifact`, and any `data` that lies beside it."""
+        """Gives the `artifact`, and any `data` that lies beside it."""
         return {"artifact": self.path(self.artifact)}
 
     @property
     def model_files(self) -> dict[str, Path]:
-        """Those of `files` that count towards its size, which a runtime's tokenizer does not."""
+        """Gives the files that count towards its size. A runtime's tokenizer does not."""
         return {role: path for role, path in self.files.items() if role in ("artifact", "data") or not self.runtime_of}
 
     @property
@@ -79,7 +102,7 @@ class Target:
 
     @property
     def is_possible(self) -> bool:
-        if (self.recipe == "int4" or self.runtime_of) and not self.graph.kind.is_language_model:
+        if (self.is_int4 or self.runtime_of) and not self.graph.kind.is_language_model:
             return False
         return self.recipe in self.recipes and bool(self.graph.lengths or not self.needs_buckets)
 
@@ -89,12 +112,12 @@ class Target:
 
     @property
     def limit(self) -> int | None:
-        """Of a dynamic length, besides the model's own."""
+        """Gives the longest input of a dynamic length, unless only the model limits it."""
         return None if self.graph.kind.has_cache else self.graph.longest
 
     @property
     def span(self) -> dict[str, Any]:
-        """The lengths that trials must cover."""
+        """Gives the lengths that trials must cover."""
         return {"buckets": self.graph.lengths} | ({"dynamic": True, "limit": self.limit} if self.is_dynamic else {})
 
     @property
@@ -103,49 +126,37 @@ class Target:
 
     @property
     def traces(self) -> dict[str, Path]:
-        """The static graph of each function."""
-        lengths = map(bucket_name, () if self.is_dynamic else self.graph.lengths)
-        return {f"L{length}": self.captured(paths.GRAPH.replace("{length}", length)) for length in lengths}
-
-    @property
-    def dynamic_graph(self) -> Path | None:
-        return self.captured(paths.FUSED_GRAPH if self.runtime_of else paths.DYNAMIC_GRAPH) if self.is_dynamic else None
+        """The static graph of each function, unless the artifact is built from a dynamic one."""
+        lengths = () if self.is_dynamic else map(bucket_name, self.graph.lengths)
+        return {f"L{length}": self.path(paths.GRAPH, length=length) for length in lengths}
 
     @property
     def cache(self) -> dict[str, int]:
-        """For a runtime: the positions that it keeps, and the most tokens that it reads in one call."""
+        """Gives the positions that a runtime keeps, and the most tokens that it reads in one call."""
         slots = self.graph.cache_length
         return {"slots": slots, "chunk": max(self.graph.buckets, default=min(_CHUNK, slots))}
 
     @property
-    def decisions(self) -> Path | None:
-        if self.codes:
-            return self.path(paths.ROUNDING)
-        return self.path(paths.DECISIONS) if self.recipe in SEARCHED else None
+    def is_int4(self) -> bool:
+        return self.recipe == "int4"
 
     @property
-    def codes(self) -> Path | None:
-        return self.path(paths.CODES) if self.recipe == "int4" else None
+    def is_calibrated(self) -> bool:
+        """Says whether the artifact is built from the calibrated ranges."""
+        return False
 
     @property
-    def calibration(self) -> Path | None:
-        """Set if the artifact is built from the calibrated ranges."""
-        return None
-
-    @property
-    def ranges(self) -> Path | None:
-        """Set if parity reads them although the artifact is not."""
-        return None
+    def reads_ranges(self) -> bool:
+        """Says whether parity reads the calibrated ranges, although the artifact is not built from them."""
+        return False
 
     @property
     def host(self) -> Path:
-        if self.is_dynamic and not self.graph.kind.has_tables:
-            return self.path(paths.DYNAMIC_HOST)
-        return self.captured(paths.HOST, "fp32" if self.recipe == "fp32" else "fp16")
+        return self.path(paths.DYNAMIC_HOST if self.is_dynamic and not self.graph.kind.has_tables else paths.HOST)
 
     @property
     def precision(self) -> str:
-        """Of the activations."""
+        """This is the type of the activations."""
         return "fp32"
 
     @property
@@ -154,7 +165,7 @@ class Target:
 
     @property
     def other_route(self) -> str | None:
-        """A setting that converts the graph in another way, for when conversion is at fault."""
+        """Gives a setting that converts the graph in another way, for when conversion is at fault."""
         return None
 
     @property
@@ -164,7 +175,7 @@ class Target:
 
     @property
     def try_fp16(self) -> bool:
-        """Whether parity also says if fp16 would have done."""
+        """Says whether parity also says if fp16 would have done."""
         return False
 
     @property

@@ -48,7 +48,7 @@ def arrays_of(output: np.ndarray | Answer) -> list[np.ndarray]:
 
 
 class Texts(BaseModel):
-    """Of one sample."""
+    """Holds the texts of one sample."""
 
     artifact: str
     model: str

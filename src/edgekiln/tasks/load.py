@@ -5,38 +5,27 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from edgekiln.config.choice import Choice
-from edgekiln.config.generation import Generation
 from edgekiln.errors import KilnError, first_line, nearest
 from edgekiln.tasks.task import Sizes, Task
-from edgekiln.weights.own_layers import with_plain_layers
+from edgekiln.weights.adapters.own_layers import with_plain_layers
 
 
 def load_task(
     source: Path,
     reference: str,
     options: dict[str, Any],
-    generation: dict[str, Any] | None = None,
     sizes: dict[str, Any] | None = None,
     part: str | None = None,
-    choice: dict[str, Any] | None = None,
-    ignore_fields: list[str] | None = None,
     env: dict[str, str] | None = None,  # Only there to be part of the key.
     merge_layers: list[str] | None = None,
-    labels: list[str] | None = None,
+    **settings: Any,
 ) -> Task:
     """`reference` is module:Class or file.py:Class. `sizes` and `part` are given by the jobs of one graph."""
     task = _construct(source, reference, options)
     if merge_layers:
         unmerged = task.build
         vars(task)["build"] = lambda: with_plain_layers(unmerged(), merge_layers)
-    if generation:
-        task.generation = Generation(**generation)
-    if choice:
-        task.choice = Choice(**choice)
-    if ignore_fields:
-        task.ignored_fields = ignore_fields
-    task.label_names = labels
+    task.configure(settings)
     task.resize(Sizes(**sizes or {}))
     return task.for_part(part) if part else task
 

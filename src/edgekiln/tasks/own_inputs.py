@@ -20,7 +20,7 @@ AWKWARD_TEXTS = (
 
 
 def picture(width: int = 320, height: int = 240) -> Image.Image:
-    """A disc before a gradient, with some grain."""
+    """Draws a disc before a gradient, with some grain."""
     rows, columns = np.indices((height, width)) / max(width, height)
     disc = np.hypot(rows - 0.35, columns - 0.45) < 0.2
     colours = np.where(disc[..., None], (220, 90, 40), np.stack([90 * rows, 160 * columns + 60, 230 - 150 * rows], -1))
@@ -29,7 +29,7 @@ def picture(width: int = 320, height: int = 240) -> Image.Image:
 
 
 def sound(samples: int, rate: int) -> np.ndarray:
-    """A hum that swells like syllables and glides in pitch, over faint noise."""
+    """Makes a hum that swells like syllables and glides in pitch, over faint noise."""
     time = np.arange(samples) / rate
     phase = 2 * np.pi * (140 * time + 8 * np.sin(2 * np.pi * 0.7 * time))
     voice = sum(np.sin(harmonic * phase) / harmonic for harmonic in range(1, 12)) * np.sin(2 * np.pi * 2 * time) ** 2

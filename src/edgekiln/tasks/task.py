@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,14 +11,14 @@ import numpy as np
 from torch import nn
 from torch.ao.quantization import FakeQuantizeBase
 
-from edgekiln.config.choice import Choice
 from edgekiln.config.generation import Generation
-from edgekiln.config.targets import USUAL_LENGTH
 from edgekiln.errors import KilnError
 from edgekiln.graphs.part import Batch, Part
+from edgekiln.limits import USUAL_LENGTH
 from edgekiln.tasks.answers import Answer, Texts
 from edgekiln.tasks.own_inputs import PHRASES
-from edgekiln.tasks.samples import Sample, read_samples
+from edgekiln.tasks.samples import Sample
+from edgekiln.tasks.samples.texts import read_samples
 from edgekiln.weights.layout import Layout
 from edgekiln.weights.modules import variant_of
 from edgekiln.weights.tensor_file import Weights
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Trial:
-    """One input, for the model and for the artifact's host."""
+    """Holds one input, for the model and for the artifact's host."""
 
     name: str
     function: str  # The one that the host is expected to use. With a dynamic length, the group it is judged in.
@@ -46,7 +46,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Sizes:
-    """Of the graph that a job is about."""
+    """Holds the sizes of the graph that a job is about."""
 
     cache: int = 2048  # A decoder's.
     source: int | None = None  # The longest input of its encoder.
@@ -57,7 +57,7 @@ class Sizes:
 
 
 class Task(ABC):
-    generation, choice, sizes = Generation(), Choice(), Sizes()
+    generation, sizes = Generation(), Sizes()
     pooled_metrics: frozenset[str] = frozenset()  # Judged over all trials, and not for each function.
     gives_labels = False  # Whether the outputs' last axis scores labels.
     ignored_fields: Sequence[str] = ()  # Of the sample files.
@@ -69,7 +69,7 @@ class Task(ABC):
 
     @property
     def checkpoint_config(self) -> dict[str, Any]:
-        """The model config that the checkpoints carry; empty if they carry none."""
+        """Gives the model config that the checkpoints carry; empty if they carry none."""
         return json.loads((self.source / "checkpoint_config.json").read_bytes())
 
     @property
@@ -84,26 +84,36 @@ class Task(ABC):
 
     @property
     def varying_axes(self) -> int:
-        """With more than one, each length that the task is given is a sequence of as many sizes."""
+        """Counts the axes that vary.
+
+        With more than one, each length that the task is given is a sequence of as many sizes.
+        """
         return 1
 
     @abstractmethod
     def build(self) -> nn.Module:
-        """The fp32 model. Its weights are filled in afterwards."""
+        """Builds the fp32 model. Its weights are filled in afterwards."""
 
     def load_with_library(self, folder: Path) -> nn.Module | None:
-        """Parity's reference, if a library other than transformers can load it from the folder of its weights."""
+        """Loads parity's reference, if a library other than transformers can do that from the folder of its weights."""
         return None
+
+    def configure(self, settings: Mapping[str, Any]) -> None:
+        """Takes the model's keys that say how it is asked and read. Those left at their defaults are absent."""
+        self.ignored_fields = settings.get("ignore_fields", self.ignored_fields)
+        self.label_names = settings.get("labels")
+        if "generation" in settings:
+            self.generation = type(self.generation)(**settings["generation"])
 
     def resize(self, sizes: Sizes) -> None:
         self.sizes = sizes
 
     def for_part(self, name: str) -> "Task":
-        """The task that traces and tries one part, if that is another."""
+        """Gives the task that traces and tries one part, if that is another."""
         return self
 
     def layout(self) -> Layout:
-        """The tensors that a checkpoint must have."""
+        """Gives the tensors that a checkpoint must have."""
         model = self.build()
         self.check_is_float(model)
         if any(type(module).__module__.startswith("transformers.") for module in model.modules()):
@@ -121,14 +131,14 @@ class Task(ABC):
 
     @abstractmethod
     def part(self, model: nn.Module, name: str, length: int) -> Part:
-        """What one function of a graph computes."""
+        """Gives what one function of a graph computes."""
 
     def dynamic_part(self, model: nn.Module, name: str) -> Part:
-        """The same for all lengths at once, with its `axes`."""
+        """Gives what the graph computes for all lengths at once, with its `axes`."""
         raise KilnError(f"{type(self).__name__} has no dynamic_part(), which ONNX and graphs without `buckets` need.")
 
     def max_length(self) -> int | None:
-        """The longest input that the model takes, if it has a limit."""
+        """Gives the longest input that the model takes, if it has a limit."""
         return None
 
     def samples(self, path: Path) -> list[Sample]:
@@ -139,17 +149,20 @@ class Task(ABC):
         """The runs of the model that calibration watches."""
 
     def shortest(self, samples: Sequence[Sample]) -> list[Batch]:
-        """Edge trials so unlike any sample that other layers matter for them. Quantization ranks by these too."""
+        """Gives edge trials so unlike any sample that other layers matter for them. Quantization ranks by these too."""
         return []
 
     @abstractmethod
     def trials(self, samples: Sequence[Sample], lengths: Sequence[int], *, truncate: bool) -> Iterator[Trial]:
-        """What parity compares: the samples, and enough besides to exercise every function."""
+        """Gives what parity compares: the samples, and enough besides to exercise every function."""
 
     def dynamic_trials(
         self, samples: Sequence[Sample], lengths: Sequence[int], limit: int | None, *, truncate: bool
     ) -> Iterator[Trial]:
-        """The same for an artifact that takes any length up to `limit`. The graph's buckets, `lengths`, may be none."""
+        """Gives the trials for an artifact that takes any length up to `limit`.
+
+        The graph's buckets, `lengths`, may be none.
+        """
         return self.trials(samples, lengths or [limit or USUAL_LENGTH], truncate=truncate)
 
     def golden_trials(self, span: "Span", folder: Path) -> list[Trial]:
@@ -161,7 +174,7 @@ class Task(ABC):
         return [Sample(folder, line, text) for line, text in enumerate(PHRASES, 1)]
 
     def tried_lengths(self, samples: Sequence[Sample], span: "Span") -> dict[str, int]:
-        """For a dynamic length: the longest that the trials have on each axis, where nothing else bounds it."""
+        """Gives the longest that the trials of a dynamic artifact have on each axis, where nothing else bounds it."""
         return {}
 
     def check_tokenizer(self, runtimes: Sequence[Callable[[Path], Any]], folder: Path) -> None:  # noqa: B027
@@ -172,13 +185,13 @@ class Task(ABC):
         return {"label_agreement"} if self.gives_labels else set()
 
     def text_metrics(self, texts: Sequence[Texts]) -> dict[str, float]:
-        """The task's own figures, over the trials that gave an `Answer`."""
+        """Gives the task's own figures, over the trials that gave an `Answer`."""
         return {}
 
     def remarks(self) -> list[str]:
-        """What the report must say about how a release differs from the model as its library runs it."""
+        """Gives what the report must say about how a release differs from the model as its library runs it."""
         return []
 
     @abstractmethod
     def write_host_files(self, folder: Path, tables: Weights | None, dtype: str, labels: list[str] | None) -> None:
-        """What the host needs beside the artifact. `tables` is None if the graph does its own lookups."""
+        """Writes what the host needs beside the artifact. `tables` is None if the graph does its own lookups."""

@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from edgekiln.errors import KilnError, some
-from edgekiln.host.provenance import Provenance, UsedCheckpoint
+from edgekiln.host.release.provenance import Provenance, UsedCheckpoint
 from edgekiln.store.hashes import file_md5
-from edgekiln.weights.average import average
+from edgekiln.weights.checkpoints.average import average
+from edgekiln.weights.checkpoints.read import Reading
 from edgekiln.weights.files import weight_files
 from edgekiln.weights.layout import Layout
-from edgekiln.weights.read import Reading
 from edgekiln.weights.source import snapshot
 from edgekiln.weights.tensor_file import NEEDED, Weights
 

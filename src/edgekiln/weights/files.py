@@ -10,7 +10,7 @@ USUAL_NAMES = ("model.safetensors", "pytorch_model.bin")
 
 
 def weight_files(path: Path) -> list[Path]:
-    """The one weights file, or an index followed by its shards."""
+    """Gives the one weights file, or an index followed by its shards."""
     entry = _entry(path) if path.is_dir() else path
     if not entry.name.endswith(INDEX_SUFFIX):
         return [entry]
@@ -22,7 +22,7 @@ def weight_files(path: Path) -> list[Path]:
 
 
 def shard_of(index: Path) -> dict[str, Path]:
-    """The file that the index assigns to each tensor."""
+    """Gives the file that the index assigns to each tensor."""
     try:
         weight_map = json.loads(index.read_bytes())["weight_map"]
         return {name: index.with_name(shard) for name, shard in weight_map.items()}
@@ -49,7 +49,7 @@ def _entry(folder: Path) -> Path:
 
 
 def unreadable(path: Path, cause: str) -> KilnError:
-    """Say why a weights file did not open: it is often a pointer to the real one."""
+    """Says why a weights file did not open: it is often a pointer to the real one."""
     with path.open("rb") as file:
         start = file.read(40)
     if start.startswith(b"version https://git-lfs"):

@@ -23,7 +23,7 @@ class StockClass(BaseModel):
 
 
 class Variant(BaseModel):
-    """One module that checkpoints may have been saved from."""
+    """Describes one module that checkpoints may have been saved from."""
 
     shapes: dict[str, list[int]]
     ties: dict[str, str] = {}  # A name, to the first name of the same tensor.
@@ -52,7 +52,7 @@ class Match:
 
 
 def matches(names: Iterable[str], layout: Layout) -> list[Match]:
-    """Each way of reading the names, by variant and leading prefix, that finds at least one tensor."""
+    """Gives each way of reading the names, by variant and leading prefix, that finds at least one tensor."""
     listed = list(names)
     prefixes = {".".join([*name.split(".")[:depth], ""]) for name in listed for depth in range(_MAX_PREFIX)}
     roots = {unwrapped(name).partition(".")[0] for variant in layout.variants for name in variant.shapes}

@@ -14,7 +14,7 @@ _LOADING_METHODS = ("load_state_dict", "_load_from_state_dict", "train", "eval")
 
 
 def state(model: nn.Module) -> dict[str, torch.Tensor]:
-    """The module's own tensor objects, so that ties show as identity."""
+    """Gives the module's own tensor objects, so that ties show as identity."""
     return model.state_dict(keep_vars=True)
 
 
@@ -24,7 +24,7 @@ def ties(tensors: Mapping[str, torch.Tensor]) -> dict[str, str]:
 
 
 def separable(model: nn.Module) -> list[str]:
-    """The names that transformers has tied to another. It unties them for a checkpoint in which they differ."""
+    """Gives the names that transformers has tied to another. It unties them for a checkpoint in which they differ."""
     declared = {
         f"{path}.{name}".lstrip(".")
         for path, module in model.named_modules()
@@ -35,7 +35,7 @@ def separable(model: nn.Module) -> list[str]:
 
 
 def untied(model: nn.Module) -> nn.Module:
-    """For capture: a graph that names each use of a tied tensor serves tied and untied weights alike."""
+    """Unties a model for capture: a graph that names each use of a tied tensor serves tied and untied weights alike."""
     tensors = state(model)
     for name in separable(model):
         _replace(model, name, tensors[name].data)
@@ -55,7 +55,7 @@ def variant_of(model: nn.Module) -> Variant:
 
 
 def has_own_loading(model: nn.Module) -> bool:
-    """Whether code of the user's runs when the model loads a state dict, or is put into eval mode."""
+    """Says whether code of the user's runs when the model loads a state dict, or is put into eval mode."""
 
     def callbacks(module: nn.Module) -> Iterator[object]:
         yield from (getattr(type(module), name) for name in _LOADING_METHODS)

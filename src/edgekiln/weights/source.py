@@ -38,7 +38,7 @@ _WEIGHTS = ("model*.safetensors*", "pytorch_model*.bin*")  # In order of prefere
 
 
 def description_files(folder: Path) -> dict[str, Path]:
-    """The files that say what the model is, as opposed to its weights, by their names within the folder."""
+    """Gives the files that say what the model is, as opposed to its weights, by their names within the folder."""
     found = {path for pattern in _DESCRIPTION for path in folder.glob(pattern) if path.is_file()}
     return {path.relative_to(folder).as_posix(): path for path in sorted(found) if path.suffix != ".dvc"}
 
@@ -50,12 +50,18 @@ def is_timm(folder: Path) -> bool:
 
 
 def module_weights(folder: Path) -> list[Path]:
-    """Of sentence-transformers' modules behind the transformer. They count as part of the description."""
+    """Lists the weights of sentence-transformers' modules behind the transformer.
+
+    They count as part of the description.
+    """
     return [path for pattern in _MODULE_WEIGHTS for path in sorted(folder.glob(pattern))]
 
 
 def trained_files(folder: Path) -> dict[str, Path]:
-    """Those that a trainer saved with a checkpoint or an adapter. A tokenizer counts only with its vocabulary."""
+    """Lists the files that a trainer saved with a checkpoint or an adapter.
+
+    A tokenizer counts only with its vocabulary.
+    """
     found = {name: path for name, path in description_files(folder).items() if name not in (CONFIG, _ADAPTER)}
     return found if _has_vocabulary(found) else {name: found[name] for name in found if not _is_tokenizers(name)}
 
@@ -69,14 +75,14 @@ def _has_vocabulary(names: Iterable[str]) -> bool:
 
 
 def pin(repository: str, revision: str | None) -> str:
-    """The commit that a revision names today."""
+    """Gives the commit that a revision names today."""
     if revision and re.fullmatch(r"[0-9a-f]{40}", revision):
         return revision
     return _download(repository, revision, "hf_hub_download", filename=CONFIG).parent.name
 
 
 def snapshot(repository: str, commit: str, *, weights: bool) -> Path:
-    """The repository's folder in the hub cache."""
+    """Gives the repository's folder in the hub cache."""
     folder = _download(repository, commit, "snapshot_download", allow_patterns=list(_DESCRIPTION))
     _check_is_listed(repository, commit)
     for pattern in _WEIGHTS if weights else ():
@@ -102,7 +108,7 @@ def _check_is_listed(repository: str, commit: str) -> None:
 
 
 def cached_weights(repository: str, revision: str) -> list[Path]:
-    """The weight files that have been downloaded."""
+    """Gives the weight files that have been downloaded."""
     from huggingface_hub import try_to_load_from_cache
 
     config = try_to_load_from_cache(repository, CONFIG, revision=revision)

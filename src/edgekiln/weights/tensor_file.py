@@ -32,7 +32,7 @@ Spec = tuple[str, list[int]]  # The name of a dtype, and a shape.
 
 
 def in_file_order(specs: Mapping[str, Spec]) -> dict[str, Spec]:
-    """Widest types first, which keeps every tensor aligned."""
+    """Sorts the widest types first, which keeps every tensor aligned."""
     return dict(sorted(specs.items(), key=lambda item: (-np.dtype(item[1][0]).itemsize, item[0])))
 
 
@@ -72,7 +72,7 @@ class Weights:
 
     @property
     def origin(self) -> str:
-        """The user's own name for these weights, for a message."""
+        """Gives the user's own name for these weights, for a message."""
         record = self.path.with_name("provenance.json")
         if not record.exists():
             return str(self.path)
@@ -86,12 +86,12 @@ class Weights:
         return {name: (_DTYPES[entry["dtype"]].name, entry["shape"]) for name, entry in self._entries.items()}
 
     def stored_name(self, name: str) -> str | None:
-        """The file's name for a tensor."""
+        """Gives the file's name for a tensor."""
         names = (name, f"{self.base_prefix}.{name}", name.removeprefix(f"{self.base_prefix}."))
         return next((each for each in names if each in self._entries or each in self.ties), None)
 
     def first_name(self, name: str) -> str:
-        """The one name that all tied uses of a tensor are known by, with the backbone's prefix as `name` has it."""
+        """Gives the one name of all tied uses of a tensor, with the backbone's prefix as `name` has it."""
         if name.endswith(TRANSPOSED):
             return self.first_name(name.removesuffix(TRANSPOSED)) + TRANSPOSED
         if ROWS in name:
@@ -114,7 +114,7 @@ class Weights:
         return tensor
 
     def __getitem__(self, name: str) -> np.ndarray:
-        """A private memory map, released with the array, so a pass over the file holds one tensor at a time."""
+        """Maps a tensor privately, until the array is released, so a pass over the file holds one tensor at a time."""
         if ROWS in name:
             whole, _, rows = name.partition(ROWS)
             return self[whole][slice(*map(int, rows.split("_")))]

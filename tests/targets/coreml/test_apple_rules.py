@@ -10,11 +10,11 @@ import torch
 from projects import APP
 
 import edgekiln.host
+from edgekiln.graphs.capture.trace import trace
 from edgekiln.graphs.part import Part
-from edgekiln.graphs.trace import trace
-from edgekiln.targets.coreml.convert import convert
+from edgekiln.targets.coreml.build.convert import convert
+from edgekiln.targets.coreml.build.lowering import Lowering
 from edgekiln.targets.coreml.executor import Executor
-from edgekiln.targets.coreml.lowering import Lowering
 from edgekiln.targets.coreml.program import block_of
 
 
@@ -38,7 +38,7 @@ def test_padding_on_an_early_axis_is_rewritten(tmp_path, mode):
 
 
 def test_a_program_that_core_ml_would_refuse_fails(tmp_path, monkeypatch):
-    monkeypatch.setattr("edgekiln.targets.coreml.lowering.safe_forms", lambda graph, *settings: graph)
+    monkeypatch.setattr("edgekiln.targets.coreml.build.lowering.made_safe", lambda graph, *settings: graph)
     report = owned.project(tmp_path, PADDED.replace("MODE", "replicate")).ship("coreml", "net", "fp32")
     assert "on an axis before the last two" in report["reasons"][0]
 
@@ -69,7 +69,7 @@ def test_exponentials_of_large_values_are_stable_in_fp16(tmp_path):
 
 
 def test_a_softplus_that_is_left_fails_as_on_an_m1(tmp_path, monkeypatch):
-    monkeypatch.setattr("edgekiln.targets.coreml.lowering.safe_forms", lambda graph, *settings: graph)
+    monkeypatch.setattr("edgekiln.targets.coreml.build.lowering.made_safe", lambda graph, *settings: graph)
     report = owned.project(tmp_path, "return functional.softplus(self.first(frames) * 30)").ship(
         "coreml", "net", "fp16"
     )
@@ -114,7 +114,7 @@ def test_values_that_overflow_on_an_m1_are_scaled_down_and_judged(tmp_path, monk
     assert (report["verdict"], graph["neural_engine"]["L16"]["warnings"]) == ("pass", [])
     assert graph["variants"]["m1_overflows"]["metrics"] == graph["metrics"]
 
-    monkeypatch.setattr("edgekiln.targets.coreml.headroom.with_headroom", lambda function, calibration: function)
+    monkeypatch.setattr("edgekiln.targets.coreml.build.headroom.with_headroom", lambda function, calibration: function)
     project.set("graphs.net.buckets", [17])
     assert "with m1 overflows, L17 gives NaN" in project.ship("coreml", "net", "fp16")["reasons"][-1]
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from edgekiln.errors import KilnError
 from edgekiln.targets.coreml.executor import Executor
-from edgekiln.targets.coreml.ops import OPS
+from edgekiln.targets.coreml.executor.ops import OPS
 from edgekiln.targets.coreml.program import SPEC, block_of, parse
 
 RANDOM = np.random.default_rng(0)

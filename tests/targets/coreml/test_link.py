@@ -16,8 +16,8 @@ from edgekiln.calibration.norms import norm_scalars
 from edgekiln.errors import KilnError
 from edgekiln.graphs.binding import Constants
 from edgekiln.graphs.graph import Graph
-from edgekiln.targets.coreml import convert
-from edgekiln.targets.coreml.lowering import Lowering
+from edgekiln.targets.coreml.build import convert
+from edgekiln.targets.coreml.build.lowering import Lowering
 from edgekiln.targets.coreml.program import BLOBS
 from edgekiln.weights.tensor_file import Weights
 
@@ -94,8 +94,10 @@ def route(package):
     ],
 )
 def test_linking_gives_what_the_converter_gives(tmp_path, monkeypatch, model, buckets, recipe, embedding):
-    monkeypatch.setattr("edgekiln.targets.coreml.headroom.with_headroom", lambda function, _: function)  # Later steps.
-    monkeypatch.setattr("edgekiln.targets.coreml.hardening.hardened", lambda function: function)
+    monkeypatch.setattr(
+        "edgekiln.targets.coreml.build.headroom.with_headroom", lambda function, _: function
+    )  # Later steps.
+    monkeypatch.setattr("edgekiln.targets.coreml.build.hardening.hardened", lambda function: function)
     project, package = Project.tiny(tmp_path, model()), PACKAGE.replace("fp16", recipe)
     project.set("graphs.encoder_static", {"model": "tiny", "buckets": buckets, "embedding": embedding})
     project.build(package)

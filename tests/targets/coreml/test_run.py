@@ -12,10 +12,9 @@ import pytest
 from coremltools.models import compute_plan
 from projects import PACKAGE, PARITY, RELEASE
 
-from edgekiln.commands import verify
 from edgekiln.commands.main import main
 from edgekiln.errors import KilnError
-from edgekiln.targets.coreml import run
+from edgekiln.targets.coreml import device, run
 from edgekiln.targets.coreml.executor import Executor
 
 
@@ -37,7 +36,7 @@ def test_a_mac_uses_predict_with_the_configured_units_and_the_report_says_so(bui
 
 @pytest.mark.parametrize(("system", "minimum_os"), [("14.6", "iOS18"), ("15.2", "iOS26")])
 def test_a_mac_that_is_too_old_for_the_package_emulates_it_and_says_so(built, monkeypatch, system, minimum_os):
-    for module in (run, verify):
+    for module in (run, device):
         monkeypatch.setattr(module, "sys", types.SimpleNamespace(platform="darwin"))
     monkeypatch.setattr(run.platform, "mac_ver", lambda: (system, ("", "", ""), "arm64"))
     built.set("graphs.encoder_static.coreml.minimum_os", minimum_os)
@@ -76,7 +75,7 @@ def mac(monkeypatch):
     usage = compute_plan.MLComputePlanDeviceUsage(MLNeuralEngineComputeDevice(), [])
     plan.get_compute_device_usage_for_mlprogram_operation = lambda operation: usage if operation else None
     monkeypatch.setattr(compute_plan.MLComputePlan, "load_from_path", load_plan)
-    monkeypatch.setattr(verify, "_runs_on_apples_runtime", lambda folder, manifest: True)
+    monkeypatch.setattr(device.AppleDevice, "loads", lambda device, artifact: True)
     monkeypatch.setattr(ct.models, "MLModel", model)
     return state
 
@@ -108,7 +107,7 @@ def test_a_release_can_require_a_verification_of_its_very_bytes(built, mac, caps
 
 def test_off_a_mac_no_verification_is_written(built, capsys):
     built.set("releases.apple.require_verification", True)
-    with mock.patch.object(verify, "sys", types.SimpleNamespace(platform="linux")):
+    with mock.patch.object(device, "sys", types.SimpleNamespace(platform="linux")):
         assert main(["verify", "apple"]) == 0
     assert "no verification was written" in capsys.readouterr().out
     assert not Path("verification").exists()

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgekiln.calibration.decisions import Calibration
+from edgekiln.targets.coreml.executor.vendor_rounding import OPS
 from edgekiln.targets.coreml.program import block_of
-from edgekiln.targets.coreml.vendor_rounding import OPS
 
 
 @given(st.sampled_from([32, 384, 1536]), st.sampled_from([0, 1]))
@@ -29,8 +29,8 @@ def test_a_package_fails_it_unless_it_is_hardened(tmp_path, monkeypatch):
     modules = "self.spread, self.wide = nn.Linear(16, 9000), nn.Linear(9000, 16)"
     project = owned.project(tmp_path, body, modules=modules)
     assert project.ship("coreml", "net", "fp16")["verdict"] == "pass"
-    monkeypatch.setattr("edgekiln.targets.coreml.hardening.hardened", lambda function: function)
-    project.build("results/coreml/net_fp16.mlpackage", "-f")
+    monkeypatch.setattr("edgekiln.targets.coreml.build.hardening.hardened", lambda function: function)
+    project.build("results/coreml/net_fp16.mlpackage", "coreml_link")
     assert any("with vendor rounding, " in reason for reason in project.ship("coreml", "net", "fp16")["reasons"])
     project.set("graphs.net.coreml.vendor_rounding", False)
     assert project.ship("coreml", "net", "fp16")["verdict"] == "pass"

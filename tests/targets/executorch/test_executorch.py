@@ -15,10 +15,11 @@ from projects import APP, Project, contents
 import edgekiln.host
 from edgekiln.errors import KilnError
 from edgekiln.release.verify import verify
-from edgekiln.store.code import installed_version
-from edgekiln.targets.executorch import lower, rewrites
-from edgekiln.targets.executorch.layers import TwelveBitTable
-from edgekiln.weights.rounding import compress
+from edgekiln.store.keys.packages import installed_version
+from edgekiln.targets.executorch.build import decompositions as rewrites
+from edgekiln.targets.executorch.build import lower
+from edgekiln.targets.executorch.build.layers import TwelveBitTable
+from edgekiln.weights.quantized.rounding import compress
 
 INT8 = "results/executorch/encoder_static_int8.pte"
 SMALL = "return self.fc(self.norm(x)) * mask[..., None]"
@@ -148,5 +149,5 @@ def test_each_respelling_equals_its_operator(dim, count):
         aten.unbind.int: (dim,),
         aten.unsqueeze.default: (dim,),
     }
-    for operator, rewritten in rewrites._REWRITES.items():
+    for operator, rewritten in rewrites._WITH_FIXED_SHAPES.items():
         torch.testing.assert_close(rewritten(x, *arguments[operator]), operator(x, *arguments[operator]))

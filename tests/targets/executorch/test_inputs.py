@@ -5,11 +5,11 @@ import pytest
 import torch
 from torch import nn
 
-from edgekiln.targets.executorch.inputs import LayerInputs
-from edgekiln.targets.executorch.layers import IntegerLinear, Transform
-from edgekiln.weights.rounding import IntegerMatmul
-from edgekiln.weights.treatments import Layer, Smoothing
-from edgekiln.weights.vectors import packed
+from edgekiln.targets.executorch.build.inputs import LayerInputs
+from edgekiln.targets.executorch.build.layers import IntegerLinear, Transform
+from edgekiln.weights.quantized.rounding import IntegerMatmul
+from edgekiln.weights.quantized.treatments import Layer, Smoothing
+from edgekiln.weights.quantized.vectors import packed
 
 WIDTH = 64
 

@@ -7,10 +7,10 @@ import onnxruntime
 import pytest
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from edgekiln.targets.onnx import folding, layers
-from edgekiln.targets.onnx.writer import Writer, replace
-from edgekiln.weights.treatments import Layer, Smoothing
-from edgekiln.weights.vectors import packed
+from edgekiln.targets.onnx.build import folding, layers
+from edgekiln.targets.onnx.build.writer import Writer, replace
+from edgekiln.weights.quantized.treatments import Layer, Smoothing
+from edgekiln.weights.quantized.vectors import packed
 
 WIDTH = 64
 SAME, OTHER = ("smoothed7", 1), ("smoothed7", 2)

@@ -19,7 +19,7 @@ from transformers import AutoModelForMaskedLM
 import edgekiln.host
 from edgekiln.errors import KilnError
 from edgekiln.release.verify import verify
-from edgekiln.targets.onnx import link
+from edgekiln.targets.onnx.build import link
 
 FP32, INT8 = (f"results/onnx/encoder_{recipe}.onnx" for recipe in ("fp32", "int8"))
 TEXTS = tiny.texts(7, (1, 30, 70))
@@ -236,13 +236,11 @@ def test_size_and_speed_can_be_gated(project, gates, reason):
 def test_no_time_reaches_a_passing_result(project, monkeypatch):
     gates = {"speedup": 1e-6, "size_ratio": 1}
     assert project.ship("onnx", "encoder", "int8", gates=gates)["verdict"] == "pass"
-    Path("results/report.html").unlink()
     before = contents("results")
     assert project.json("logs/latency/app.json")["graphs"]["encoder"]["forward"]["fp32_ms"] > 0
     for forgotten in (".edgekiln", "results/costs"):
         shutil.rmtree(forgotten)
     assert "results/costs/app.json" in project.build("results/costs/app.json")
-    Path("results/report.html").unlink()
     assert contents("results") == before
     monkeypatch.setattr("edgekiln.pipeline.releases.cpu", lambda: "another processor")
     assert "results/costs/app.json" in project.build("results/costs/app.json")

@@ -10,18 +10,17 @@ from typing import Any
 import yaml
 
 from edgekiln.commands.from_model import samples
-from edgekiln.commands.from_model.plan import NoTask, Plan, plan_for
+from edgekiln.commands.from_model.plan import plan_for
 from edgekiln.commands.init import write_project
-from edgekiln.compat.torchvision import import_torchvision
 from edgekiln.config.model import Model
+from edgekiln.documents import read_json
 from edgekiln.errors import KilnError
 from edgekiln.extras import EXTRAS, missing
 from edgekiln.registry import target_named, targets
-from edgekiln.store.code import installed_version
-from edgekiln.tasks.sentence_transformers import read_json
+from edgekiln.store.keys.packages import installed_version
+from edgekiln.tasks.recognition import NoTask, Plan, SavedModel
 from edgekiln.weights import source
 
-_RELEASES = {"coreml": "apple", "onnx": "android", "executorch": "edge"}
 _RECIPES = "Each has its target's float recipe, which builds quickly. `int8` is smaller, and its search takes minutes."
 _IN_INT4 = (
     "Rounding to int4 takes minutes, once for all of them. With a `runtime`, that library loads the release folder."
@@ -44,16 +43,15 @@ def init_from_model(folder: Path, model: str, given: Path | None, wanted: Sequen
         own, model = {"adapter": origin["source"]}, base
         files, origin = _fetch(base, folder)
         origin |= own
-    import_torchvision()
     try:
-        plan = plan_for(files, adapter)
+        plan = plan_for(SavedModel(files, adapter))
     except NoTask as reason:
         raise KilnError(
             f"{model}: fits no built-in task: {reason}. Use `edgekiln init {folder} --own-model` instead."
         ) from reason
     data = samples.split(plan.samples, given) if given else samples.starter(plan.samples)
-    if data.has_pairs and plan.samples == "texts" and plan.model.get("head") != "sentence-embedding":
-        plan.model["pairs"] = True
+    if data.has_pairs:
+        plan.model |= plan.if_paired
     entry = Model.model_validate(plan.model | origin).entry
     chosen = _targets(wanted, entry.targets)
     for package in (p for extra in (entry.extra, "vision" * source.is_timm(files), *chosen) for p in _absent(extra)):
@@ -74,7 +72,7 @@ def init_from_model(folder: Path, model: str, given: Path | None, wanted: Sequen
 
 
 def _fetch(model: str, project: Path) -> tuple[Path, dict[str, str]]:
-    """The folder with the model's config files, and the keys that name the model."""
+    """Gives the folder with the model's config files, and the keys that name the model."""
     path = Path(model).expanduser()
     if path.is_dir():
         place = os.path.relpath(path.resolve(), project.resolve())
@@ -99,7 +97,7 @@ def _targets(wanted: Sequence[str] | None, possible: Sequence[str] | None) -> li
         raise KilnError(
             f"--target {impossible[0]}: this model's engine loads only {', '.join(possible or ())}. Use that."
         )
-    usual = list(possible or _RELEASES)
+    usual = list(possible or (name for name, target in targets().items() if target.usual_release))
     return list(dict.fromkeys(wanted or [name for name in usual if not _absent(name)] or usual))
 
 
@@ -109,10 +107,15 @@ def _sections(name: str, plan: Plan, keys: Mapping[str, str], chosen: Sequence[s
         own = (target.needs_buckets and plan.static) or plan.graphs
         graphs |= {graph: {"model": name} | settings for graph, settings in own.items()}
         shipped = dict.fromkeys(own, plan.recipe if plan.recipe in target.recipes else target.recipes[0])
-        usable = [each for each in target.runtimes if each in plan.runtimes and not _absent(target_named(each).extra)]
+        usable = [each for each in target.runtimes if _can_run(target_named(each), plan)]
         runtime = {"runtime": usable[0]} if usable else {}
-        releases[_RELEASES.get(target.name, target.name)] = {"target": target.name, **runtime, "graphs": shipped}
+        releases[target.usual_release or target.name] = {"target": target.name, **runtime, "graphs": shipped}
     return {"models": {name: plan.model | dict(keys)}, "graphs": graphs, "releases": releases}
+
+
+def _can_run(runtime: Any, plan: Plan) -> bool:
+    has_kernel = plan.attention == "plain" or (plan.attention == "capped" and runtime.caps_attention)
+    return has_kernel and not _absent(runtime.extra)
 
 
 def _inline(value: Any) -> str:

@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from itertools import groupby, zip_longest
 from pathlib import Path
 
-from edgekiln.commands.from_model.plan import Samples
 from edgekiln.errors import KilnError, some
-from edgekiln.store.code import WORKFLOW
 from edgekiln.store.hashes import file_md5
-from edgekiln.tasks.samples import FIELDS, Sample, manifest_in, read_clips, read_images, read_pairs, unread_fields
+from edgekiln.store.keys.code import WORKFLOW
+from edgekiln.tasks.recognition import SampleKind
+from edgekiln.tasks.samples import Sample
+from edgekiln.tasks.samples.media import MEDIA_FIELDS, manifest_in, read_clips, read_images
+from edgekiln.tasks.samples.rows import unread_fields
+from edgekiln.tasks.samples.texts import TEXT_FIELDS, read_pairs
 
 # The most for calibration and for evaluation. More would mainly slow the gate down.
 _LIMITS = {"images": (32, 96), "audio": (8, 24), "prompts": (16, 48), "chats": (128, 32)}
@@ -32,7 +35,7 @@ class Split:
     has_pairs: bool = False
 
 
-def starter(kind: Samples) -> Split:
+def starter(kind: SampleKind) -> Split:
     note = (
         "These are starter samples. Replace them with texts like those your app will see: the gate judges only these."
     )
@@ -63,12 +66,12 @@ def starter(kind: Samples) -> Split:
     return Split(*_manifests(parts), note)
 
 
-def split(kind: Samples, path: Path) -> Split:
+def split(kind: SampleKind, path: Path) -> Split:
     """A quarter is for calibration. The order follows the content, and takes turns among the labels."""
     if not path.exists():
         raise KilnError(f"{path}: does not exist. Check --samples.")
     path = manifest_in(path)
-    unread = unread_fields(path, FIELDS.get(kind, FIELDS["texts"])) if path.is_file() else []
+    unread = unread_fields(path, MEDIA_FIELDS.get(kind, TEXT_FIELDS)) if path.is_file() else []
     read = {"images": read_images, "audio": read_clips}.get(kind, read_pairs)
     found = read(path, unread) if kind in _SUFFIXES or path.is_file() else []
     found = [each for each in found if each.line or each.files[0].suffix.lower() in _SUFFIXES[kind]]
@@ -94,7 +97,7 @@ def split(kind: Samples, path: Path) -> Split:
     return Split(files | manifests, keys, note, any(sample.pair for sample in turns))
 
 
-def _pairs(kind: Samples, rows: Sequence[dict[str, str]]) -> Iterator[dict[str, str]]:
+def _pairs(kind: SampleKind, rows: Sequence[dict[str, str]]) -> Iterator[dict[str, str]]:
     for index, row in enumerate(rows):
         if kind == "questions":
             yield {"text": row["question"], "pair": row["passage"]}

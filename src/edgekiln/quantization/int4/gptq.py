@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from edgekiln.weights.codes import HADAMARD, Coded
+from edgekiln.weights.quantized.codes import HADAMARD, Coded
 
 _DAMPING = 0.1  # Calibration is small, so it is not trusted with more.
 _TRIED = torch.linspace(1.12, 0.76, 16)[:, None]  # Scales, over the one that just holds a block's extremes.
@@ -16,7 +16,7 @@ _HADAMARD = torch.from_numpy(HADAMARD)
 
 @dataclass(frozen=True)
 class Factor:
-    """The LDL factors of one block of second moments, with its columns in the order of rounding."""
+    """Holds the LDL factors of one block of second moments, with its columns in the order of rounding."""
 
     order: Tensor
     feedback: Tensor  # [i, j] is how much of column i's error column j takes over.
@@ -49,7 +49,10 @@ def multipliers_for(weights: Sequence[Tensor], costs: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Transform:
-    """Of a layer's input, with the inverse on its weight, so that their product stays as it was."""
+    """Scales, and perhaps rotates, a layer's input.
+
+    Its weight gets the inverse, so that their product stays as it was.
+    """
 
     multipliers: Tensor
     is_rotated: bool
@@ -66,7 +69,7 @@ class Transform:
 
 
 def noise(weight: Tensor, block: int | None, costs: Tensor) -> Tensor:
-    """The expected cost of each row's rounding: in blocks to 4 bits, or whole to 8."""
+    """Gives the expected cost of each row's rounding: in blocks to 4 bits, or whole to 8."""
     blocks = weight.unflatten(1, (-1, block or weight.shape[1]))
     steps = _step(blocks, 2) if block else blocks.abs().amax(2) / 127
     return steps.square() @ costs.view(blocks.shape[1:]).sum(1) / 12

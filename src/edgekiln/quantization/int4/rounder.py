@@ -11,18 +11,18 @@ from torch import Tensor
 
 from edgekiln.errors import KilnError
 from edgekiln.progress import progress
+from edgekiln.quantization.allocation import Option, allocate
 from edgekiln.quantization.int4 import gptq
-from edgekiln.quantization.int4.budget import Options, allocate, bytes_of, treatments_for
 from edgekiln.quantization.int4.statistics import Input, gather, layers_of
-from edgekiln.tasks.bands import banded
-from edgekiln.tasks.causal_lm import CausalLM
-from edgekiln.tasks.continuations import continued
+from edgekiln.tasks.generation.continuations import continued
+from edgekiln.tasks.generation.language_model import LanguageModel
 from edgekiln.tasks.load import load_task
 from edgekiln.tasks.samples import calibration_samples
-from edgekiln.weights.codes import HADAMARD, Coded, save_codes
 from edgekiln.weights.modules import fill, state
+from edgekiln.weights.quantized.bands import banded
+from edgekiln.weights.quantized.codes import HADAMARD, Coded, save_codes
+from edgekiln.weights.quantized.treatments import BLOCKS, Decisions, Layer, Treatment
 from edgekiln.weights.tensor_file import ROWS, Weights
-from edgekiln.weights.treatments import BLOCKS, Decisions, Layer, Treatment
 
 log = logging.getLogger(__name__)
 
@@ -32,11 +32,13 @@ _SCALED_GAIN, _ROTATED_GAIN = 0.98, 0.75
 _ONE_TARGET = 0.3  # The weight of an error that only XNNPACK makes, as it rounds a token with one scale.
 _GRAPH_BYTES, _GRAPH_SHARE = 8000, 0.02  # Kept free for each layer's operators, and at most of the whole budget.
 
+Options = Mapping[Treatment, Option]  # Each has its bytes, and the KL divergence that it is expected to add.
+
 
 class Rounder:
     def __init__(self, inputs: Mapping[str, Path], task: dict[str, Any], budget_mb: float | None, tokens: int) -> None:
         loaded = load_task(inputs["source"], **task)
-        assert isinstance(loaded, CausalLM)
+        assert isinstance(loaded, LanguageModel)
         self._weights, samples = Weights(inputs["weights"]), calibration_samples(loaded.samples, inputs["samples"])
         model = banded(fill(loaded.build(), self._weights))
         self._found = layers_of(loaded, model)
@@ -104,11 +106,13 @@ class Rounder:
                 yield name, Input([torch.eye(width)], [name])
 
     def _assessed(self) -> tuple[dict[str, Options], dict[str, gptq.Transform]]:
-        """Each weight's options, and the transforms of those inputs that gain most from one."""
-        forms = {first: self._forms(given) for first, given in progress(list(self._inputs()), "Weighing layers")}
+        """Gives each weight's options, and the transforms of those inputs that gain most from one."""
+        alternatives = {
+            first: self._alternatives(given) for first, given in progress(list(self._inputs()), "Weighing layers")
+        }
         errors = {
-            first: [sum(own["int4_32"][1] for own in options.values()) for _, options in each]
-            for first, each in forms.items()
+            first: [sum(own["int4_32"].error for own in options.values()) for _, options in each]
+            for first, each in alternatives.items()
             if each[1:]
         }
         inputs = self._found.inputs
@@ -117,12 +121,12 @@ class Rounder:
             _SCALED_GAIN,
         )
         rotated = _best({first: each[first in scaled] - each[2] for first, each in errors.items()}, _ROTATED_GAIN)
-        chosen = {first: each[2 if first in rotated else first in scaled] for first, each in forms.items()}
+        chosen = {first: each[2 if first in rotated else first in scaled] for first, each in alternatives.items()}
         options = {name: own for _, each in chosen.values() for name, own in each.items()}
         return options, {first: transform for first, (transform, _) in chosen.items() if transform}
 
-    def _forms(self, given: Input) -> list[tuple[gptq.Transform | None, dict[str, Options]]]:
-        """Its readers' options with the input as it is, and where that is possible, scaled and rotated."""
+    def _alternatives(self, given: Input) -> list[tuple[gptq.Transform | None, dict[str, Options]]]:
+        """Gives the readers' options with the input as it is and, where that is possible, scaled and rotated."""
         weights = {name: self._weight(name) for name in given.readers}
         total = sum(float(moment.trace()) for moment in given.moments) or 1.0
         fits = self._shapes[given.readers[0]][1] % len(HADAMARD) == 0
@@ -150,17 +154,26 @@ class Rounder:
                 if use in importance
             )
 
-        return {treatment: (bytes_of(shape, treatment), error(treatment)) for treatment in treatments_for(shape)}
+        return {treatment: Option(bytes_of(shape, treatment), error(treatment)) for treatment in treatments_for(shape)}
 
     def _weight(self, name: str) -> Tensor:
         return torch.from_numpy(self._weights.checked(name, self._shapes[name]))
 
 
 def _best(gains: Mapping[str, float], share: float) -> set[str]:
-    """The fewest that bring this share of what there is to gain."""
+    """Chooses the fewest names that bring this share of what there is to gain."""
     found, wanted = set(), share * sum(max(gain, 0) for gain in gains.values())
     for name in sorted(gains, key=gains.__getitem__, reverse=True):
         if wanted > 0:
             found.add(name)
             wanted -= gains[name]
     return found
+
+
+def treatments_for(shape: tuple[int, ...]) -> list[Treatment]:
+    return [treatment for treatment, block in BLOCKS.items() if shape[1] % (block or 1) == 0]
+
+
+def bytes_of(shape: tuple[int, ...], treatment: Treatment) -> int:
+    (rows, columns), block = shape, BLOCKS[treatment]
+    return rows * (columns // 2 + 2 * columns // block) if block else rows * (columns + 4)

@@ -12,7 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from edgekiln.errors import KilnError
 from edgekiln.progress import progress
 from edgekiln.quantization.layers import Call, Intercept
-from edgekiln.tasks.causal_lm import CausalLM
+from edgekiln.tasks.generation.language_model import LanguageModel
 
 _PROBED = 4  # One text in so many also gets a backward pass.
 _LOUDEST = 8  # No token counts for more than so many typical ones. An attention sink would outweigh all the rest.
@@ -37,7 +37,7 @@ class Statistics:
     importance: dict[str, Tensor] = field(default_factory=dict)
 
 
-def gather(found: Statistics, task: CausalLM, model: nn.Module, texts: Sequence[Sequence[int]]) -> None:
+def gather(found: Statistics, task: LanguageModel, model: nn.Module, texts: Sequence[Sequence[int]]) -> None:
     probed, generator = sum(map(len, texts[::_PROBED])), torch.Generator().manual_seed(0)
 
     def watch(call: Call, x: Tensor) -> Tensor:
@@ -79,8 +79,11 @@ def gather(found: Statistics, task: CausalLM, model: nn.Module, texts: Sequence[
 
 
 @torch.no_grad()
-def layers_of(task: CausalLM, model: Any) -> Statistics:
-    """Empty statistics for the linear layers and the table of tokens. A table of positions is mostly the host's."""
+def layers_of(task: LanguageModel, model: Any) -> Statistics:
+    """Gives empty statistics for the linear layers and the table of tokens.
+
+    A table of positions is mostly the host's.
+    """
     table = {id(band) for band in model.get_input_embeddings().parameters()}
     found, firsts, readers = Statistics(), WeakIdKeyDictionary(), dict[str, list[str]]()
 

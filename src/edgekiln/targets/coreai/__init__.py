@@ -1,1 +1,1 @@
-"""Target `coreai`: an asset for Apple's Core AI, which is a beta."""
+"""Builds assets for Apple's Core AI, which is a beta, and runs them."""

@@ -14,10 +14,10 @@ from coreai.runtime import AIModelAssetMetadata
 from edgekiln.errors import KilnError, first_line
 from edgekiln.graphs.fx import as_fx
 from edgekiln.graphs.graph import Graph, Node
-from edgekiln.host.provenance import Provenance
+from edgekiln.host.release.provenance import Provenance
 from edgekiln.progress import progress
 from edgekiln.targets.coreai.lowering import Lowered
-from edgekiln.targets.coreai.repeatable import make_repeatable
+from edgekiln.targets.coreai.repeatable import make_repeatable, seeded_names
 
 
 def convert(functions: Mapping[str, Lowered], recipe: str, weights: Provenance, asset: Path) -> None:
@@ -54,7 +54,8 @@ def _program(programs: Mapping[str, torch.export.ExportedProgram], functions: Ma
         converter.add_exported_program(
             program, input_names=graph.inputs, output_names=list(graph.outputs), entrypoint_name=name
         )
-    return converter.to_coreai()
+    with seeded_names():
+        return converter.to_coreai()
 
 
 def _first_refused(function: Lowered) -> Node | None:

@@ -12,9 +12,11 @@ from edgekiln.calibration.norms import lower_norms, norm_scalars
 from edgekiln.calibration.overflow import kept_in_fp32, peaks
 from edgekiln.errors import KilnError
 from edgekiln.graphs.binding import Constants
-from edgekiln.graphs.builder import Builder, Form, Makers, with_forms
 from edgekiln.graphs.graph import DType, Graph, Node, Ref, Type
-from edgekiln.graphs.safe_forms import as_logic, safe_forms
+from edgekiln.graphs.replay import ReplayRunner
+from edgekiln.graphs.rewrites.builder import Builder, Makers, Rewrite, rewritten
+from edgekiln.graphs.rewrites.safe import as_logic, made_safe
+from edgekiln.host.runner import Runner
 from edgekiln.weights.tensor_file import Weights
 
 
@@ -34,15 +36,24 @@ def lowered(
     sizes = peaks(longest, calibration, scaled=True) if calibration else {}
     wide = kept_in_fp32(longest, sizes, fp32_modules, "coreai", calibration.widened if calibration else None)
     for name, given in graphs.items():
-        graph = safe_forms(given, recipe, one_length=True)
+        graph = made_safe(given, recipe, one_length=True)
         graph = lower_norms(graph, precision=recipe, scale_norms=decisions is not None, decisions=decisions)
-        graph = with_forms(graph, _FORMS | ({"linear.default": _as_convolution} if recipe == "fp16" else {}))
+        graph = rewritten(graph, _REWRITES | ({"linear.default": _as_convolution} if recipe == "fp16" else {}))
         constants = Constants(graph, weights, norm_scalars(given, decisions or {}))
         if recipe == "fp16":
             functions[name] = _in_fp16(graph, constants, wide)
         else:
             functions[name] = Lowered(graph, constants.shared_through(shared))
     return functions
+
+
+def simulate(graphs: Mapping[str, Graph], inputs: Mapping[str, Path], recipe: str, fp32_modules: list[str]) -> Runner:
+    """Runs the lowered graphs in torch, which shows the values inside them."""
+    functions = lowered(graphs, inputs, recipe, fp32_modules)
+    constants = {name: each.constants for name, each in functions.items()}
+    runner = ReplayRunner({name: each.graph for name, each in functions.items()}, constants, inputs["weights"])
+    runner.executed_by = runner.watched_by = "a simulation in torch"
+    return runner
 
 
 def _as_convolution(new: Builder, node: Node, _: Makers) -> Ref:
@@ -56,21 +67,21 @@ def _as_convolution(new: Builder, node: Node, _: Makers) -> Ref:
 
 
 def _with_alpha(new: Builder, node: Node, _: Makers) -> Ref | None:
-    """The converter ignores it."""
+    """Spells out an operator's `alpha`, which the converter ignores."""
     if (alpha := node.argument(2, "alpha", 1)) == 1:
         return None
     (a, b), like = node.args[:2], Ref(node.outputs[0])
-    scaled = new.op("mul.Tensor", b, alpha, like=like) if isinstance(b, Ref) else b * alpha
+    scaled = new.mul(b, alpha, like=like) if isinstance(b, Ref) else b * alpha
     return new.op(node.op, a, scaled, like=like)
 
 
 def _elu(new: Builder, node: Node, _: Makers) -> Ref:
     x = node.args[0]
     below = new.op("expm1.default", new.op("clamp_max.default", x, 0.0))
-    return new.op("add.Tensor", new.op("relu.default", x), new.op("mul.Tensor", below, node.argument(1, "alpha", 1)))
+    return new.add(new.relu(x), new.mul(below, node.argument(1, "alpha", 1)))
 
 
-_FORMS: dict[str, Form] = {
+_REWRITES: dict[str, Rewrite] = {
     "add.Tensor": lambda *given: as_logic(*given) or _with_alpha(*given),
     "elu.default": _elu,
     "mul.Tensor": as_logic,
@@ -99,7 +110,7 @@ def _in_fp16(graph: Graph, constants: Constants, wide: Collection[str]) -> Lower
                 new.nodes.append(Node("to.dtype", [Ref(name), DType(dtype)], {}, [result], module))
         return result
 
-    def rewritten(node: Node, dtype: str) -> Node:
+    def in_type(node: Node, dtype: str) -> Node:
         def argument(leaf: object) -> object:
             if isinstance(leaf, Ref):
                 return Ref(cast(leaf.name, dtype, node.module))
@@ -111,7 +122,7 @@ def _in_fp16(graph: Graph, constants: Constants, wide: Collection[str]) -> Lower
         declare(name, "float16")
     for node in body:
         dtype = "float32" if node.module in wide else "float16"
-        new.nodes.append(rewritten(node, dtype))
+        new.nodes.append(in_type(node, dtype))
         # From integers alone, as in 1.0 - mask, torch makes fp32.
         is_given = node.op == "to.dtype" or any(graph.types[name].is_float for name in node.inputs)
         for name in node.outputs:

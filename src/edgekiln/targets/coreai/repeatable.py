@@ -2,12 +2,27 @@
 
 import hashlib
 import json
+import random
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from io import BytesIO
 from pathlib import Path
+from unittest import mock
 
 _STRINGS, _IS_ALIGNED = 0, 0x80  # In the byte that starts a section of MLIR's bytecode.
 _RESOURCE = re.compile(rb"resource_\d+\0")
+
+
+@contextmanager
+def seeded_names() -> Iterator[None]:
+    """The converter gives each composite operator, such as a layer norm in fp32, a random suffix."""
+    choice = random.Random(0).choice
+    with ExitStack() as patches:
+        for module in ("func", "graph_builder"):
+            patches.enter_context(mock.patch.object(import_module(f"coreai.authoring.{module}"), "choice", choice))
+        yield
 
 
 def make_repeatable(asset: Path) -> None:

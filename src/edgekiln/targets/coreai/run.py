@@ -49,7 +49,7 @@ class AssetRunner(Runner):
 
 
 def _wait_for(loop: asyncio.AbstractEventLoop, call: Coroutine[Any, Any, Any]) -> Any:
-    """In a thread of its own, as the caller's may be running an event loop, as a notebook's is."""
+    """Runs a coroutine in a thread of its own, as the caller's may be running an event loop, as a notebook's is."""
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(loop.run_until_complete, call).result()
 

@@ -1,6 +1,6 @@
 """Writes the Swift code that calls a shipped asset. It has not been compiled."""
 
-from edgekiln.host.manifest import ShippedGraph
+from edgekiln.host.release.manifest import ShippedGraph
 
 
 def snippet(graph: ShippedGraph) -> str:

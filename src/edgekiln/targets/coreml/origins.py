@@ -14,7 +14,10 @@ _WHOLE = "_all"  # After the name of a split's first piece, for the split itself
 
 
 def name_traced(node: Node, name: str, tensor: torch.Tensor) -> torch.Tensor:
-    """While torch.jit traces. The converter notes a traced value's name on each operator that it makes of it."""
+    """Names a value while torch.jit traces.
+
+    The converter notes that name on each operator that it makes of the value.
+    """
     value = torch._C._get_value_trace(tensor)  # type: ignore[attr-defined]
     value.setDebugName(name)
     if value.node().kind() == "prim::ListUnpack":

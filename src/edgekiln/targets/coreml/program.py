@@ -62,7 +62,7 @@ def shape_of(value_type: Any) -> tuple[int, ...]:
 
 
 def label_of(operation: Any) -> str | None:
-    """Of the module that it came from."""
+    """Gives the label of the module that an operator came from."""
     return label_in("".join(operation.attributes["name"].immediateValue.tensor.strings.values))
 
 

@@ -18,10 +18,10 @@ from google.protobuf.message import DecodeError
 
 from edgekiln.errors import KilnError, first_line
 from edgekiln.host.runner import Arrays, Observer, Review, Runner, Signature, TensorType
-from edgekiln.targets.coreml.image_model import is_image_model, read_as_tensors
+from edgekiln.targets.coreml.build.image_model import is_image_model, read_as_tensors
+from edgekiln.targets.coreml.build.template import OBSTACLE, VENDOR_ROUNDING
 from edgekiln.targets.coreml.neural_engine import review
 from edgekiln.targets.coreml.program import SPEC, block_of, label_of, parse
-from edgekiln.targets.coreml.template import OBSTACLE, VENDOR_ROUNDING
 
 _KEPT_CALLS = 16
 _FIRST_MACOS = {9: 15, 10: 26}  # That loads each version of Core ML's specification.
@@ -114,7 +114,7 @@ class EmulatedRunner(_PackageRunner):
 
 
 class AppleRunner(_PackageRunner):
-    """Untested on Apple hardware: the tests run it against a stand-in for MLModel."""
+    """Runs a package on Core ML. Untested on Apple hardware: the tests run it against a stand-in for MLModel."""
 
     def __init__(self, path: Path, compute_units: str) -> None:
         super().__init__(path, read_as_tensors(path))
@@ -141,7 +141,7 @@ class AppleRunner(_PackageRunner):
         return EmulatedRunner(self.path).ways_to_compute() if self._is_narrow else {}
 
     def placement(self, function: str) -> dict[str, int]:
-        """How many operators the compute plan gives to each kind of device."""
+        """Counts the operators that the compute plan gives to each kind of device."""
         name = self._name_to_load(function)
         with tempfile.TemporaryDirectory() as folder:  # A plan covers only the default function, so that is changed.
             package, spec = shutil.copytree(self.path, Path(folder, self.path.name)), parse(self.path / SPEC)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from edgekiln.host.manifest import ShippedGraph
+from edgekiln.host.release.manifest import ShippedGraph
 
 _UNITS = {"all": "all", "cpu_only": "cpuOnly", "cpu_and_gpu": "cpuAndGPU", "cpu_and_ne": "cpuAndNeuralEngine"}
 _TYPES = {"float16": "Float16", "float32": "Float", "int32": "Int32"}

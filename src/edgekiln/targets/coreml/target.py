@@ -1,13 +1,11 @@
 """Registers Core ML, and gives rules/coreml.smk its inputs: one conversion of the template graph, then a link."""
 
-from pathlib import Path
 from typing import Any
 
-from edgekiln.config import paths
 from edgekiln.targets.coreml.settings import CoreML
 from edgekiln.targets.coreml.workarounds import import_lightly
 from edgekiln.targets.target import Target
-from edgekiln.weights.treatments import Prices, Treatment
+from edgekiln.weights.quantized.treatments import Prices, Treatment
 
 # Activations stay in fp16, so a treatment's price is its size alone.
 _SIZES: dict[Treatment, float] = {"lut4": 0.125, "lut6": 0.188, "channelwise": 0.25, "blockwise": 0.266, "float": 0.5}
@@ -23,8 +21,10 @@ class CoreMLTarget(Target):
     name, recipes, rules, Settings = "coreml", ("fp16", "fp32", *_SMALLEST, "int4"), "coreml.smk", CoreML
     artifact = "results/coreml/{graph}_{recipe}.mlpackage"
     runner = "edgekiln.targets.coreml.run:open_package"
+    usual_release = "apple"
     snippet = "edgekiln.targets.coreml.snippet:snippet"
     needs_buckets, verified_on = True, "darwin"
+    device = "edgekiln.targets.coreml.device:AppleDevice"
     prices = {recipe: _prices(smallest) for recipe, smallest in _SMALLEST.items()}
     plain = {recipe: dict.fromkeys(_prices(smallest), smallest) for recipe, smallest in _SMALLEST.items()}
     runs_baseline = False  # The rewritten graph says as much, and the executor is slow.
@@ -64,30 +64,36 @@ class CoreMLTarget(Target):
         return self.settings.shapes == "enumerated"
 
     @property
-    def template(self) -> Path:
-        """With only one length, as a decoder without buckets has, that is the graph to convert."""
-        return self.captured(paths.TEMPLATE_GRAPH) if self.graph.buckets else self.traces["L1"]
+    def template(self) -> str:
+        """Gives the name of the graph to convert.
+
+        With only one length, as a decoder without buckets has, it is that one.
+        """
+        return "marker" if self.graph.buckets else "L1"
 
     @property
-    def converted(self) -> dict[str, Path]:
-        """What linking starts from. Empty where each bucket goes through the converter."""
-        program = self.captured("results/programs/coreml/{graph}_{recipe}", self.precision)
-        is_linked = self.settings.route == "link" and not self.enumerated
-        return {"template": self.template, "program": program} if is_linked else {}
+    def fields(self) -> dict[str, str]:
+        return super().fields | {"template": self.template}
 
     @property
-    def image_host(self) -> Path | None:
-        """It has the labels that an image model carries."""
-        return self.host if self.graph.kind.takes_image else None
+    def is_linked(self) -> bool:
+        """Says whether weights are linked into one converted program.
+
+        If not, each bucket goes through the converter.
+        """
+        return self.settings.route == "link" and not self.enumerated
 
     @property
-    def calibration(self) -> Path | None:
-        return self.path(paths.CALIBRATION) if self.scale_norms else None
+    def takes_image(self) -> bool:
+        return self.graph.kind.takes_image
 
     @property
-    def ranges(self) -> Path | None:
-        is_read = self.try_fp16 or self.recipe != "fp32"
-        return self.path(paths.CALIBRATION) if is_read and not self.scale_norms else None
+    def is_calibrated(self) -> bool:
+        return self.scale_norms
+
+    @property
+    def reads_ranges(self) -> bool:
+        return (self.try_fp16 or self.recipe != "fp32") and not self.scale_norms
 
     @property
     def fp32_modules(self) -> list[str]:
@@ -95,7 +101,7 @@ class CoreMLTarget(Target):
 
     @property
     def other_route(self) -> str | None:
-        return "`coreml.route: plain`" if self.converted else None
+        return "`coreml.route: plain`" if self.is_linked else None
 
     @property
     def try_fp16(self) -> bool:
@@ -108,3 +114,6 @@ class CoreMLTarget(Target):
     @property
     def runner_options(self) -> dict[str, Any]:
         return {"compute_units": self.settings.compute_units}
+
+
+TARGET = CoreMLTarget

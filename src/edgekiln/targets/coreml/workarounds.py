@@ -28,7 +28,10 @@ _TRAINING = "coremltools.optimize.torch"
 
 
 def import_lightly(*, torch: bool) -> None:
-    """For job processes only: coremltools then cannot convert from the hidden frameworks."""
+    """Imports coremltools without its frontends.
+
+    It is for job processes only, which then cannot convert from those frameworks.
+    """
     # Its training-time compression, which pulls in most of torch.
     sys.modules.setdefault(_TRAINING, ModuleType(_TRAINING))
     with hidden(_UNUSED if torch else (*_UNUSED, "torch")):

@@ -1,7 +1,7 @@
 """Defines what a .pte does not say of itself, such as its inputs' names. One of its methods returns this as JSON."""
 
 from edgekiln.documents import Document
-from edgekiln.host.provenance import Provenance
+from edgekiln.host.release.provenance import Provenance
 from edgekiln.host.runner import Signature
 
 METHOD = "edgekiln_description"
@@ -15,7 +15,9 @@ class Description(Document):
     weights: Provenance
 
     def padded(self, room: int) -> str:
-        """Equally long for any provenance that fits in `room` bytes, so that linking can write another in its place."""
+        """Gives the description at one length for any provenance that fits in `room` bytes, so that linking can write
+        another in its place.
+        """
         return self.model_dump_json() + " " * (room - len(self.weights.model_dump_json().encode()))
 
 

@@ -1,6 +1,6 @@
 """Writes the C++ code that calls a shipped program. It has not been compiled."""
 
-from edgekiln.host.manifest import ShippedGraph
+from edgekiln.host.release.manifest import ShippedGraph
 
 _TYPES = {
     "float32": "Float",

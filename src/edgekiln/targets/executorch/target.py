@@ -1,10 +1,7 @@
 """Registers ExecuTorch, and gives rules/executorch.smk its inputs: one lowering without weights, then a link."""
 
-from pathlib import Path
-
-from edgekiln.config import paths
-from edgekiln.config.targets import USUAL_LENGTH
 from edgekiln.errors import KilnError
+from edgekiln.limits import USUAL_LENGTH
 from edgekiln.targets.executorch.settings import ExecuTorch
 from edgekiln.targets.target import Target
 
@@ -13,8 +10,9 @@ class ExecuTorchTarget(Target):
     name, recipes, rules, Settings = "executorch", ("fp32", "int8", "int4"), "executorch.smk", ExecuTorch
     artifact = "results/executorch/{graph}_{recipe}.pte"
     runner = "edgekiln.targets.executorch.run:ProgramRunner"
+    usual_release = "edge"
     snippet = "edgekiln.targets.executorch.snippet:snippet"
-    server = paths.RUNNER
+    server = "results/runner/edgekiln-runner"
     runtimes = {"llm-runner": "edgekiln.targets.executorch.llm_runner.target:LlmRunnerTarget"}
     # XNNPACK has no kernel for 8-bit blocks.
     prices = {
@@ -31,10 +29,9 @@ class ExecuTorchTarget(Target):
         return super().limit or USUAL_LENGTH  # The runtime sets memory aside for the longest input.
 
     @property
-    def converted(self) -> Path | None:
-        """What linking starts from. None where each checkpoint is lowered."""
-        is_linked = self.settings.route == "link" and self.backend in ("xnnpack", "portable") and not self.codes
-        return self.path("results/programs/executorch/{graph}_{recipe}_lowered") if is_linked else None
+    def is_linked(self) -> bool:
+        """Says whether weights are linked into one lowered program. If not, each checkpoint is lowered."""
+        return self.settings.route == "link" and self.backend in ("xnnpack", "portable") and not self.is_int4
 
     @property
     def backend(self) -> str:
@@ -50,3 +47,6 @@ class ExecuTorchTarget(Target):
         if self.settings.route == "link":
             return "`executorch.route: plain`"
         return "`executorch.backend: portable`" if self.settings.backend != "portable" else None
+
+
+TARGET = ExecuTorchTarget

@@ -1,6 +1,6 @@
 """Writes the Kotlin code that calls a shipped ONNX file. It has not been compiled."""
 
-from edgekiln.host.manifest import ShippedGraph
+from edgekiln.host.release.manifest import ShippedGraph
 from edgekiln.host.runner import DYNAMIC
 
 

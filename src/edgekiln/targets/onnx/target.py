@@ -11,6 +11,7 @@ class OnnxTarget(Target):
     name, recipes, rules, Settings = "onnx", ("fp32", "int8", "int4"), "onnx.smk", Onnx
     artifact = "results/onnx/{graph}_{recipe}.onnx"
     runner = "edgekiln.targets.onnx.run:OnnxRunner"
+    usual_release = "android"
     snippet = "edgekiln.targets.onnx.snippet:snippet"
     is_always_dynamic = True
     runtimes = {"genai": "edgekiln.targets.onnx.genai.target:GenaiTarget"}
@@ -44,9 +45,8 @@ class OnnxTarget(Target):
         self.external_data, self.metadata = self.settings.external_data, self.settings.metadata
 
     @property
-    def program(self) -> Path:
-        return self.captured("results/programs/{target}/{graph}.onnx")
-
-    @property
     def files(self) -> dict[str, Path]:
         return super().files | {"data": self.path(f"{self.artifact}.data")}
+
+
+TARGET = OnnxTarget

@@ -1,1 +1,1 @@
-"""Target `qnn`: a context binary for Qualcomm's NPU, wrapped in ONNX."""
+"""Builds context binaries for Qualcomm's NPU, wrapped in ONNX, and runs them."""

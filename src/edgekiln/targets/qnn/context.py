@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from edgekiln.documents import Document
-from edgekiln.host.provenance import Provenance
+from edgekiln.host.release.provenance import Provenance
 from edgekiln.host.runner import Signature
 
 DESCRIPTION = "context.json"

@@ -1,17 +1,17 @@
-"""Holds one bucket's graph in the NPU's forms, with its constants and what kind of operator each node is."""
+"""Holds one bucket's graph as the NPU takes it, with its constants and what kind of operator each node is."""
 
 from collections import defaultdict
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
-import torch
 
 from edgekiln.calibration.norms import Decisions, norm_scalars
 from edgekiln.graphs.binding import Constants
 from edgekiln.graphs.graph import Graph, Node
-from edgekiln.host.runner import Arrays
-from edgekiln.targets.qnn.forms import npu_forms
+from edgekiln.graphs.replay import ReplayRunner
 from edgekiln.targets.qnn.plan import Range, value_names
+from edgekiln.targets.qnn.rewrites import for_the_npu
 from edgekiln.weights.tensor_file import Weights
 
 # Their results are some of their input's values, and so stay in its type and range.
@@ -34,7 +34,7 @@ def is_move(node: Node) -> bool:
 
 
 def limits_of(node: Node) -> Range:
-    """Those of a clip. Any other operator has none."""
+    """Gives the limits of a clip. Any other operator has none."""
     kind, low, high = kind_of(node), None, None
     if kind in ("relu", "relu6"):
         low, high = 0, 6 if kind == "relu6" else None
@@ -58,29 +58,30 @@ class Function:
         return self.graph.types[value].is_float
 
     def is_layer(self, node: Node) -> bool:
-        """Whether it multiplies by a weight that can be int8."""
+        """Says whether it multiplies by a weight that can be int8."""
         return kind_of(node) in ("linear", *CONVOLUTIONS) and not any(map(self.is_computed, node.inputs[1:]))
 
     def is_computed(self, value: str) -> bool:
         return value in self.names
 
-    def given(self, inputs: Arrays) -> dict[str, torch.Tensor]:
-        """Copies, in the graph's own types. An input that nothing reads may be missing."""
-        types, read = self.graph.types, (name for name in self.graph.inputs if self.readers[name])
-        return {name: torch.from_numpy(np.array(inputs[name], types[name].dtype)) for name in read}
-
     def name_of(self, node: Node) -> str:
         return self.names[node.outputs[0]]
 
     def source(self, value: str) -> str:
-        """The value from which moves alone lead to this one."""
+        """Finds the value from which moves alone lead to this one."""
         while value in self.makers and is_move(self.makers[value]):
             value = self.makers[value].inputs[0]
         return value
 
     def channel_axis(self, node: Node) -> int:
-        """Of a layer's input and output, from the end."""
+        """Gives the axis of the channels in a layer's input and output, counted from the end."""
         return 1 - self.constants[node.inputs[1]].ndim
+
+
+class FunctionRunner(ReplayRunner):
+    def __init__(self, functions: Mapping[str, Function], path: Path) -> None:
+        self.bound, constants = functions, {name: each.constants for name, each in functions.items()}
+        super().__init__({name: each.graph for name, each in functions.items()}, constants, path)
 
 
 def bind(
@@ -88,7 +89,7 @@ def bind(
 ) -> dict[str, Function]:
     functions, shared = {}, dict[str, np.ndarray]()  # One copy of each weight for all buckets.
     for name, graph in graphs.items():
-        lowered = npu_forms(graph, recipe, decisions)
+        lowered = for_the_npu(graph, recipe, decisions)
         constants = Constants(lowered, weights, norm_scalars(graph, decisions or {}))
         functions[name] = Function(lowered, constants.shared_through(shared))
     return functions

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Literal
 
 from edgekiln.graphs.graph import Graph
-from edgekiln.weights.treatments import Decisions
+from edgekiln.weights.quantized.treatments import Decisions
 
 Precision = Literal["a8", "a16", "fp16"]  # Of an operator's activations. In the first two, weights are int8.
 PRECISIONS: tuple[Precision, ...] = ("a8", "a16", "fp16")

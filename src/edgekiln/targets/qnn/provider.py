@@ -39,7 +39,7 @@ def provider_options(soc: str) -> dict[str, str]:
 
 
 def server_options() -> list[str]:
-    """Tell the C++ runner where these same libraries are."""
+    """Gives the options that tell the C++ runner where these same libraries are."""
     library = next(iter(sorted(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so*"))), "libonnxruntime.so")
     return ["--onnxruntime", str(library), "--provider", onnxruntime_qnn.get_library_path()]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgekiln.targets.qnn.plan import Precision, Range
-from edgekiln.weights.static_convolution import along_channels, keeping_sums
+from edgekiln.weights.quantized.static_convolution import along_channels, keeping_sums
 
 _ROOM_IN_16_BITS = 1.5  # For input beyond what calibration saw. It costs half a bit.
 _LARGEST_BIAS = 2**30  # It is an int32, to which the products are added.
@@ -33,7 +33,7 @@ class Steps:
         return np.dtype(f"{'' if self.is_signed else 'u'}int{self.bits}")
 
     def signed(self) -> "Steps":
-        """Symmetric about zero, and as wide on its wider side."""
+        """Gives steps that are symmetric about zero, and as wide as these are on their wider side."""
         reach = max(self.zero, 2**self.bits - 1 - self.zero) * self.scale
         return Steps(float(np.float32(reach / (2 ** (self.bits - 1) - 1))), 0, self.bits, is_signed=True)
 
@@ -59,7 +59,7 @@ def as_activation(values: np.ndarray, precision: Precision) -> Rounded:
 
 
 def symmetric(values: np.ndarray) -> Rounded:
-    """In 16 bits, as the NPU wants a norm's weight and a product's second factor."""
+    """Rounds to 16 bits about zero, as the NPU wants a norm's weight and a product's second factor."""
     scale = np.array(max(np.abs(values).max(), 1e-12) / 32767, np.float32)
     return Rounded(np.rint(values / scale).astype(np.int16), scale)
 
@@ -70,7 +70,7 @@ def as_bias(values: np.ndarray, scales: np.ndarray) -> Rounded:
 
 
 def as_layer(weight: np.ndarray, bias: np.ndarray, means: np.ndarray, input_scale: float) -> tuple[Rounded, Rounded]:
-    """int8 with a scale for each output channel. `means` are of the input's channels."""
+    """Rounds to int8 with a scale for each output channel. `means` are of the input's channels."""
     taps = weight.reshape(*weight.shape[:2], -1)
     floors = np.maximum(np.abs(bias) / np.float32(_LARGEST_BIAS * input_scale), np.float32(1e-12))
     scales = np.maximum(np.abs(taps).max((1, 2)) / np.float32(127), floors)

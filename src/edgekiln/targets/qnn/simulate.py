@@ -1,6 +1,6 @@
 """Computes a typed function in torch as the NPU would, each operator exactly and then rounded to its type."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,9 +10,9 @@ from torch import Tensor
 
 from edgekiln.graphs.graph import Graph, Node
 from edgekiln.graphs.labels import label
-from edgekiln.graphs.replay import evaluate, signature
-from edgekiln.host.runner import Arrays, Observer, Runner
-from edgekiln.targets.qnn.function import is_move, kind_of
+from edgekiln.graphs.replay import evaluate
+from edgekiln.host.runner import Observer, Runner
+from edgekiln.targets.qnn.function import FunctionRunner, is_move, kind_of
 from edgekiln.targets.qnn.rounding import Rounded, Steps
 from edgekiln.targets.qnn.typed import Step, Typed, typed_functions
 
@@ -42,25 +42,20 @@ def simulate(graphs: Mapping[str, Graph], inputs: Mapping[str, Path], recipe: st
     return SimulatedRunner(typed_functions(graphs, inputs, recipe), inputs["weights"])
 
 
-class SimulatedRunner(Runner):
+class SimulatedRunner(FunctionRunner):
     executed_by = watched_by = "a simulation in torch"
 
     def __init__(self, functions: Mapping[str, Typed], path: Path) -> None:
-        self._typed, self.path = functions, path
-        self.functions = {name: signature(typed.function.graph) for name, typed in functions.items()}
+        super().__init__({name: typed.function for name, typed in functions.items()}, path)
+        self._typed = functions
         self._layers: dict[tuple[str, int], list[Tensor]] = {}  # One copy for all buckets.
 
-    def run(self, function: str, inputs: Arrays) -> Arrays:
-        return self._run(function, inputs, None)
-
-    def watch(self, function: str, inputs: Arrays, observe: Observer) -> None:
-        self._run(function, inputs, observe)
-
-    @torch.inference_mode()
-    def _run(self, function: str, inputs: Arrays, observe: Observer | None) -> Arrays:
-        typed = self._typed[function]
+    def replay(
+        self, function: str, given: dict[str, Tensor], observe: Observer | None = None, wanted: Collection[str] = ()
+    ) -> dict[str, Tensor]:
+        """Each operator reads its inputs in types of its own, so a value cannot be rounded once for all readers."""
+        typed, values = self._typed[function], given
         graph, readers = typed.function.graph, typed.function.readers
-        values = typed.function.given(inputs)
         for step in typed.steps:
             node, known = step.node, self._constants(typed, step)
             for name, steps in step.reads.items():
@@ -73,7 +68,7 @@ class SimulatedRunner(Runner):
                 values[name] = results[name] if is_move(node) else rounded(results[name], step.writes)
                 if observe:
                     observe(label(node.module), typed.undivided(name, values[name].numpy()))
-        return {public: values[name].numpy() for public, name in graph.outputs.items()}
+        return values
 
     def _constants(self, typed: Typed, step: Step) -> dict[str, Tensor]:
         function = typed.function

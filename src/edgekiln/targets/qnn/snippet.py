@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from edgekiln.host.manifest import ShippedGraph
+from edgekiln.host.release.manifest import ShippedGraph
 from edgekiln.targets.qnn.context import folder_of
 
 

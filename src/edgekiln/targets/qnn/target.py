@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from edgekiln.config import paths
 from edgekiln.targets.qnn.context import folder_of
 from edgekiln.targets.qnn.settings import Qnn
 from edgekiln.targets.target import Target
@@ -35,13 +34,12 @@ class QnnTarget(Target):
         return self.settings.share_weights
 
     @property
-    def decisions(self) -> Path | None:
-        return None if self.recipe == "fp16" else self.path(paths.DECISIONS)
-
-    @property
-    def calibration(self) -> Path | None:
-        return self.path(paths.CALIBRATION) if self.recipe == "fp16" and self.graph.norm_scaling else None
+    def is_calibrated(self) -> bool:
+        return self.recipe == "fp16" and self.graph.norm_scaling
 
     @property
     def precision(self) -> str:
         return "fp16" if self.recipe == "fp16" else "fp32"
+
+
+TARGET = QnnTarget

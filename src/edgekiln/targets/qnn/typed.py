@@ -10,13 +10,13 @@ from edgekiln.calibration.decisions import FP16_MAX, NORM_OPS, Calibration
 from edgekiln.errors import KilnError
 from edgekiln.graphs.graph import Graph, Node, Ref
 from edgekiln.graphs.masks import MASKED
-from edgekiln.targets.qnn.divisors import divided
 from edgekiln.targets.qnn.function import PRODUCTS, Function, bind, is_move, kind_of, limits_of
 from edgekiln.targets.qnn.plan import FIRST_PRECISION, Plan, Precision
+from edgekiln.targets.qnn.planning.divisors import divided
 from edgekiln.targets.qnn.rounding import Rounded, Steps, as_activation, as_layer, symmetric
-from edgekiln.weights.static_convolution import along_channels
+from edgekiln.weights.quantized.static_convolution import along_channels
+from edgekiln.weights.quantized.vectors import unpacked
 from edgekiln.weights.tensor_file import Weights
-from edgekiln.weights.vectors import unpacked
 
 # The NPU fixes these results' steps: the lowest value, and the width of the range.
 _FIXED = {"softmax": (0, 1), "sigmoid": (0, 1), "tanh": (-1, 2)}
@@ -27,7 +27,7 @@ Stored = dict[str, Rounded | np.ndarray]
 
 @dataclass(frozen=True)
 class Step:
-    """One operator. Where a tensor has no `Steps`, it is in fp16, or is no float."""
+    """Holds one operator. Where a tensor has no `Steps`, it is in fp16, or is no float."""
 
     node: Node  # With a bias for each layer and a weight for each norm, even if the model's has none.
     reads: Reads
@@ -57,7 +57,7 @@ class Typed:
         return Steps.of(ends, precision, limits_of(maker)) if maker else Steps.of(ends, precision)
 
     def undivided(self, value: str, values: np.ndarray) -> np.ndarray:
-        """As the model has it."""
+        """Gives a value as the model has it, without its divisors."""
         divisors = self.plan.divisors.get(self.function.names[value])
         return values * along_channels(unpacked(divisors), values.ndim - 2) if divisors else values
 

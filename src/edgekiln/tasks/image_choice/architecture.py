@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from edgekiln.graphs.modules import forwards_replaced
-from edgekiln.host.prompts import Processed
-from edgekiln.tasks.stock_decoder import positions_given
+from edgekiln.host.tasks.image_choice import Processed
+from edgekiln.tasks.stock.decoder import positions_given
 
 
 class Architecture(ABC):
@@ -23,7 +23,7 @@ class Architecture(ABC):
     @property
     @abstractmethod
     def merge(self) -> int:
-        """So many patches a side become one token."""
+        """Says how many patches a side become one token."""
 
     @abstractmethod
     def patch_layer(self, model: Any) -> Any: ...
@@ -40,7 +40,7 @@ class Architecture(ABC):
 
     @abstractmethod
     def resized(self, processed: Processed, patches: int) -> Processed:
-        """One image made from this one, with as many patches as fit into that number."""
+        """Resizes an image to as many patches as fit into that number."""
 
     def embed(self, model: Any, patches: Tensor) -> Tensor:
         """The convolution's stride is its kernel, so on patches it is a linear layer."""
@@ -49,7 +49,7 @@ class Architecture(ABC):
             return layer(patches)
 
     def language(self, model: Any, hidden: Tensor, mask: Any, rotary: dict[str, Tensor], room: int) -> Tensor:
-        """Every position's final hidden state. `room` is a fixed bound on the length."""
+        """Gives every position's final hidden state. `room` is a fixed bound on the length."""
         with positions_given(model.get_decoder(), rotary):
             return model.get_decoder()(inputs_embeds=hidden, attention_mask=mask, use_cache=False)[0]
 

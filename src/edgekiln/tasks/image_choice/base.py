@@ -1,6 +1,6 @@
 """Holds what the two parts share: the stock model, its processor and the samples."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
@@ -10,18 +10,18 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from edgekiln.config.choice import Choice
 from edgekiln.errors import KilnError, some
 from edgekiln.graphs.masks import MASKED
-from edgekiln.host.images import read_processor
-from edgekiln.host.prompts import Processed, process
+from edgekiln.host.tasks.image_choice import Asking, Processed, process, read_processor
 from edgekiln.tasks import stock
 from edgekiln.tasks.answers import CHOICE_METRICS
 from edgekiln.tasks.image_choice.architecture import Architecture
+from edgekiln.tasks.image_choice.entry import Choice
 from edgekiln.tasks.image_choice.idefics3 import Idefics3
 from edgekiln.tasks.image_choice.qwen3_5 import Qwen35
 from edgekiln.tasks.own_inputs import PHRASES, picture
-from edgekiln.tasks.samples import Sample, read_questions, score_metrics
+from edgekiln.tasks.samples import Sample, score_metrics
+from edgekiln.tasks.samples.media import read_questions
 from edgekiln.tasks.task import Batch, Task
 from edgekiln.weights.layout import Layout
 
@@ -29,6 +29,13 @@ ARCHITECTURES: dict[str, type[Architecture]] = {"idefics3": Idefics3, "qwen3_5":
 
 
 class VisionLanguage(Task):
+    choice = Choice()
+
+    def configure(self, settings: Mapping[str, Any]) -> None:
+        super().configure(settings)
+        if "choice" in settings:
+            self.choice = Choice(**settings["choice"])
+
     def build(self) -> nn.Module:
         for part in (self.config.vision_config, self.config.text_config):
             part._attn_implementation = "eager"
@@ -69,9 +76,9 @@ class VisionLanguage(Task):
         return read_processor(self.source, self.choice.processor)
 
     @property
-    def asked(self) -> Choice:
-        """The settings that a question is put with."""
-        return self.choice
+    def asked(self) -> Asking:
+        """Gives the settings that a question is put with."""
+        return Asking(**self.choice.model_dump())
 
     def processed(self, sample: Sample) -> Processed:
         processor, asked = self.processor, self.asked
@@ -80,7 +87,7 @@ class VisionLanguage(Task):
 
 
 def last_hidden(model: Any, inputs: dict[str, Any]) -> Tensor:
-    """By the stock forward pass."""
+    """Gives the last hidden state, by the stock forward pass."""
     return model.model(**inputs, use_cache=False).last_hidden_state[0, -1]
 
 
@@ -89,7 +96,7 @@ def tensors(processed: Processed) -> dict[str, Any]:
 
 
 def image_features(model: Any, processed: Processed) -> Any:
-    """By the stock tower."""
+    """Gives an image's features, by the stock tower."""
     given = {name: x for name, x in tensors(processed).items() if name.startswith(("pixel_", "image_"))}
     return model.model.get_image_features(**given, return_dict=True)
 

@@ -41,7 +41,7 @@ def delta_rule(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, room: i
 
 
 def _unit_inverse(a: Tensor) -> Tensor:
-    """Of the identity plus what lies below the diagonal of `a`. A power series would overflow.
+    """Inverts the identity plus what lies below the diagonal of `a`. A power series would overflow.
 
     With X the inverse of the diagonal blocks, and C the blocks that join them in pairs, the pairs' is X - X C X.
     """

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from edgekiln.host.prompts import Processed
+from edgekiln.host.tasks.image_choice import Processed
 from edgekiln.tasks.image_choice.architecture import Architecture
 
 

@@ -10,7 +10,7 @@ from torch.nn import functional
 from transformers.models.qwen3_5.modeling_qwen3_5 import apply_rotary_pos_emb_vision
 
 from edgekiln.graphs.modules import forwards_replaced
-from edgekiln.host.prompts import Processed
+from edgekiln.host.tasks.image_choice import Processed
 from edgekiln.tasks.image_choice.architecture import Architecture
 from edgekiln.tasks.image_choice.delta_rule import delta_rule
 
@@ -66,7 +66,7 @@ def _masked_attention(attention: Any, mask: Tensor, x: Tensor, position_embeddin
 
 
 def _delta_net(net: Any, room: int, hidden_states: Tensor, **_: Any) -> Tensor:
-    """The stock one solves a triangular system, which no target has an operator for."""
+    """Replaces the stock layer, which solves a triangular system: no target has an operator for that."""
     x, size = hidden_states, net.head_k_dim
     mixed = functional.silu(net.conv1d(net.in_proj_qkv(x).transpose(1, 2))[..., : x.shape[1]])[0]
     q, k, v = mixed.split([net.key_dim, net.key_dim, net.value_dim])

@@ -13,7 +13,7 @@ from edgekiln.errors import KilnError, first_line
 
 
 def label_ids(tokenizer: Any, prompt: str, labels: Sequence[str]) -> list[int]:
-    """The token of each label where it follows the prompt: behind a space, unless the prompt ends in white space."""
+    """Gives each label's token as it follows the prompt: behind a space, unless the prompt ends in white space."""
     lead, found = "" if prompt[-1:].isspace() else " ", list[int]()
     for label in labels:
         ids = tokenizer.encode(lead + label, add_special_tokens=False)

@@ -13,9 +13,8 @@ from torch import Tensor, nn
 
 from edgekiln.errors import KilnError
 from edgekiln.graphs.part import Part
-from edgekiln.host.files import HOST_FILE, POSITIONS, ROTARY, VisionFile
-from edgekiln.host.prompts import Processed
-from edgekiln.host.vision import check_budget, tiles
+from edgekiln.host.files import HOST_FILE
+from edgekiln.host.tasks.image_choice import POSITIONS, ROTARY, Processed, VisionFile, check_budget, tiles
 from edgekiln.tasks.image_choice.base import VisionLanguage, blamed_on, image_features, key_mask
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.span import Span
@@ -59,7 +58,7 @@ class Vision(VisionLanguage):
         return self.part(model, name, 3 * self.length_unit)
 
     def samples(self, path: Path) -> list[Sample]:
-        """Each image once."""
+        """Gives each image of the questions once."""
         first: dict[Path, Sample] = {}
         for sample in super().samples(path):
             for file in sample.files:

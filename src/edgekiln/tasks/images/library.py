@@ -15,7 +15,7 @@ from edgekiln.compat.transformers import image_processor
 from edgekiln.errors import KilnError, first_line
 from edgekiln.host.files import Scoring
 from edgekiln.tasks import stock
-from edgekiln.tasks.pipelines import image_scores, scoring_of
+from edgekiln.tasks.stock.pipelines import image_scores, scoring_of
 from edgekiln.weights.layout import Layout
 
 
@@ -38,7 +38,7 @@ class Library(ABC):
 
     @abstractmethod
     def process(self, image: Image.Image) -> np.ndarray:
-        """By the library's own processor."""
+        """Prepares a picture with the library's own processor."""
 
     @abstractmethod
     def call(self, model: Any, pixels: Tensor) -> Tensor: ...
@@ -117,5 +117,8 @@ class Transformers(Library):
 
 
 def _has_dense_pooler(model: nn.Module) -> bool:
-    """As ViT has. It is passed over, since it is seldom trained and a classifier's weights lack it."""
+    """Says whether the pooler has a dense layer, as ViT's has.
+
+    It is passed over, since it is seldom trained and a classifier's weights lack it.
+    """
     return hasattr(getattr(model, "pooler", None), "dense")

@@ -9,7 +9,7 @@ from PIL import Image
 
 from edgekiln.errors import KilnError
 from edgekiln.host.files import ImageFile
-from edgekiln.host.pixels import pixels_of
+from edgekiln.host.tasks.images import pixels_of
 
 Processor = Callable[[Image.Image], np.ndarray]  # Gives [1, channels, height, width].
 
@@ -42,7 +42,7 @@ def observe(process: Processor, output: str) -> Preprocessing:
         width, height = given["size"]
         for side, rounds in ((side, rounds) for side in (height, (height, width)) for rounds in (False, True)):
             steps = {"resize": side, "resample": given.get("resample", Image.Resampling.BICUBIC), "rounds_crop": rounds}
-            settings = ImageFile(format_version=4, host="image", size=black.shape[1:], output=output, **steps)
+            settings = ImageFile(host="image", size=black.shape[1:], output=output, **steps)
             found = Preprocessing(settings, channels, scale, bias)
             if all(_agree(found(image), values) for image, values in zip(images, expected, strict=True)):
                 return found

@@ -9,7 +9,6 @@ import numpy as np
 from PIL import Image
 from torch import Tensor, nn
 
-from edgekiln.compat.torchvision import import_torchvision
 from edgekiln.errors import KilnError, first_line
 from edgekiln.extras import naming_extras
 from edgekiln.tasks.images.library import Library
@@ -69,7 +68,6 @@ class Timm(Library):
 
 
 def _timm() -> Any:
-    import_torchvision()
     with naming_extras():
         import timm.data
 

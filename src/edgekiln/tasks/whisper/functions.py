@@ -10,9 +10,8 @@ from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from edgekiln.graphs.masks import MASKED
 from edgekiln.graphs.part import Part
-from edgekiln.host.files import WhisperFile
-from edgekiln.host.whisper import SELF_CACHE
-from edgekiln.tasks import stock_decoder
+from edgekiln.host.tasks.whisper import SELF_CACHE, WhisperFile
+from edgekiln.tasks.stock import decoder as stock_decoder
 
 _CROSS = ("n_layer_cross_k", "n_layer_cross_v")
 
@@ -22,7 +21,7 @@ def frames_of(config: Any) -> int:
 
 
 def memory(model: Any, mel: Tensor) -> list[Tensor]:
-    """Each decoder layer's cross-attention keys, and values: [layers, 1, positions, width]."""
+    """Gives each decoder layer's cross-attention keys, and values: [layers, 1, positions, width]."""
     hidden, layers = model.get_encoder()(mel).last_hidden_state, model.get_decoder().layers
     return [
         torch.stack([getattr(layer.encoder_attn, name)(hidden) for layer in layers]) for name in ("k_proj", "v_proj")
@@ -30,7 +29,7 @@ def memory(model: Any, mel: Tensor) -> list[Tensor]:
 
 
 def by_head(x: Tensor, config: Any) -> Tensor:
-    """From [layers, 1, positions, width] to [layers, heads, positions, size]."""
+    """Reshapes [layers, 1, positions, width] to [layers, heads, positions, size]."""
     return x.reshape(len(x), x.shape[2], config.decoder_attention_heads, -1).transpose(1, 2)
 
 
@@ -123,7 +122,7 @@ def sherpa_metadata(config: Any, settings: WhisperFile, blank_id: int, slots: in
 
 
 def sherpa_tokens(vocabulary: Mapping[str, int]) -> str:
-    """Its tokens.txt, which has each token's bytes in base64."""
+    """Writes sherpa-onnx's tokens.txt, which has each token's bytes in base64."""
     byte_of = {letter: byte for byte, letter in bytes_to_unicode().items()}
     ordered = sorted((index, token) for token, index in vocabulary.items() if token)
     return "".join(f"{base64.b64encode(bytes(map(byte_of.__getitem__, token))).decode()} {i}\n" for i, token in ordered)

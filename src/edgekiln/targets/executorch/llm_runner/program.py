@@ -14,13 +14,14 @@ from torch.nn import functional
 from edgekiln.errors import KilnError
 from edgekiln.graphs.cached_attention import OPERATOR
 from edgekiln.graphs.masks import MASKED
-from edgekiln.host.files import HOST_FILE, DecoderFile
-from edgekiln.host.provenance import Provenance
+from edgekiln.host.files import HOST_FILE
+from edgekiln.host.generation.settings import DecoderFile
+from edgekiln.host.release.provenance import Provenance
 from edgekiln.host.runner import DYNAMIC, kept_cache_signature
-from edgekiln.host.tokenizing import write_for_runtime
-from edgekiln.targets.executorch.layers import held
-from edgekiln.targets.executorch.lower import lower
-from edgekiln.targets.executorch.methods import Method
+from edgekiln.host.text.runtime_tokenizer import write_for_runtime
+from edgekiln.targets.executorch.build.layers import held
+from edgekiln.targets.executorch.build.lower import lower
+from edgekiln.targets.executorch.build.methods import Method
 
 _ATEN = torch.ops.aten
 

@@ -11,9 +11,9 @@ from onnxscript.rewriter.ort_fusions.rms_normalization import fuse_rms_normaliza
 from onnxscript.rewriter.ort_fusions.skip_normalization import fuse_skip_rms_normalization
 
 from edgekiln.graphs.cached_attention import OPERATOR
-from edgekiln.targets.onnx.convert import converted
-from edgekiln.targets.onnx.opsets import EXPORTED
-from edgekiln.targets.onnx.writer import CONTRIB, Writer, replace
+from edgekiln.targets.onnx.build.convert import converted
+from edgekiln.targets.onnx.build.opsets import EXPORTED
+from edgekiln.targets.onnx.build.writer import CONTRIB, Writer, replace
 
 _STAND_IN = "edgekiln"  # The domain of the operator, until it has its cache.
 _FLOAT, _INT32 = ir.TensorType(ir.DataType.FLOAT), ir.DataType.INT32

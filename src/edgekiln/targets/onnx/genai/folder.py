@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from edgekiln.host.files import HOST_FILE, DecoderFile
-from edgekiln.host.manifest import ShippedGraph
-from edgekiln.host.tokenizing import write_for_runtime
+from edgekiln.host.files import HOST_FILE
+from edgekiln.host.generation.settings import DecoderFile
+from edgekiln.host.release.manifest import ShippedGraph
+from edgekiln.host.text.runtime_tokenizer import write_for_runtime
 
 CONFIG = "genai_config.json"
 SCORE_RULES = frozenset({"repetition_penalty"})  # Those that genai applies as transformers does.

@@ -14,6 +14,7 @@ _BESIDE = {
 
 class GenaiTarget(OnnxTarget):
     name, runtime_of, rules, extra = "genai", "onnx", "genai.smk", "llm"
+    caps_attention = True
     artifact = "results/genai/{graph}_{recipe}/model.onnx"
     runner = "edgekiln.targets.onnx.genai.run:GenaiRunner"
     tokenizer = "edgekiln.targets.onnx.genai.tokenizer:GenaiTokenizer"

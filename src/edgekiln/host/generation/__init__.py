@@ -1,0 +1,1 @@
+"""Holds what the hosts that generate share: the decode loop, its caches and its rules."""

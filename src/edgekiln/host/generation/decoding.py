@@ -1,0 +1,216 @@
+"""Holds the decode loop and the cache that every task that generates shares."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from edgekiln.errors import KilnError
+from edgekiln.host.functions import PADDING
+from edgekiln.host.generation.token_rules import Rules
+from edgekiln.host.runner import DYNAMIC, Arrays, Runner, Signature, TensorType
+
+STEP_INPUTS = {  # What a release's README says of them.
+    "last": "1 on the last real token",
+    "mask": "0 on the cache's filled slots and -10000 on the others",
+    "keys": "the cache, into whose next slots each call's `new_keys` go",
+    "values": "likewise, with `new_values`",
+    "keys_0": "one layer's cache, which ends at the last slot: shift it left and append the call's `new_keys_0`",
+    "filled": "1 on the cache's filled slots. Each input with an output `new_{name}` starts as zeros",
+    "state_0_0": "a recurrent state, which each call's `new_state_0_0` replaces",
+}
+_ATTENDED = ("keys", "values")
+Advance = Callable[[Sequence[int]], np.ndarray]  # From the tokens so far, one more each call, to the next one's scores.
+
+
+@dataclass
+class Decoded:
+    tokens: list[int] = field(default_factory=list)  # With the end token, if one came.
+    scores: list[np.ndarray] = field(default_factory=list)  # That each token was chosen from, before any ban.
+    ended: bool = False
+    step_seconds: list[float] = field(default_factory=list)  # The first includes reading the prompt.
+    encoder_seconds: float = 0.0
+
+
+def decode(
+    advance: Advance,
+    limit: int,
+    rules: Rules,
+    before: Sequence[int] = (),
+    forced: Sequence[int] | None = None,
+    room: int = sys.maxsize,
+) -> Decoded:
+    """Decodes by the rules, or along `forced`.
+
+    `before` is what precedes the first new token, and `room` is the cache's.
+    """
+    return [Decoded(), *steps(advance, limit, rules, before, forced, room)][-1]
+
+
+def steps(
+    advance: Advance, limit: int, rules: Rules, before: Sequence[int], forced: Sequence[int] | None, room: int
+) -> Iterator[Decoded]:
+    """Gives the same, growing result after each token."""
+    result = Decoded()
+    while len(result.tokens) < (min(limit, room) if forced is None else len(forced)) and not result.ended:
+        started = time.perf_counter()
+        scores = advance(result.tokens)
+        if not np.isfinite(scores).all():
+            raise KilnError(f"Step {len(result.tokens) + 1} gives NaN or infinity. Check the input, or use fp32.")
+        is_last = len(result.tokens) == limit - 1
+        token = rules.best(scores, before, result.tokens, is_last) if forced is None else forced[len(result.tokens)]
+        result.tokens.append(token)
+        result.scores.append(scores)
+        is_cut = is_last and rules.settings.forced_eos_token_id is not None
+        result.ended = forced is None and token in rules.end_ids and not is_cut
+        result.step_seconds.append(time.perf_counter() - started)
+        yield result
+
+
+class Cache:
+    """Keys and values [layers, heads, slots, size]. Position t is in slot t, and the mask hides the empty ones."""
+
+    takes_padding = True
+
+    def __init__(self, kind: TensorType) -> None:
+        self.slots, self.length = kind.shape[2], 0
+        self.keys, self.values = np.zeros((2, *kind.shape), kind.dtype)
+
+    @property
+    def mask(self) -> np.ndarray:
+        return np.where(np.arange(self.slots) < self.length, 0, PADDING)[None, None, None]
+
+    def inputs(self) -> Arrays:
+        return {"mask": self.mask, "keys": self.keys, "values": self.values}
+
+    def take(self, outputs: Arrays, count: int) -> None:
+        self.write(outputs["new_keys"], outputs["new_values"], count)
+
+    def clear(self) -> None:
+        """Hiding is not enough: a NaN from an earlier input would come through the mask."""
+        self.keys[:] = self.values[:] = self.length = 0
+
+    def write(self, keys: np.ndarray, values: np.ndarray, count: int) -> None:
+        place = np.s_[:, :, self.length : self.length + count]
+        self.keys[place], self.values[place] = keys[:, :, :count], values[:, :, :count]
+        self.length += count
+
+
+class RollingCache:
+    """Keeps each input that has an output new_{name}. Keys and values end at the last slot; any other state is
+    replaced.
+    """
+
+    def __init__(self, signature: Signature, slots: int) -> None:
+        self.slots, self.length = slots, 0
+        carried = {name: kind for name, kind in signature.inputs.items() if f"new_{name}" in signature.outputs}
+        self._tensors = {name: np.zeros(kind.shape, kind.dtype) for name, kind in carried.items()}
+        self.takes_padding = all(name.startswith(_ATTENDED) for name in carried)
+
+    def clear(self) -> None:
+        self._tensors, self.length = {name: np.zeros_like(x) for name, x in self._tensors.items()}, 0
+
+    def inputs(self) -> Arrays:
+        return self._tensors | {"filled": (np.arange(self.slots) >= self.slots - self.length)[None]}
+
+    def take(self, outputs: Arrays, count: int) -> None:
+        for name, old in self._tensors.items():
+            new = outputs[f"new_{name}"]
+            is_attended = name.startswith(_ATTENDED)
+            self._tensors[name] = (
+                np.concatenate([old[:, :, count:], new[:, :, :count]], 2) if is_attended else new.copy()
+            )
+        self.length += count
+
+
+class KeptCache:
+    """Stands for a cache that the runtime keeps and updates in place. It is only told the position."""
+
+    takes_padding = False
+
+    def __init__(self, slots: int) -> None:
+        self.slots, self.length = slots, 0
+
+    def clear(self) -> None:
+        self.length = 0
+
+    def inputs(self) -> Arrays:
+        return {"input_pos": np.array([self.length])}
+
+    def take(self, outputs: Arrays, count: int) -> None:
+        self.length += count
+
+
+class Decoder:
+    """A decoder's functions, with their cache. Not for several threads at once."""
+
+    def __init__(
+        self,
+        folder: Path,
+        runner: Runner,
+        positions: Sequence[str],
+        rolling_slots: int | None = None,
+        resumes: bool = True,
+    ) -> None:
+        signature = next(iter(runner.functions.values()))
+        self._runner, self.inputs, self._resumes = runner, signature.inputs, resumes
+        self.cache: Cache | RollingCache | KeptCache
+        if signature.cache_length:
+            self.cache, positions = KeptCache(signature.cache_length), ()
+        else:
+            self.cache = RollingCache(signature, rolling_slots) if rolling_slots else Cache(self.inputs["keys"])
+        self.takes_ids = "input_ids" in self.inputs
+        self._tokens = "input_ids" if self.takes_ids else "x"
+        self._chunk = (signature.cache_length and signature.max_length) or self.cache.slots
+        self._positions = {name: np.load(folder / f"{name}.npy") for name in positions}
+        self._functions = dict(
+            sorted((each.inputs[self._tokens].shape[1], name) for name, each in runner.functions.items())
+        )
+        self._context: dict[str, np.ndarray] = {}
+
+    def begin(self, **context: np.ndarray) -> None:
+        """`context` is given to every step."""
+        self.cache.clear()
+        self._context = context
+
+    def feed(self, rows: np.ndarray, is_placed: np.ndarray | None = None) -> np.ndarray:
+        """Takes embedded tokens, [count, width], or their ids if it `takes_ids`, and gives the output for the last.
+
+        A token for which `is_placed` is false gets zeros in place of its position.
+        """
+        if not 0 < len(rows) <= self.cache.slots - self.cache.length:
+            raise KilnError(
+                f"The input has {self.cache.length + len(rows)} tokens, and the cache takes 1 to {self.cache.slots}. "
+                "Shorten it, or raise `cache_length`."
+            )
+        if is_placed is not None and not is_placed.all():
+            single = self._functions.get(1, DYNAMIC)
+            return [self._step(single, 1, row[None], placed) for row, placed in zip(rows, is_placed, strict=True)][-1]
+        if -1 in self._functions:
+            chunks = np.split(rows, range(self._chunk, len(rows), self._chunk))
+            return [self._step(DYNAMIC, len(chunk), chunk) for chunk in chunks][-1]
+        while len(rows):  # More than the largest bucket goes in piece by piece.
+            sizes = [size for size in self._functions if self.cache.takes_padding or size <= len(rows)]
+            sizes = sizes if self._resumes or not self.cache.length else [1]
+            size = next((size for size in sizes if size >= len(rows)), sizes[-1])
+            output, rows = self._step(self._functions[size], size, rows[:size]), rows[size:]
+        return output
+
+    def _step(self, function: str, size: int, rows: np.ndarray, is_placed: bool = True) -> np.ndarray:
+        cache, places = self.cache, np.arange(size)
+        given = self._context | {
+            # Nothing real attends to the padding, which comes after it.
+            self._tokens: rows.take(places, 0, mode="clip")[None],
+            **cache.inputs(),
+            "last": (places == len(rows) - 1)[None, None],
+            **{
+                name: table.take(cache.length + places, 0, mode="clip")[None] for name, table in self._positions.items()
+            },
+        }
+        given |= {} if is_placed else {name: np.zeros_like(given[name]) for name in self._positions}
+        outputs = self._runner.run(function, {n: given[n].astype(t.dtype, copy=False) for n, t in self.inputs.items()})
+        cache.take(outputs, len(rows))
+        return outputs["logits" if "logits" in outputs else "hidden"][0, -1].astype(np.float32)

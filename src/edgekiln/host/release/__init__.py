@@ -1,0 +1,1 @@
+"""Reads a release's own files: its manifest, checksums, provenance and golden calls."""

@@ -1,0 +1,1 @@
+"""Holds what the hosts that take text share: tokenizers and chat templates."""

@@ -1,0 +1,1 @@
+"""Runs the trials through the model and through the artifact."""

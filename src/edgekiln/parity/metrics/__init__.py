@@ -1,0 +1,1 @@
+"""Compares arrays, and pools the comparisons into metrics. All here is pure."""

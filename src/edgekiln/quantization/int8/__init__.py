@@ -1,0 +1,1 @@
+"""Chooses each layer's treatment in the int8 and palette recipes."""

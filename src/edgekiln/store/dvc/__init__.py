@@ -1,0 +1,1 @@
+"""Reads and writes DVC's files, and gets earlier states of a project back."""

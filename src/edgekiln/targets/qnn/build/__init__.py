@@ -1,0 +1,1 @@
+"""Writes typed functions as ONNX, and has Qualcomm's compiler make context binaries of them."""

@@ -1,0 +1,1 @@
+"""Holds what the tasks that generate share. It is no task itself."""

@@ -1,0 +1,1 @@
+"""Holds the metrics and gates that the speech tasks share. It is no task itself."""

@@ -1,0 +1,1 @@
+"""Attaches adapters to a model, and merges them into plain weights."""

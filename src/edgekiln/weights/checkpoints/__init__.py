@@ -1,0 +1,1 @@
+"""Chooses, opens and averages checkpoints."""
