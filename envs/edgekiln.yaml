@@ -22,13 +22,17 @@ dependencies:
       - peft==0.22.0
       - pillow==13.0.0
       - protobuf==7.37.1
+      - psutil==7.2.2
       - pydantic==2.14.4
       - pyyaml==6.0.5
       - rich==15.0.0
       - ruamel.yaml==0.19.1
       - sacrebleu==2.6.0
       - safetensors==0.8.0
+      - scikit-learn==1.9.1
+      - scipy==1.17.1
       - sentence-transformers==6.3.0
+      - seqeval==1.2.2
       - sherpa-onnx==2.0.4
       - soundfile==0.14.0
       - soxr==1.2.0

@@ -110,7 +110,8 @@ rule costs:
         baselines=kiln.release.baselines,
         golden=kiln.each_graph("results/golden/{target}/{graph}_{recipe}{plus_encoder}"),
         weights=kiln.release.weights_to_compare,
-        hosts=kiln.release.budgeted_hosts,
+        artifact=kiln.release.files,  # With a runtime's tokenizer.
+        host=kiln.release.host_files,
     output:
         costs="results/costs/{release}.json",
     threads: kiln.quiet_threads
@@ -124,6 +125,7 @@ rule costs:
         runner_options=kiln.release.runner_options,
         limits=kiln.release.cost_limits,
         budgets=kiln.release.budgets,
+        is_whole=kiln.release.is_whole,
         platform=kiln.release.timed_on,
     message:
         "Timing {wildcards.release} against fp32"

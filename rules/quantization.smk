@@ -33,6 +33,7 @@ rule decide:
         sensitivity=kiln.branch(kiln.decisions.needs_sensitivity, kiln.of_model("results/sensitivity/{model}.json")),
         pin=kiln.decisions.pin,
         start_from=kiln.decisions.start_from,
+        host=kiln.decisions.counted_host,  # Under results/host/, if a size gate counts it.
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
         decisions="results/quantization/{target}/{graph}_{recipe}.json",

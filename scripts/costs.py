@@ -5,6 +5,7 @@ from pathlib import Path
 
 from edgekiln.config import paths
 from edgekiln.parity.measuring.costs import Pair, assess
+from edgekiln.parity.sizes import GraphFiles, carried
 from edgekiln.registry import target_named
 from edgekiln.store.job import Job
 
@@ -18,7 +19,8 @@ def build(job: Job) -> None:
     }
     log = Path(paths.LATENCY.format(release=release))
     again = f"See {log}. To time it again: snakemake -j1 -f {paths.COSTS.format(release=release)}"
-    costs, latencies = assess(pairs, params["limits"], again, params["budgets"])
+    parts = carried((GraphFiles.of_job(job.inputs, name) for name in pairs), is_whole=params["is_whole"])
+    costs, latencies = assess(pairs, parts, params["limits"], again, params["budgets"])
     costs.save(job.outputs["costs"])
     log.parent.mkdir(parents=True, exist_ok=True)
     latencies.save(log)

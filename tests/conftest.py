@@ -18,9 +18,10 @@ import dvc  # noqa: E402, F401  Its log keeps the stream of this moment, which m
 import forked  # noqa: E402
 import in_process  # noqa: E402
 import pytest  # noqa: E402
+import shortcuts  # noqa: E402
 import torch  # noqa: E402
 from hypothesis import settings  # noqa: E402
-from projects import Project  # noqa: E402
+from projects import ROOT, Project  # noqa: E402
 
 from edgekiln.store.running.process import GC_THRESHOLDS  # noqa: E402
 
@@ -30,6 +31,13 @@ gc.set_threshold(*GC_THRESHOLDS)
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 forked.warm_up()
+shortcuts.take()
+CONVERSIONS = ROOT / ".conversions_cache"  # By their jobs' keys, so they hold from one run of the tests to the next.
+
+
+def pytest_sessionstart(session):
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        shortcuts.drop_old_conversions(CONVERSIONS)
 
 
 @pytest.fixture(autouse=True)
@@ -55,10 +63,8 @@ def short_collections():
 def share_conversions(request, tmp_path_factory, monkeypatch):
     """Converting takes most of the suite's time. A test that patches code, or compares two builds, does its own."""
     is_own = "monkeypatch" in inspect.signature(request.function).parameters or "same" in request.node.name
-    root = tmp_path_factory.getbasetemp()
-    folder = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "conversions"
-    monkeypatch.setattr(in_process, "shared_results", None if is_own else folder)
-    monkeypatch.setattr(in_process, "scratch_folder", root)
+    monkeypatch.setattr(in_process, "shared_results", None if is_own else CONVERSIONS)
+    monkeypatch.setattr(in_process, "scratch_folder", tmp_path_factory.getbasetemp())
 
 
 @pytest.fixture

@@ -1,12 +1,17 @@
 """A tiny project of each built-in task, and one of a user's own model."""
 
+import json
+
 import choosers
 import generators
 import owned
 import pictures
 import speech
 import whispers
+import yaml
 from projects import Project
+
+from edgekiln.tasks.samples.texts import read_samples
 
 _TWO_BY_TWO = "return self.norm(self.up(self.act(self.first(frames)))), self.down(self.act(self.first(frames)))"
 
@@ -35,3 +40,24 @@ PROJECTS = {
     "code-predictor": lambda folder: generators.predictor_project(folder)[0],
     "image-choice": lambda folder: choosers.project(folder, "idefics3"),
 }
+
+
+def labelled(folder, task):
+    """Gives the task's project with a right answer for each sample, and an fp32 release `app`."""
+    project = PROJECTS[task](folder)
+    config = yaml.safe_load((project / "config.yaml").read_text())
+    ((name, model),) = config["models"].items()
+    path = project / model.get("evaluation", "data/evaluation.txt")
+    if task == "own":
+        score = "    def score(self, outputs, sample):\n        return float(outputs['one'].mean())\n"
+        project.write("model.py", (project / "model.py").read_text() + score)
+    elif task.endswith(("lm", "seq")):
+        rows = [{"text": each.text, "reference": each.text[::-1]} for each in read_samples(path)]
+        project.write("data/labelled.jsonl", "\n".join(map(json.dumps, rows)))
+        project.set(f"models.{name}.evaluation", "data/labelled.jsonl")
+    gates = project.gates | ({"chrf": 0} if task.endswith(("lm", "seq")) else {})
+    target = "onnx" if task in ("ctc", "whisper") else "coreml"
+    project.set(
+        "releases", {"app": {"target": target, "graphs": dict.fromkeys(config["graphs"], "fp32"), "gates": gates}}
+    )
+    return project

@@ -17,7 +17,7 @@ from pathlib import Path
 import snakemake.cli
 from coremltools.converters.mil import Builder
 
-from edgekiln.registry import built_in_tasks, targets
+from edgekiln.registry import built_in_tasks, hosts, targets
 from edgekiln.store.keys.code import LIBRARY, WORKFLOW, closure
 from edgekiln.store.keys.packages import installed_version, is_installed
 from edgekiln.store.running import execute, workers
@@ -27,13 +27,11 @@ def warm_up():
     """Fills the caches that each fork would otherwise fill anew."""
     snakemake.cli.get_argument_parser()
     modules = [entry.task.partition(":")[0] for entry in built_in_tasks().values()] + ["edgekiln.tasks.own_model"]
+    by_name = [*hosts().values(), *(each.runner for each in targets().values())]
+    modules += [reference.partition(":")[0] for reference in by_name]
     for script in (WORKFLOW / "scripts").glob("*.py"):
-        list(
-            map(
-                installed_version,
-                closure(script, modules + [each.runner.partition(":")[0] for each in targets().values()]).packages,
-            )
-        )
+        for package in closure(script, modules).packages:
+            installed_version(package)
 
 
 def snakemake_in(folder, arguments, environment):

@@ -35,7 +35,8 @@ shared_results = None  # A folder, for a test that may take the results of an ea
 scratch_folder = Path(tempfile.gettempdir(), "tmp")  # It holds the projects, and any package beside one.
 forks_every_job = False  # Then no job sees what an earlier one has left in a library, as in a real build.
 _LIBRARY_MODULES = set()
-_FORKED_STEPS = ("qnn_compile",)  # Qualcomm's compiler counts its graphs, and writes the count.
+# Qualcomm's compiler writes how many graphs it has seen. ExecuTorch's tokenizer crashes beside other libraries.
+_FORKED_TARGETS = ("qnn", "llm-runner")
 _SHARED_STEPS = ("export", "export_fused", "onnx_convert", "coreml_convert", "executorch_convert", "genai_convert")
 
 
@@ -52,7 +53,8 @@ def build(folder, target, forced=()):
         ordered = {job.name: job for last in (*checks, *due) for job in jobs.lineage(last)}
         try:
             for job in (job for job in ordered.values() if job in due or job in checks):
-                _run(job, said)
+                is_late = jobs.declared(job.output).rule.script.is_late
+                _run(kiln.rules.jobs_now().job(job.output) if is_late else job, said)
         except KilnError as error:
             error.said = said.getvalue()
             raise
@@ -60,11 +62,23 @@ def build(folder, target, forced=()):
 
 
 def rules():
+    with _without_exits():
+        return read_rules()
+
+
+@contextmanager
+def as_a_command(said):
+    with _without_exits(), _as_a_job(said), redirect_stdout(said), redirect_stderr(said):
+        yield
+
+
+@contextmanager
+def _without_exits():
     def refuse(error):
         raise error
 
     with mock.patch.object(atexit, "register"), mock.patch.object(workflow, "stop", refuse):
-        return read_rules()
+        yield
 
 
 def _run(job, said):
@@ -83,7 +97,7 @@ def _run(job, said):
 
 
 def _build_or_share(job):
-    if forks_every_job or job.step in _FORKED_STEPS or "llm-runner" in str(job.params):
+    if forks_every_job or any(name in f"{job.output} {job.params}" for name in _FORKED_TARGETS):
         return _build_in_a_fork(job)
     if not shared_results or job.forced or job.step not in _SHARED_STEPS:
         return {"opened": job.build()}

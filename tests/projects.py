@@ -1,7 +1,9 @@
 """A project folder, driven as a user would drive it."""
 
+import io
 import json
 import os
+import re
 import runpy
 import shutil
 import subprocess
@@ -19,6 +21,8 @@ from forked import snakemake_in
 import edgekiln.host
 from edgekiln.commands.main import main
 from edgekiln.errors import KilnError
+from edgekiln.release.history.comparison import Comparison
+from edgekiln.release.history.log import History
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGE = "results/coreml/encoder_static_fp16.mlpackage"
@@ -26,6 +30,7 @@ WEIGHTS = "results/weights/tiny/model.safetensors"
 CALIBRATION = "results/calibration/tiny.json"
 DIAGNOSIS = "results/diagnoses/apple/encoder_static.json"
 PARITY = "results/parity/apple.json"
+COMPARISON = "results/comparisons/apple.json"
 RELEASE = "results/release/apple"
 APP = "results/release/app"
 
@@ -38,6 +43,7 @@ def contents(path):
 
 
 class Project:
+    accepts_all = True  # Most tests put unlike models through one release, which `build` then lets ship.
     gates = {}  # Those that a seeded model needs, for a test that writes its own release.
 
     def __init__(self, folder):
@@ -103,7 +109,11 @@ class Project:
             self.said = in_process.build(self.folder, target, forced)
         except KilnError as error:
             self.said = getattr(error, "said", "")
-            raise
+            if not (self.accepts_all and (stopped := re.match(r"(\S+): the new version was stopped", str(error)))):
+                raise
+            with chdir(self.folder):
+                History(Path(stopped[1]).stem).add("accepted", Comparison.load(Path(stopped[1])).candidate)
+            self.said += in_process.build(self.folder, target)
         return {job["output"] for job in self.jobs()[before:] if job["action"] == "built"}
 
     def job(self, target):
@@ -159,6 +169,14 @@ class Project:
 
     def edgekiln(self, *arguments, **options):
         return self.run("edgekiln", *arguments, **options).stdout
+
+    def command(self, *arguments, fails=False):
+        """Runs `edgekiln` in this process, and gives all that it printed."""
+        printed = io.StringIO()
+        with chdir(self.folder), in_process.as_a_command(printed):
+            status = main(list(map(str, arguments)))
+        assert bool(status) == fails, printed.getvalue()
+        return printed.getvalue()
 
     def dvc(self, *arguments, **options):
         return self.run("dvc", *arguments, **options).stdout

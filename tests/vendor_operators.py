@@ -7,6 +7,7 @@ import json
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -51,15 +52,15 @@ _PROVENANCE = Provenance(repository=None, revision=None)
 
 def on_qnn(graph, folder, recipe, samples):
     from edgekiln.targets.qnn.build.compile import compile_context
-    from edgekiln.targets.qnn.planning.planner import Planner
+    from edgekiln.targets.qnn.planning.planner import NpuPlanner
     from edgekiln.targets.qnn.run import ContextRunner
     from edgekiln.targets.qnn.typed import typed_functions
 
     inputs = {"weights": folder / "weights"}
     if recipe != "fp16":
-        planner = Planner({"L1": graph}, Weights(inputs["weights"]), recipe, "SM8750")
-        plain, *_ = planner.candidates(lambda runner, _: [runner.run("L1", {"x": x.numpy()}) for x in samples])
-        plain.layers.save(inputs.setdefault("decisions", folder / "plan.json"))
+        gate = SimpleNamespace(drive=lambda runner, _: [runner.run("L1", {"x": x.numpy()}) for x in samples])
+        planner = NpuPlanner({"L1": graph}, Weights(inputs["weights"]), recipe, "SM8750", lambda _: gate)
+        planner.plain().save(inputs.setdefault("decisions", folder / "plan.json"))
     functions = typed_functions({"L1": graph}, inputs, recipe)
     compile_context(functions, "SM8750", _PROVENANCE, folder / "op.onnx", folder / "op.context", "op.context")
     return ContextRunner(folder / "op.onnx")

@@ -95,15 +95,15 @@ def test_ctrl_c_while_bundling_ends_with_what_was_not_done(built):
     with stalled(built, RELEASE, "manifest.json") as build:
         os.killpg(build.pid, signal.SIGINT)
         said = build.communicate(timeout=120)[1]
-    assert said.splitlines()[-1] == "apple passed, but was NOT bundled or delivered to app."
+    assert "NOT bundled or delivered" in said.splitlines()[-1] and "Traceback" not in said, said
     assert contents(RELEASE) == before
 
 
 def test_a_refused_delivery_ends_with_what_was_not_done(built):
     built.write("app/manifest.json", '{"name": "My app"}')
     built.set("releases.apple.copy_to", "app")
-    *_, error, last = built.snakemake(fails=True).stdout.splitlines()
-    assert "manifest.json: is in the way" in error and last == "apple passed, but was NOT delivered to app."
+    *_, error, _, _, last = built.snakemake(fails=True).stdout.splitlines()
+    assert "manifest.json: is in the way" in error and "PASS (emulated), NOT delivered" in last
 
 
 def test_the_release_is_whole_at_every_moment_of_its_job(built, monkeypatch):

@@ -8,23 +8,31 @@ from pathlib import Path
 
 import pytest
 import tiny
-from projects import CALIBRATION, DIAGNOSIS, PACKAGE, PARITY, RELEASE, ROOT, WEIGHTS, Project, contents
+from projects import CALIBRATION, COMPARISON, DIAGNOSIS, PACKAGE, PARITY, RELEASE, ROOT, WEIGHTS, Project, contents
 
 from edgekiln.errors import KilnError
 from edgekiln.store import snakemake as adapter
 
 MEASUREMENT = "results/measurements/coreml/encoder_static_fp16.json"
 HOST = "results/host/encoder_static_fp16"
-CHECKS = {MEASUREMENT, DIAGNOSIS, PARITY, RELEASE}
+CHECKS = {MEASUREMENT, DIAGNOSIS, PARITY, COMPARISON, RELEASE}
 GRAPHS = {f"results/graphs/encoder_static/{name}.graph" for name in ("L8", "L16", "marker")}
-USERS_OF_THE_TASK = GRAPHS | {"results/layouts/tiny.json", CALIBRATION, HOST, MEASUREMENT, DIAGNOSIS, RELEASE}
+USERS_OF_THE_TASK = GRAPHS | {
+    "results/layouts/tiny.json",
+    CALIBRATION,
+    HOST,
+    MEASUREMENT,
+    DIAGNOSIS,
+    COMPARISON,
+    RELEASE,
+}
 VALUES = {WEIGHTS, CALIBRATION, PACKAGE, HOST} | CHECKS
 
 
 def assert_nothing_to_do(project, **options):
     run = project.snakemake(**options)
     assert "Nothing to be done" in run.stdout
-    assert run.stdout.splitlines()[-1].startswith("apple: PASS")
+    assert re.match("apple .* PASS", run.stdout.splitlines()[-1])
 
 
 def due(project, **options):
@@ -113,7 +121,7 @@ def test_an_older_setting_is_restored(built):
 
 USERS_OF_MODULES = {
     "targets/coreml/build/specialise.py": {PACKAGE},
-    "targets/coreml/executor/ops.py": {MEASUREMENT, DIAGNOSIS},
+    "targets/coreml/executor/ops.py": {MEASUREMENT, DIAGNOSIS, COMPARISON},
     "host/tasks/text_encoder.py": USERS_OF_THE_TASK,
     "host/tasks/whisper.py": set(),
     "tasks/whisper/entry.py": set(),
@@ -162,7 +170,7 @@ def test_a_private_name_that_snakemake_has_lost_is_named(built, monkeypatch, is_
 
 def test_a_package_version_rebuilds_exactly_the_stages_that_use_it(built, tmp_path):
     Project(tmp_path).write("site/protobuf-99.0.dist-info/METADATA", "Name: protobuf\nVersion: 99.0\n")
-    environment = {"PYTHONPATH": str(tmp_path / "site")}
+    environment = {"PYTHONPATH": os.pathsep.join([str(tmp_path / "site"), str(ROOT / "src")])}
     assert "package protobuf is 99.0, and was " in due(built, env=environment)[1]
     assert built.snakemake(env=environment).built == {
         "results/programs/coreml/encoder_static_fp16",

@@ -136,4 +136,4 @@ def test_candidates_get_dearer_and_better_and_end_in_float(seed):
     assert (np.diff(spent) > 0).all()
     assert (gains > 0).all()
     assert (np.diff(gains) <= 1e-9).all()
-    assert [{layer.treatment for layer in found[i].layers.values()} for i in (0, -1)] == [{"integer7"}, {"float"}]
+    assert [{layer.treatment for layer in found[i].choice.values()} for i in (0, -1)] == [{"integer7"}, {"float"}]

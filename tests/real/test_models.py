@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+import weeks
 import yaml
 from PIL import Image
 from projects import DIAGNOSIS, PACKAGE, PARITY, RELEASE, ROOT, WEIGHTS, Project, contents
@@ -166,10 +167,22 @@ def test_an_example_that_generates(tmp_path, example, script):
     for target in ("coreml", "onnx", "executorch"):  # The default gate for fp32 asks for the model's very outputs.
         project.set(f"releases.exact_{target}", {"target": target, "graphs": dict.fromkeys(config["graphs"], "fp32")})
     if not script:  # The published models ship int8 on the other two targets.
-        project.set("releases.apple_int8", config["releases"]["android"] | {"target": "coreml"})
+        project.set("releases.apple_int8", config["releases"]["android"] | {"target": "coreml", "runtime": None})
     verdicts = [line for line in project.snakemake().stdout.splitlines() if "Report: " in line]
     print(*verdicts, sep="\n")
     assert len(verdicts) == len(yaml.safe_load((project / "config.yaml").read_text())["releases"])
+
+
+def test_the_weekly_example(tmp_path):
+    Project(tmp_path).edgekiln("init", "router", "--example", "weekly")
+    project = Project(tmp_path / "router")
+
+    def build(**options):
+        said = project.snakemake(env={}, **options).stdout
+        print(said.partition("Judging android")[2])
+        return said
+
+    weeks.four_weeks(project, lambda: project.run("python", "train.py"), build)
 
 
 def test_smolvlm_against_stock_transformers(tmp_path):

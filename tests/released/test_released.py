@@ -96,4 +96,4 @@ def test_a_build_moves_the_records_out_of_an_old_dvc_yaml_and_loses_none(built):
     Path("dvc.yaml").write_text(yaml.safe_dump(stages))
     shutil.rmtree(".edgekiln")
     assert built.snakemake().built == set()
-    assert "meta" not in Path("dvc.yaml").read_text() and committed_records().keys() == current.keys()
+    assert "format_version" not in Path("dvc.yaml").read_text() and committed_records().keys() == current.keys()

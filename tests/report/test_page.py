@@ -1,9 +1,15 @@
 """results/report.html, as real Snakemake runs leave it."""
 
+import html
+import json
+import os
 import re
+import shutil
 from html.parser import HTMLParser
 from pathlib import Path
 
+import pytest
+import weeks
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -30,8 +36,10 @@ class Page(HTMLParser):
 
 def test_a_pass(built):
     page = Page()
-    assert page.text.index("PASS apple 6 samples, run by edgekiln executor (emulated") < page.text.index("Artifacts")
-    for shown in ("step_100.pt, step_200.pt", "none: emulated", "no known blocker", "This run built 14"):
+    assert page.text.index(
+        "PASS apple in parity with its checkpoint, on 6 samples, run by edgekiln executor (emulated"
+    ) < page.text.index("Artifacts")
+    for shown in ("step_100.pt, step_200.pt", "none: emulated", "no known blocker", "This run built 15"):
         assert shown in page.text
     assert page.tags.count("svg") == 1
     assert built.git("status", "--porcelain") == ""
@@ -59,3 +67,43 @@ def test_every_point_is_inside_the_frame_and_larger_is_higher(values, limit):
     assert all(plots.LEFT <= p.x <= plots.RIGHT and plots.TOP <= p.y <= plots.BOTTOM for p in plot.points)
     heights = [point.y for point in sorted(plot.points, key=lambda point: point.value or float("inf"))]
     assert heights == sorted(heights, reverse=True)
+
+
+MEASURING = """<script>
+const box = element => element.getBoundingClientRect().toJSON(), all = query => [...document.querySelectorAll(query)];
+document.title = JSON.stringify({
+  page: [document.documentElement.scrollWidth, innerWidth],
+  summary: box(document.querySelector("#summary")),
+  verdict: getComputedStyle(document.querySelector("#summary b")).color,
+  trends: all("svg.trend").map(svg => [box(svg), [...svg.querySelectorAll("circle")].map(box)]),
+  text: document.body.innerText,
+});
+</script>"""
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium on PATH")
+def test_in_a_browser_a_stopped_version_leads_the_page_with_its_trend_and_its_flips(tmp_path):
+    project = weeks.project(tmp_path)
+    for step, wrong in enumerate((range(6), range(3)), 1):
+        weeks.train(project, step, wrong)
+        project.build("results/release/app")
+    weeks.train(project, 3, range(12))
+    project.snakemake(fails=True)
+    # The page allows no script, so the one that measures it runs in a copy.
+    Path("copy.html").write_text(re.sub("<meta http-equiv.*", "", Path(REPORT).read_text()) + MEASURING)
+    offline = "--disable-quic --disable-background-networking --disable-component-update --disable-sync --no-first-run"
+    flags = ["--headless", "--disable-gpu", *offline.split(), f"--user-data-dir={tmp_path / 'profile'}"]
+    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
+    for width in (1200, 500):
+        dom = project.run(
+            "chromium", *flags, f"--window-size={width},900", "--dump-dom", (tmp_path / "copy.html").as_uri()
+        )
+        seen = json.loads(html.unescape(re.search("<title>(.*)</title>", dom.stdout)[1]))
+        assert seen["page"][0] <= seen["page"][1] and seen["summary"]["top"] < 100
+        assert seen["verdict"] == "rgb(179, 38, 30)"
+        (frame, (first, second, new)), _ = seen["trends"]
+        assert frame["top"] < second["top"] < first["top"] < new["top"] < frame["bottom"] < 900
+        assert "STOPPED\t0.7 (v2: 0.925)" in seen["text"] and "w3 w40\tnegative\tnegative\tneutral" in seen["text"]
+        assert re.search(
+            r"Worst samples.*\n.*\nline \d+\t.*\t\w+\t\w+ \(0\.\d+\)\t", seen["text"].replace("\n\n", "\n")
+        )

@@ -44,7 +44,7 @@ def write_project(folder: Path, own: Mapping[str, bytes], next_step: str) -> Ite
         subprocess.run([sys.executable, scripts.pop()], cwd=folder, check=True)
     _add_lines(folder / ".gitignore", _PRIVATE)
     # Keys are hashes of bytes, which line-ending conversion would change.
-    _add_lines(folder / ".gitattributes", ["data/** -text", "results/** -text"])
+    _add_lines(folder / ".gitattributes", ["data/** -text", "results/** -text", "history/** -text", "source/** -text"])
     _set_up_dvc(folder.resolve(), _git_root(folder))
     _add_lines(folder / ".dvcignore", sorted(IGNORED))
     yield f"The project is ready. {next_step}"

@@ -3,8 +3,10 @@
 import argparse
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from edgekiln.errors import KilnError
 from edgekiln.extras import naming_extras
@@ -22,11 +24,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         print(f"Error: {error.filename or 'edgekiln'}: {error.strerror or error}.", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
     return 0
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="edgekiln", description="Building is done by plain `snakemake`.")
+    parser.add_argument("--version", action="version", version=f"edgekiln {version('edgekiln')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     init = commands.add_parser("init", help="make a project, with git and DVC set up")
@@ -54,7 +60,11 @@ def _parser() -> argparse.ArgumentParser:
 
     run = commands.add_parser("run", help="run a release on one input and print the result as JSON")
     run.add_argument("release", metavar="RELEASE", help="a release's name or folder")
-    run.add_argument("input", metavar="INPUT", help="a text, a file, or a question as JSON; - reads standard input")
+    given = run.add_mutually_exclusive_group(required=True)
+    given.add_argument(
+        "input", nargs="?", metavar="INPUT", help="a text, a file, or a question as JSON; - reads standard input"
+    )
+    given.add_argument("--inputs", type=Path, metavar="PATH", help="a sample file or a folder; prints a line for each")
     run.add_argument("--graph", help="which graph, if the release has several")
     run.add_argument("--pair", metavar="TEXT", help="a second text: a document, a hypothesis or a context")
     run.add_argument("--prompt-name", metavar="NAME", help="which of a sentence embedder's prompts, such as query")
@@ -74,19 +84,105 @@ def _parser() -> argparse.ArgumentParser:
     verify.set_defaults(command=_verify)
 
     why = commands.add_parser("why", help="say what would be rebuilt for a result, and why")
-    why.add_argument("target", metavar="TARGET", help="a path under results/")
+    why.add_argument("target", metavar="TARGET", help="a release's name, or a path under results/")
+    _add_config(why)
     why.set_defaults(command=_why)
 
     reproduce = commands.add_parser("reproduce", help="get a result as it was at a commit")
     reproduce.add_argument("revision", metavar="REV")
-    reproduce.add_argument("target", metavar="TARGET", help="a path under results/")
+    reproduce.add_argument("target", metavar="TARGET", help="a release's name, or a path under results/")
+    _add_config(reproduce)
     reproduce.add_argument("--out", type=Path, metavar="PATH", help="default: under .edgekiln/reproduced/")
     reproduce.add_argument("--rebuild", action="store_true", help="build it from the commit's inputs and compare")
     reproduce.set_defaults(command=_reproduce)
 
+    _add_version_commands(commands)
     commands.add_parser("doctor", help="check the installation and the project").set_defaults(command=_doctor)
     commands.add_parser("schema", help="print the JSON Schema of config.yaml").set_defaults(command=_schema)
     return parser
+
+
+def _add_version_commands(commands: Any) -> None:
+    def on_release(name: str, description: str, command: Callable[[argparse.Namespace], None]) -> Any:
+        parser = commands.add_parser(name, help=description)
+        parser.add_argument("release", metavar="RELEASE", help="a release's name")
+        parser.set_defaults(command=command)
+        return parser
+
+    history = on_release("history", "list the versions that a release has shipped", _history)
+    history.add_argument("--json", action="store_true", help="print them as a list, oldest first")
+
+    compare = on_release("compare", "compare two versions; by default the shipped one and the candidate", _compare)
+    compare.add_argument("first", nargs="?", type=int, metavar="A", help="a version's number")
+    compare.add_argument("second", nargs="?", type=int, metavar="B", help="default: the candidate")
+    _add_config(compare)
+
+    _add_config(on_release("accept", "let the next build ship the candidate that was stopped", _accept))
+
+    rollback = on_release("rollback", "deliver an earlier version, and hold it until that is lifted", _rollback)
+    either = rollback.add_mutually_exclusive_group()
+    either.add_argument("version", nargs="?", type=int, metavar="VERSION", help="default: the one before")
+    either.add_argument("--lift", action="store_true", help="let builds ship again")
+    _add_config(rollback)
+
+    inspect = commands.add_parser("inspect", help="say which checkpoint and version a folder or an artifact is")
+    inspect.add_argument("path", metavar="PATH", help="a release's name or folder, or a single artifact")
+    inspect.set_defaults(command=_inspect)
+
+    collect = commands.add_parser("gc", help="drop earlier results from the cache, and keep every shipped version")
+    collect.add_argument("--dry-run", action="store_true", help="only say how much that would free")
+    collect.set_defaults(command=_collect)
+
+
+def _add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", nargs="+", default=[], metavar="KEY=VALUE", help="as given to snakemake")
+    parser.add_argument("--configfile", nargs="+", default=[], type=Path, metavar="FILE", help="as given to snakemake")
+
+
+def _overrides(options: argparse.Namespace) -> dict[str, Any]:
+    from edgekiln.store.snakemake import config_overrides
+
+    return config_overrides(options.config, options.configfile)
+
+
+def _history(options: argparse.Namespace) -> None:
+    from edgekiln.commands.versions import show_history
+
+    print(show_history(options.release, as_json=options.json))
+
+
+def _compare(options: argparse.Namespace) -> None:
+    from edgekiln.commands.versions import show_comparison
+
+    print(*show_comparison(options.release, options.first, options.second, _overrides(options)), sep="\n")
+
+
+def _accept(options: argparse.Namespace) -> None:
+    from edgekiln.commands.versions import accept
+
+    print(accept(options.release, _overrides(options)))
+
+
+def _rollback(options: argparse.Namespace) -> None:
+    from edgekiln.commands.versions import lift, roll_back
+
+    lines = (
+        [lift(options.release)] if options.lift else roll_back(options.release, options.version, _overrides(options))
+    )
+    print(*lines, sep="\n")
+
+
+def _inspect(options: argparse.Namespace) -> None:
+    from edgekiln.commands.inspect import inspect
+
+    for line in inspect(options.path):
+        print(line)
+
+
+def _collect(options: argparse.Namespace) -> None:
+    from edgekiln.commands.collect import collect
+
+    print(collect(dry_run=options.dry_run))
 
 
 def _init(options: argparse.Namespace) -> None:
@@ -119,13 +215,13 @@ def _verify(options: argparse.Namespace) -> None:
 def _why(options: argparse.Namespace) -> None:
     from edgekiln.commands.why import why
 
-    print(*why(options.target), sep="\n")
+    print(*why(options.target, _overrides(options)), sep="\n")
 
 
 def _reproduce(options: argparse.Namespace) -> None:
     from edgekiln.commands.reproduce import reproduce
 
-    reproduce(options.revision, options.target, options.out, rebuild=options.rebuild)
+    reproduce(options.revision, options.target, options.out, _overrides(options), rebuild=options.rebuild)
 
 
 def _doctor(options: argparse.Namespace) -> None:

@@ -1,6 +1,8 @@
 """Finds the release that a command is given, and gets its runtime ready."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from edgekiln.config.paths import RELEASE
@@ -19,11 +21,21 @@ def release_folder(name: str) -> Path:
     raise KilnError(f"{name}: is neither a folder nor a built release. {hint}")
 
 
+def result_named(target: str) -> str:
+    """A bare name stands for that release's folder."""
+    return target if len(Path(target).parts) > 1 else RELEASE.format(release=Path(target).name)
+
+
 def prepare_runtime(folder: Path) -> None:
+    with naming_extras(), quietly():
+        target_named(Manifest.of(folder).target).prepare_process()
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
     """Converters warn at import about other frameworks, and about the machine that they are on."""
-    with naming_extras():
-        logging.disable(logging.WARNING)
-        try:
-            target_named(Manifest.of(folder).target).prepare_process()
-        finally:
-            logging.disable(logging.NOTSET)
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)

@@ -11,7 +11,9 @@ from contextlib import chdir, suppress
 from pathlib import Path
 from typing import Any
 
+from edgekiln.commands.releases import result_named
 from edgekiln.commands.rules import read_rules
+from edgekiln.config.load import overlay
 from edgekiln.config.paths import WEIGHTS
 from edgekiln.errors import KilnError, nearest, some
 from edgekiln.pipeline.project import Project
@@ -29,9 +31,14 @@ from edgekiln.store.keys.packages import installed_version
 from edgekiln.store.keys.records import Content, Record
 from edgekiln.weights.checkpoints.select import select
 
+Overrides = dict[str, Any]
 
-def reproduce(revision: str, target: str, out: Path | None, *, rebuild: bool) -> None:
-    target, home = Path(os.path.relpath(target)).as_posix(), Path.cwd()
+
+def reproduce(
+    revision: str, target: str, out: Path | None, overrides: Overrides | None = None, *, rebuild: bool
+) -> None:
+    """`overrides` are the --config and --configfile with which the commit was built."""
+    target, home = Path(os.path.relpath(result_named(target))).as_posix(), Path.cwd()
     archive = Archive(home)
     with tempfile.TemporaryDirectory(prefix="edgekiln-") as scratch:
         commit, project = check_out(revision, Path(scratch))
@@ -45,12 +52,13 @@ def reproduce(revision: str, target: str, out: Path | None, *, rebuild: bool) ->
             if out.exists() and not wanted.is_at(out):
                 raise KilnError(f"{out}: is already there, with other content. Remove it, or choose another --out.")
             lineage = _lineage(target, made_by)
-            _check_current(lineage, made_by, revision)
+            config = _pinned(lineage, overrides or {})
+            _check_current(lineage, made_by, revision, config)
             recorded = {name: version for record in lineage for name, version in record.versions.items()}
             for line in version_changes(recorded, {name: installed_version(name) for name in recorded}):
                 print(f"Note: {line} at {revision}.")
             if rebuild:
-                _rebuild(lineage, made_by, wanted, archive, Path(scratch))
+                _rebuild(lineage, made_by, wanted, archive, Path(scratch), config)
             elif not archive.provide(wanted):
                 raise KilnError(f"{target}: neither the cache nor the DVC remote has it for {revision}. Use --rebuild.")
             with replacing(out) as partial:
@@ -68,31 +76,31 @@ def _lineage(target: str, made_by: dict[str, Record]) -> list[Record]:
     return list(records.values())
 
 
-def _rules(overrides: dict[str, object] | None = None) -> Kiln:
+def _rules(overrides: Overrides) -> Kiln:
     try:
         return read_rules(overrides)
     except KilnError:  # The commit's Snakefile may read files that a checkout does not have.
         return read_rules(overrides, users_too=False)
 
 
-def _pinned(lineage: list[Record]) -> dict[str, object]:
-    """Gives the config overrides that hold each hub source at the commit it had then."""
+def _pinned(lineage: list[Record], overrides: Overrides) -> Overrides:
+    """Adds the config overrides that hold each hub source at the commit it had then."""
     described = {Path(r.output).name: r.settings for r in lineage if r.step == "describe"}
-    models = _rules().project.config.models
+    models = _rules(overrides).project.config.models
     same = {name: s for name, s in described.items() if name in models and models[name].source == s["repository"]}
     unpinned = {name: s for name, s in same.items() if s["repository"] and len(models[name].revision or "") != 40}
-    return {"models": {name: {"revision": settings["revision"]} for name, settings in unpinned.items()}}
+    return overlay(overrides, {"models": {name: {"revision": own["revision"]} for name, own in unpinned.items()}})
 
 
-def _check_current(lineage: list[Record], made_by: dict[str, Record], revision: str) -> None:
+def _check_current(lineage: list[Record], made_by: dict[str, Record], revision: str, config: Overrides) -> None:
     """A commit can hold a change that was never built. Its recorded result is then not that commit's."""
-    kiln = _rules(_pinned(lineage))
+    kiln = _rules(config)
     jobs = kiln.rules.jobs_now()
     for record in lineage:
         if change := next(_unbuilt_changes(record, made_by, kiln.project, jobs), None):
             raise KilnError(
                 f"{record.output}: was out of date at {revision} ({change}). Use the commit that built it, "
-                f"or check {revision} out and run snakemake."
+                f"with the --config that it had, or check {revision} out and run snakemake."
             )
 
 
@@ -160,7 +168,12 @@ def _of_the_commit(params: dict[str, Any]) -> dict[str, Any]:
 
 
 def _rebuild(
-    lineage: list[Record], made_by: dict[str, Record], wanted: Content, archive: Archive, scratch: Path
+    lineage: list[Record],
+    made_by: dict[str, Record],
+    wanted: Content,
+    archive: Archive,
+    scratch: Path,
+    config: Overrides,
 ) -> None:
     # Even a graph needs its model's checkpoints, for the config that they may carry.
     models = [Path(record.output).name for record in lineage if record.step == "describe"]
@@ -175,7 +188,7 @@ def _rebuild(
     # With no cache and no pointers, all is built from just these inputs. Calibration stays as committed.
     for leftover in (*scratch.rglob("*.dvc"), Path(wanted.path)):
         remove(leftover)
-    (scratch / "pinned.json").write_text(json.dumps(_pinned(lineage)))
+    (scratch / "pinned.json").write_text(json.dumps(config))
     environment = dict(os.environ)
     if (library := Path("src/edgekiln")).is_dir():  # A checkout of edgekiln itself is built by its own code.
         environment["PYTHONPATH"] = str(library.parent.resolve())

@@ -1,4 +1,4 @@
-"""Implements `edgekiln run`, which gives a release one input and prints the result."""
+"""Implements `edgekiln run`, which gives a release an input, or a file of them, and prints each result."""
 
 import argparse
 import inspect
@@ -7,11 +7,16 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from edgekiln.commands.releases import prepare_runtime, release_folder
 from edgekiln.errors import KilnError
 from edgekiln.host import load
+from edgekiln.tasks.samples import Sample
+from edgekiln.tasks.samples.media import FILE_FIELDS, read_clips, read_images, read_questions
+from edgekiln.tasks.samples.rows import has_field, unread_fields
+from edgekiln.tasks.samples.texts import read_pairs
 
 # What to say if a host takes none of an option's names.
 _OPTIONS = {
@@ -30,6 +35,8 @@ def run(options: argparse.Namespace) -> None:
     folder = release_folder(options.release)
     prepare_runtime(folder)
     host = load(folder, options.graph, trust_code=options.trust_code)
+    if options.inputs:
+        return _run_each(options, host)
     streams = hasattr(host, "stream") and not host.settings.own_class
     given = _arguments(options, host.stream if streams else host.answer)
     text = sys.stdin.read().strip() if options.input == "-" else options.input
@@ -40,8 +47,41 @@ def run(options: argparse.Namespace) -> None:
     as_json = partial(json.dumps, ensure_ascii=sys.stdout.encoding != "utf-8")
     if streams:
         return _show(host.stream(text, **given), host.executed_by, as_json)
-    answer = host.answer(text, **given)
-    print(as_json({"executed_by": host.executed_by} | ({"text": answer} if isinstance(answer, str) else answer)))
+    print(as_json(_printed(host, host.answer(text, **given))))
+
+
+def _run_each(options: argparse.Namespace, host: Any) -> None:
+    if options.system is not None:
+        raise KilnError("--system is for a single input. Leave it out.")
+    for sample, given in _inputs_in(options.inputs):
+        own = argparse.Namespace(**vars(options) | {"pair": sample.pair or options.pair})
+        try:
+            answer = host.answer(given, **_arguments(own, host.answer))
+        except KilnError as error:
+            raise KilnError(f"{sample.place}: {error}") from error
+        line = {"sample": sample.name, "input": given} | _printed(host, answer)
+        print(json.dumps(line, ensure_ascii=sys.stdout.encoding != "utf-8"), flush=True)
+
+
+def _inputs_in(path: Path) -> list[tuple[Sample, str]]:
+    """Reads a file or a folder as the samples are read. Labels and other fields are passed over."""
+    if not path.exists():
+        raise KilnError(f"{path}: does not exist. Check --inputs.")
+    if has_field(path, "text") and "options" in unread_fields(path, ["text"]):
+        questions = read_questions(path, ["*"])
+        asked = (
+            {"images": list(map(str, each.files)), "text": each.text, "options": each.options} for each in questions
+        )
+        return list(zip(questions, map(json.dumps, asked), strict=True))
+    if path.is_dir() or any(has_field(path, field) for field in FILE_FIELDS):
+        has_audio = any(has_field(path, field) for field in ("audio", "audio_filepath"))
+        samples = (read_clips if has_audio else read_images)(path, ["*"])
+        return [(sample, str(sample.audio or sample.files[0])) for sample in samples]
+    return [(sample, sample.text) for sample in read_pairs(path, ["*"])]
+
+
+def _printed(host: Any, answer: Any) -> dict[str, Any]:
+    return {"executed_by": host.executed_by} | ({"text": answer} if isinstance(answer, str) else answer)
 
 
 def _arguments(options: argparse.Namespace, method: Callable[..., Any]) -> dict[str, object]:

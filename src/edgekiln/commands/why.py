@@ -1,14 +1,16 @@
 """Implements `edgekiln why`, which says what a build would do without doing it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
+from edgekiln.commands.releases import result_named
 from edgekiln.commands.rules import read_rules
 from edgekiln.store.freshness import Jobs
 from edgekiln.store.job import Job, earlier_runs
 
 
-def why(target: str) -> Iterator[str]:
-    jobs = read_rules().rules.jobs_now()
+def why(target: str, overrides: Mapping[str, Any] | None = None) -> Iterator[str]:
+    jobs, target = read_rules(overrides).rules.jobs_now(), result_named(target)
     due = [job for job in jobs.lineage(jobs.job(target)) if jobs.is_due(job)]
     if not due:
         yield f"{target} is up to date" + (

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 from edgekiln.registry import tasks
 
@@ -40,6 +41,7 @@ def floor(name: str, description: str, *defaults: float | None, is_overall: bool
     return Gate(name, description, fp32, fp16, quantized, int4, is_floor=True, bounds=(0, 1), is_overall=is_overall)
 
 
+_OF_LABELS: dict[str, Any] = {"is_floor": True, "bounds": (0, 1), "is_overall": True, "is_absolute": True}
 # The defaults are for fp32, fp16, the other quantized recipes and int4, in that order.
 COMMON_GATES = (
     Gate("rel_l2_mean", "Highest mean, over samples, of |artifact - model| / |model|.", None, 0.01, 0.05, 0.3),
@@ -66,14 +68,16 @@ COMMON_GATES = (
     floor("choice_agreement", "Lowest share of samples with the model's top choice.", 1, 0.95, 0.9, is_overall=True),
     Gate(
         "score",
-        "Lowest mean of the task's own metric; for questions, the share answered rightly.",
+        "Lowest value of the task's metric on the labelled samples, such as accuracy.",
         is_floor=True,
         bounds=(-math.inf, math.inf),
         is_overall=True,
         is_absolute=True,
     ),
+    Gate("macro_f1", "Lowest mean of a classifier's F1 for each label.", **_OF_LABELS),
+    Gate("answer_f1", "Lowest mean F1 of an answer's words.", **_OF_LABELS),
     Gate("score_drop", "Most that the score may be below the model's.", is_overall=True),
-    Gate("size_mb", "Largest size of an artifact."),
+    Gate("size_mb", "Largest size of all that the app carries: artifacts, tokenizers, tables and golden data."),
     Gate("size_ratio", "Largest size of an artifact, over that of the same in fp32."),
     Gate("latency_ms", "Longest time for one call of any function, on one thread of the machine that builds."),
     Gate("speedup", "Lowest speed over that of the same artifact in fp32, in any function.", is_floor=True),

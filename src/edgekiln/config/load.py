@@ -31,7 +31,7 @@ def load_config(path: Path = CONFIG_FILE, overrides: Mapping[str, Any] | None = 
 
 def read_settings(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Reads all keys, the user's own too. Another file may stand in for config.yaml, if it has the models."""
-    return _overlay(_read(path) if path.exists() or "models" not in overrides else {}, overrides)
+    return overlay(_read(path) if path.exists() or "models" not in overrides else {}, overrides)
 
 
 def json_schema() -> str:
@@ -64,10 +64,10 @@ def _read(path: Path) -> dict[str, Any]:
     return content
 
 
-def _overlay(base: Any, top: Any) -> Any:
+def overlay(base: Any, top: Any) -> Any:
     if not (isinstance(base, Mapping) and isinstance(top, Mapping)):
         return top
-    return {**base, **{key: _overlay(base.get(key), value) for key, value in top.items()}}
+    return {**base, **{key: overlay(base.get(key), value) for key, value in top.items()}}
 
 
 def _explain(error: ErrorDetails) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from edgekiln.extras import naming_extras
+from edgekiln.host.release.provenance import Provenance
 
 Arrays = Mapping[str, np.ndarray]
 Observer = Callable[[str, np.ndarray], None]  # Is given a module's label, and a value that the module has computed.
@@ -91,6 +92,10 @@ class Runner(Protocol):
     def needs(self) -> Mapping[str, Any]:
         """Gives what an app's runtime must offer to load the artifact."""
         return {}
+
+    def provenance(self) -> Provenance | None:
+        """Says where the weights came from, if the artifact holds that."""
+        return None
 
     def remarks(self) -> list[str]:
         """Gives what the report must say about how the artifact was made."""

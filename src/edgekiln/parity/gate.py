@@ -1,15 +1,16 @@
 """Gathers the judgements of a release's graphs into its verdict, with the reasons for a fail."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
 from edgekiln.config.gates import OF_EVERY_GRAPH, gate_of, limits
-from edgekiln.parity.judge import Judgement, Limits, breaches, judge, worst
+from edgekiln.parity.judge import Judgement, Limits, breaches, judge, share_used, worst
 from edgekiln.parity.measurement import NO_CHOICE, Fault, Findings, Measurement, Scores
+from edgekiln.parity.sizes import total_mb
 from edgekiln.parity.timings import Costs
-from edgekiln.parity.verdict import GraphParity, Parity
+from edgekiln.parity.verdict import GraphParity, Nearest, Parity
 
 _COPIED = {"samples", "truncated", "treatments", "needs", "rescaled"}
 _COPIED |= {"reference", "remarks", "in_fp32", "neural_engine", "headroom"}
@@ -53,6 +54,9 @@ def verdict(
             reports[name].size = costs.sizes[name]
             reports[name].gates |= costs.gates
     reasons += costs.reasons if costs else []
+    labelled = max(graphs, key=lambda name: graphs[name].measurement.labelled)
+    if (count := graphs[labelled].measurement.labelled) and "score" not in known and not reasons:
+        reports[labelled].remarks.append(f"the labels of {count} samples are not used: this model has no `score`")
     names = dict.fromkeys(function for report in reports.values() for function in report.functions)
     return Parity(
         release=release,
@@ -65,6 +69,8 @@ def verdict(
         metrics=worst(report.metrics for report in reports.values()),
         functions={n: _together([r.functions[n] for r in reports.values() if n in r.functions]) for n in names},
         graphs=reports,
+        nearest=_nearest(graphs.values(), costs),
+        size=costs.parts if costs else {},
     )
 
 
@@ -80,6 +86,24 @@ def strays(measured: Measurement, limits: Limits) -> bool:
         return False
     broken = (breach.gate for each in judgements(measured, limits).values() for breach in each.breaches)
     return not all(gate and gate_of(gate).is_absolute for gate in broken)
+
+
+def _nearest(graphs: Iterable[Measured], costs: Costs | None) -> Nearest | None:
+    figures = [
+        (each.figures, graph.limits)
+        for graph in graphs
+        for each in judgements(graph.measurement, graph.limits).values()
+    ]
+    if costs:
+        ratio = max(size.size_ratio for size in costs.sizes.values())
+        figures.append(({"size_mb": total_mb(costs.parts), "size_ratio": ratio}, costs.gates))
+    found = [
+        Nearest(gate=name, value=value, limit=own_limits[name])
+        for metrics, own_limits in figures
+        for name, value in metrics.items()
+        if name in own_limits and name != "unstable_share"
+    ]
+    return max(found, key=lambda each: share_used(each.gate, each.value, each.limit), default=None)
 
 
 def _report(graph: Measured, fault: Fault | None) -> GraphParity:

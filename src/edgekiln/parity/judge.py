@@ -64,6 +64,22 @@ def breaches(figures: Mapping[str, float | None], limits: Limits) -> list[Breach
     return found
 
 
+def share_used(name: str, value: float | None, limit: float) -> float:
+    """Says how much of a gate's room a figure takes. Beyond 1, it breaks the limit."""
+    gate = gate_of(name)
+    if value is None:
+        return math.inf
+    if not gate.is_floor:
+        used, room = value, limit
+    elif math.isfinite(best := gate.bounds[1]):
+        used, room = best - value, best - limit
+    else:
+        used, room = limit, value
+    if room > 0:
+        return used / room
+    return math.inf if breaches({name: value}, {name: limit}) else 0
+
+
 def suspects(run: Run, limits: Limits) -> list[int]:
     """Gives the trials that break a limit on their own, and would be set aside if the model were unstable on them."""
     errors = {index: each.rel_l2 for index, each in enumerate(run.errors) if each.rel_l2 is not None}

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from edgekiln.documents import Document
 from edgekiln.graphs.labels import OWN_FORWARD
 from edgekiln.host.runner import Review, Signature
+from edgekiln.parity.outcomes import Outcomes
 from edgekiln.tasks.answers import Texts
 
 Metrics = dict[str, float | None]  # None stands for NaN, which JSON lacks.
@@ -82,6 +83,7 @@ class Excerpt(BaseModel):
     sample: str
     artifact: str
     model: str
+    truth: str = ""
 
 
 class Culprit(BaseModel):
@@ -150,6 +152,8 @@ class Measurement(Document):
     diagnosis: Diagnosis | None = None  # Only in a file from before diagnosing became a job of its own.
     worst: list[Excerpt] = []
     trials: list[TrialScore]
+    labelled: int = 0  # The number of samples that have a label.
+    outcomes: Outcomes = Outcomes()
 
 
 class Findings(Document):

@@ -44,7 +44,8 @@ class SimulatedGate:
         truths = (trial.truth for trial in self._trials)
         compared = self._probe.without_ties(list(map(self._compare, outputs, self._expected, truths)))
         functions = dict.fromkeys(trial.function for trial in self._trials)
-        run = run_of(list(zip(self._trials, compared, strict=True)), functions, task.text_metrics, task.pooled_metrics)
+        scored, scorer = list(zip(self._trials, compared, strict=True)), task.scorer
+        run = run_of(scored, functions, task.text_metrics, task.pooled_metrics, scorer)
         # Probing takes time, which is not spent on an attempt that fails anyway.
         is_near = not breaches({"rel_l2_mean": run.metrics["rel_l2_mean"]}, self._gates)
         judgement = judge(run, self._limits, self._probe.instability(run, self._limits) if is_near else None)

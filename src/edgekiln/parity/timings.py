@@ -17,6 +17,7 @@ class Size(BaseModel):
 class Costs(Document):
     gates: dict[str, float]
     sizes: dict[str, Size]
+    parts: dict[str, float] = {}  # The megabytes of all that the app carries, by what they are for.
     reasons: list[str]
 
 
@@ -60,11 +61,23 @@ class Latencies(Document):
         return f"{some(slow)} {'are' if slow[1:] else 'is'} no faster than fp32 on this CPU" if slow else ""
 
 
+class Footprint(BaseModel):
+    load_ms: float
+    peak_mb: float
+
+    def shown(self) -> str:
+        return f"loads in {self.load_ms:.0f} ms, and takes up to {self.peak_mb:.0f} MB of memory"
+
+
 class CallTimes(Document):
     """Holds the times of the artifact's calls during parity, perhaps beside other jobs."""
 
     sha256: str
     median_ms: dict[str, float]
+    footprint: Footprint | None = None  # An artifact that is only emulated has none.
+
+    def shown(self) -> str:
+        return "; ".join(f"{function} {ms:.3g} ms" for function, ms in self.median_ms.items())
 
 
 class DecodingLatency(Document):

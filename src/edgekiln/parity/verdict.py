@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from edgekiln.documents import Document
 from edgekiln.errors import some
@@ -74,6 +74,17 @@ class GraphParity(Result):
         return notes
 
 
+class Nearest(BaseModel):
+    """The gate that is closest to its limit or, after a fail, farthest beyond it."""
+
+    gate: str
+    value: float | None
+    limit: float
+
+    def shown(self) -> str:
+        return f"{self.gate} {'NaN' if self.value is None else f'{self.value:.3g}'} (limit {self.limit:g})"
+
+
 class Parity(Document):
     """With several graphs, the top-level figures are the worst of them."""
 
@@ -87,6 +98,8 @@ class Parity(Document):
     metrics: Metrics
     functions: dict[str, Scores]
     graphs: dict[str, GraphParity]
+    nearest: Nearest | None = None
+    size: dict[str, float] = {}  # In megabytes, by part. It is there if the costs were measured.
 
     @property
     def exception(self) -> str:
@@ -104,16 +117,16 @@ class Parity(Document):
                 trial.name = f"unstable trial {number}"
         return shipped
 
-    def summary(self, path: Path, caveat: str = "") -> str:
+    def summary(self, path: Path, caveat: str = "", word: str | None = None) -> str:
+        """`word` stands in place of PASS, where more than parity decides."""
         lines = [f"  {reason}" for reason in self.reasons[:6]]
         if len(self.reasons) > len(lines):
             lines.append(f"  ... and {len(self.reasons) - len(lines)} more")
         if truncated := sum(graph.truncated for graph in self.graphs.values()):
             lines.append(f"  {truncated} samples were cut to the largest bucket")
         lines += [f"  {name}: {note}" for name, graph in self.graphs.items() for note in graph.notes()]
-        figures = ", ".join(f"{name} {shown(value)}" for name, value in self.metrics.items())
         lines.append(
-            f"{self.release}: {self.verdict.upper()} on {self.samples} samples{self.exception} ({figures}), "
+            f"{self.release}: {word or self.verdict.upper()} on {self.samples} samples{self.exception}, "
             f"run by {self.executed_by}{caveat and f', but {caveat}'}. Report: {path}"
         )
         return "\n".join(lines)

@@ -35,6 +35,10 @@ class DecisionsView:
         return {"traces": self._feeder.traces, "host": self._feeder.host} if self._feeder else {}
 
     @property
+    def counted_host(self) -> Path | None:
+        return self._artifact.host if "size_mb" in self.gates else None
+
+    @property
     def pin(self) -> Path | None:
         return self._own_copy("pin")
 

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import chdir
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +11,12 @@ from typing import NoReturn
 
 from edgekiln.config import paths
 from edgekiln.errors import KilnError
-from edgekiln.parity.timings import DecodingLatency, Latencies
-from edgekiln.parity.verdict import Parity
+from edgekiln.parity.timings import CallTimes, DecodingLatency, Latencies
 from edgekiln.pipeline.project import Project
 from edgekiln.pipeline.releases import ReleaseView
 from edgekiln.pipeline.report import write_report
+from edgekiln.pipeline.standing import Standing, is_built
+from edgekiln.report.summary import as_text
 from edgekiln.store.dvc.tracking import track
 from edgekiln.store.freshness import Jobs
 from edgekiln.store.job import job_name
@@ -47,7 +49,8 @@ class Ending:
     def fill_report(self) -> None:
         """A rule of the user's may take the page as an input, so it is written before the run ends too."""
         if self._run.executes:
-            self._write_report(self._rules.jobs_now(), [])
+            jobs = self._rules.jobs_now()
+            self._write_report(jobs, [], [Standing(self._project, jobs, name) for name in self._project.releases])
 
     @cached_property
     def _error(self) -> Exception | None:
@@ -70,51 +73,65 @@ class Ending:
             name, reason = next(iter(self.left_out.items()))
             raise KilnError(f"config.yaml: the release {name} was left out: {reason}.")
 
-    def _write_report(self, jobs: Jobs, failures: list[str]) -> None:
+    def _write_report(self, jobs: Jobs, failures: list[str], standings: list[Standing]) -> None:
         """The page keeps its time if no job has run, or a rule that reads it would be due after every run."""
         page = Path(paths.REPORT)
         before = page.stat() if page.exists() and _logged() == self._logged_in_report else None
-        write_report(jobs, self._project, failures, self._logged_before)
+        write_report(jobs, self._project, standings, failures, self._logged_before)
         self._logged_in_report = _logged()
         if before:
             os.utime(page, ns=(before.st_atime_ns, before.st_mtime_ns))
 
     def _sum_up(self, jobs: Jobs) -> None:
-        requested = self._rules.requested.values()
-        releases = [
-            each for each in self._project.releases.values() if each.parity in {job.output for job in requested}
-        ]
-        # A report left by an earlier run says nothing about this one. A gate's own failure says less than its verdict.
-        judged = [release for release in releases if _is_built(jobs, release.parity)]
-        others = (job.output for job in requested if job.output not in [release.parity for release in judged])
-        failures = list(dict.fromkeys(filter(None, map(self._rules.failure_of, others))))
-        track(jobs, [Path(paths.REPORT)])
-        for release in judged:
-            if refusal := self._rules.failure_of(release.parity):
-                print(f"Error: {refusal}", file=sys.stderr)
-            summary = Parity.load(release.parity).summary(release.parity, release.speed_caveat)
-            print(*self._timings(release), summary, sep="\n", file=sys.stderr)
+        requested = {job.output for job in self._rules.requested.values()}
+        track(jobs, [Path(paths.REPORT), Path(paths.SUMMARY)])
+        standings = [Standing(self._project, jobs, name) for name in self._project.releases]
+        judged = [each for each in standings if each.parity and each.release.parity in requested]
+        # The failure of a gate or a comparison says less than its verdict.
+        explained = {each.release.parity for each in judged}
+        explained |= {self._project.shipments[each.name].comparison for each in judged if each.is_stopped}
+        outputs = (job.output for job in self._rules.requested.values() if job.output not in explained)
+        failures = list(dict.fromkeys(filter(None, map(self._rules.failure_of, outputs))))
+        for standing in judged:
+            standing.undone = self._left_undone(jobs, standing)
+            print(*self._verdict_lines(standing), sep="\n", file=sys.stderr)
         sys.stderr.writelines(f"Error: {failure}\n" for failure in failures)
-        sys.stderr.writelines(f"{line}\n" for release in judged if (line := self._left_undone(jobs, release)))
-        self._write_report(jobs, failures)
+        sys.stderr.writelines(f"{each.hold}\n" for each in standings if each.hold)
+        asked = [each for each in standings if each in judged or each.release.folder in requested]
+        if rows := [row for each in asked for row in each.rows()]:
+            print(f"\n{as_text(rows)}", file=sys.stderr)
+        self._write_report(jobs, failures, standings)
         if overtaken := self._rules.overtaken(jobs):
             after = " If a rule of yours writes it, name that rule's output under `checkpoints.after`."
             hint = after if self._project.around.users_rules.outputs else ""
             raise KilnError(f"{overtaken}, so the results above are out of date. Run snakemake again.{hint}")
 
-    def _left_undone(self, jobs: Jobs, release: ReleaseView) -> str | None:
-        """PASS must never be the last word on a release that the app did not get."""
-        job = self._rules.scheduled.get(job_name(release.folder))
-        if job is None or job.name in self._rules.finished or Parity.load(release.parity).verdict != "pass":
-            return None
-        steps = ["bundled"] * (not _is_built(jobs, release.folder))
-        steps += [f"delivered to {job.unkeyed['copy_to']}"] * bool(job.unkeyed["copy_to"])
-        return f"{release.name} passed, but was NOT {' or '.join(steps)}." if steps else None
+    def _verdict_lines(self, standing: Standing) -> Iterator[str]:
+        release, parity = standing.release, standing.parity
+        assert parity
+        if refusal := self._rules.failure_of(release.parity):
+            yield f"Error: {refusal}"
+        yield from self._timings(release)
+        yield from (f"  {line}" for line in (standing.size_line(), *standing.comparison_lines()))
+        yield parity.summary(release.parity, release.speed_caveat, "STOPPED, after parity held" * standing.is_stopped)
 
-    def _timings(self, release: ReleaseView) -> list[str]:
-        lines = Latencies.load(release.latency).lines() if self._is_new(release.latency) else []
-        timed = {graph: each.latency for graph, each in release.graphs.items() if self._is_new(each.latency)}
-        return [*lines, *(DecodingLatency.load(path).line(graph) for graph, path in timed.items())]
+    def _left_undone(self, jobs: Jobs, standing: Standing) -> str | None:
+        """PASS must never be the last word on a release that the app did not get."""
+        job = self._rules.scheduled.get(job_name(standing.release.folder))
+        if job is None or job.name in self._rules.finished:
+            return None
+        steps = ["bundled"] * (not is_built(jobs, standing.release.folder))
+        return " or ".join(steps + ["delivered"] * bool(job.unkeyed["copy_to"])) or None
+
+    def _timings(self, release: ReleaseView) -> Iterator[str]:
+        if self._is_new(release.latency):
+            yield from Latencies.load(release.latency).lines()
+        for graph, each in release.graphs.items():
+            if self._is_new(each.latency):
+                yield DecodingLatency.load(each.latency).line(graph)
+            calls = each.latency.with_suffix(paths.CALL_TIMES)
+            if self._is_new(calls) and (times := CallTimes.load(calls)).footprint:
+                yield f"  {graph}, on this machine: {times.footprint.shown()}; a call takes {times.shown()}"
 
     def _is_new(self, path: Path) -> bool:
         return path.exists() and path.stat().st_mtime >= self._started
@@ -122,10 +139,3 @@ class Ending:
 
 def _logged() -> int:
     return JOB_LOG.stat().st_size if JOB_LOG.exists() else 0
-
-
-def _is_built(jobs: Jobs, path: Path) -> bool:
-    try:
-        return jobs.is_built(jobs.job(path))
-    except KilnError:
-        return False

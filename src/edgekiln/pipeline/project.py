@@ -11,6 +11,7 @@ from edgekiln.pipeline.checks import CheckView
 from edgekiln.pipeline.graphs import GraphView
 from edgekiln.pipeline.models import ModelView
 from edgekiln.pipeline.releases import DiagnosisView, ReleaseView
+from edgekiln.pipeline.shipments import ShipmentView
 from edgekiln.pipeline.surroundings import Surroundings
 from edgekiln.registry import target_named, targets_and_runtimes
 from edgekiln.targets.target import Target
@@ -28,6 +29,7 @@ class Project:
     def forget(self) -> None:
         self.models = {name: ModelView(name, self.config, self.around) for name in self.config.models}
         self.releases = {name: self._release_view(name) for name in self.config.releases}
+        self.shipments = {name: ShipmentView(release) for name, release in self.releases.items()}
 
     def model(self, names: Names) -> ModelView:
         if "backbone" in names:
@@ -40,6 +42,9 @@ class Project:
 
     def release(self, names: Names) -> ReleaseView:
         return self.releases[names["release"]]
+
+    def shipment(self, names: Names) -> ShipmentView:
+        return self.shipments[names["release"]]
 
     def artifact(self, names: Names) -> Target:
         if "release" in names:

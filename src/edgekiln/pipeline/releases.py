@@ -9,12 +9,12 @@ from edgekiln.config.gates import COSTS, QUANTIZED, SPEEDS, limits
 from edgekiln.config.release import Release
 from edgekiln.errors import KilnError
 from edgekiln.machine import cpu
+from edgekiln.parity.sizes import GraphFiles
 from edgekiln.parity.timings import Latencies
 from edgekiln.parity.verdict import Parity
 from edgekiln.pipeline.artifacts import Files, MeasurementView, runner_platform
 from edgekiln.pipeline.surroundings import Surroundings
 from edgekiln.registry import target_named
-from edgekiln.release.deliver import is_delivered
 from edgekiln.store.job import ByName
 
 
@@ -26,6 +26,7 @@ class ReleaseView:
         self.runner, self.snippet = ByName(built_for.runner), built_for.snippet and ByName(built_for.snippet)
         self.copy_to, self.verified = settings.copy_to, settings.require_verification
         self.copy_as = settings.copy_as.model_dump() if settings.copy_as else None
+        self.built_for, self.is_whole = settings.built_for, not settings.copy_as  # Whether the app gets the folder.
         self.cost_limits = {key: limit for key, limit in settings.own_limits.items() if key in COSTS}
         self.gates = {key: limit for key, limit in settings.own_limits.items() if key not in COSTS}
 
@@ -65,10 +66,6 @@ class ReleaseView:
     def budgets(self) -> dict[str, float]:
         budgets = {name: each.graph.budget_mb for name, each in self.graphs.items() if each.artifact.is_int4}
         return {name: budget for name, budget in budgets.items() if budget}
-
-    @property
-    def budgeted_hosts(self) -> Files:
-        return {name: self.host_files[name] for name in self.budgets}
 
     @property
     def runner_options(self) -> dict[str, Any]:
@@ -142,10 +139,13 @@ class ReleaseView:
         return path if self.verified and (path.exists() or self._around.users_rules.output_for(path)) else None
 
     @property
-    def pending_delivery(self) -> str | None:
-        if self.copy_to is None or is_delivered(self.folder, Path(self.copy_to).expanduser(), self.copy_as):
-            return None
-        return f"{self.copy_to} does not hold this release"
+    def graph_files(self) -> dict[str, GraphFiles]:
+        return {
+            name: GraphFiles(
+                list(each.artifact.files.values()), each.artifact.host, Path(paths.GOLDEN.format_map(each.fields))
+            )
+            for name, each in self.graphs.items()
+        }
 
     def _path(self, pattern: str) -> Path:
         return Path(pattern.format(release=self.name))

@@ -1,8 +1,9 @@
-"""Gathers results/report.html from what is on disk. It holds times, so it is no job's output."""
+"""Gathers results/report.html and results/summary.md from what is on disk. Neither is a job's output."""
 
 import json
 import subprocess
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,30 +16,40 @@ from edgekiln.parity.timings import CallTimes, Latencies
 from edgekiln.parity.verdict import Parity
 from edgekiln.pipeline.project import Project
 from edgekiln.pipeline.releases import ReleaseView
-from edgekiln.report.page import Artifact, Page, Release
+from edgekiln.pipeline.standing import Standing
+from edgekiln.report.page import CANDIDATE, Artifact, Page, Release
+from edgekiln.report.summary import as_markdown
 from edgekiln.store.atomic import write_atomically
 from edgekiln.store.freshness import Jobs
 from edgekiln.store.hashes import size_of
 from edgekiln.store.running.execute import JOB_LOG
 
 
-def write_report(jobs: Jobs, project: Project, errors: list[str], logged_before: int) -> None:
+def write_report(
+    jobs: Jobs, project: Project, standings: list[Standing], errors: list[str], logged_before: int
+) -> None:
     """`logged_before` is the size that the job log had when this run began."""
     weights = {name: Provenance.load(m.provenance) for name, m in project.models.items() if m.provenance.exists()}
-    page = Page(
-        [_release(jobs, each) for each in project.releases.values()], errors, weights, _log(jobs, logged_before)
-    )
+    rows = [row for each in standings for row in each.rows()]
+    page = Page(rows, list(map(_release, standings)), errors, weights, _log(jobs, logged_before))
     write_atomically(Path(paths.REPORT), page.html().encode(errors="replace"))
+    write_atomically(Path(paths.SUMMARY), as_markdown(rows).encode(errors="replace"))
 
 
-def _release(jobs: Jobs, release: ReleaseView) -> Release:
-    name, target, parity = release.name, release.target, None
+def _release(standing: Standing) -> Release:
+    release, history, parity = standing.release, standing.history, standing.parity
+    shipped = [history.version(each) for each in history.numbers if history.file_of(each).exists()]
+    versions = {str(history.numbers[each.id]): each for each in shipped}
+    if standing.comparison and standing.comparison.candidate.id not in history.numbers:
+        versions[CANDIDATE] = standing.comparison.candidate
+    found = Release(release.name, release.target, versions=versions, comparison=standing.comparison)
     with suppress(KilnError):  # A release that this run did not ask for may lack its files.
-        parity = Parity.load(release.parity)
-        if jobs.is_built(jobs.job(release.parity)):
-            artifacts = [_artifact(release, graph, parity) for graph in release.graphs]
-            return Release(name, target, parity, None, _committed(release.parity), artifacts, release.speed_caveat)
-    return Release(name, target, earlier=parity)
+        if parity is None:
+            return replace(found, earlier=Parity.load(release.parity))
+        artifacts = [_artifact(release, graph, parity) for graph in release.graphs]
+        committed = _committed(release.parity)
+        return replace(found, parity=parity, committed=committed, artifacts=artifacts, caveat=release.speed_caveat)
+    return found
 
 
 def _artifact(release: ReleaseView, graph: str, parity: Parity) -> Artifact:
@@ -59,11 +70,10 @@ def _latency(release: ReleaseView, graph: str, measured: Measurement) -> str:
         during = CallTimes.load(release.graphs[graph].latency.with_suffix(paths.CALL_TIMES))
         if during.sha256 == measured.sha256:
             is_timed = release.has_costs and release.latency.exists()
-            if timed := Latencies.load(release.latency).graphs.get(graph) if is_timed else None:
-                return "; ".join(f"{function} {each.shown()}" for function, each in timed.items())
-            return (
-                "; ".join(f"{function} {ms:.3g} ms" for function, ms in during.median_ms.items()) + " (during parity)"
-            )
+            timed = Latencies.load(release.latency).graphs.get(graph, {}) if is_timed else {}
+            times = "; ".join(f"{function} {each.shown()}" for function, each in timed.items())
+            footprint = f". It {during.footprint.shown()}" if during.footprint else ""
+            return (times or f"{during.shown()} (during parity)") + footprint
     return "not timed here"
 
 

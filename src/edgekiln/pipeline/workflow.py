@@ -18,6 +18,7 @@ from edgekiln.pipeline.project import RECIPES, Names, Project
 from edgekiln.pipeline.resources import Resources
 from edgekiln.pipeline.surroundings import Surroundings
 from edgekiln.registry import targets, targets_and_runtimes
+from edgekiln.store.job import job_name
 from edgekiln.store.keys.code import WORKFLOW
 from edgekiln.store.keys.packages import installed_version
 from edgekiln.store.rules import Script, Unkeyed, Wildcards
@@ -55,7 +56,7 @@ class Kiln(Patterns, Resources):
         self.model, self.graph, self.release = Lookup(project.model), Lookup(project.graph), Lookup(project.release)
         self.artifact, self.decisions = Lookup(project.artifact), Lookup(project.decisions)
         self.check, self.measurement = Lookup(project.check), Lookup(project.measurement)
-        self.diagnosis = Lookup(project.diagnosis)
+        self.diagnosis, self.shipment = Lookup(project.diagnosis), Lookup(project.shipment)
 
         preloads = dict(_PRELOADS)
         for release in settings.releases.values():
@@ -72,12 +73,17 @@ class Kiln(Patterns, Resources):
 
     @property
     def releases(self) -> list[str]:
-        """One whose vendor's package is missing is left out, so that it holds up no other. The run ends in an error."""
+        """Lists each release's folder and, for one that is rolled back, also its candidate's comparison.
+
+        One whose vendor's package is missing is left out, so that it holds up no other. The run ends in an error.
+        """
         folders = []
         for release in self.project.releases.values():
             try:
                 self.project.around.need(release.target if release.target in MACHINES else None)
                 folders.append(str(release.folder))
+                if (shipment := self.project.shipments[release.name]).history.is_held:
+                    folders.append(str(shipment.comparison))
             except KilnError as error:
                 self.left_out[release.name] = error
         return folders
@@ -113,6 +119,14 @@ class Kiln(Patterns, Resources):
     def models(self, *, adapted: bool) -> str:
         """Gives a wildcard constraint for the models with, or without, an adapter."""
         return "|".join(name for name, model in self.project.models.items() if model.is_adapted == adapted) or "(?!)"
+
+    def release_names(self, *, held: bool) -> str:
+        """Gives a wildcard constraint for the releases that a rollback holds, or for the others."""
+        try:
+            names = [name for name, each in self.project.shipments.items() if each.history.is_held == held]
+        except KilnError as error:
+            stop(error)
+        return "|".join(names) or "(?!)"
 
     def runner_sources(self, extra: str | None = None) -> Input:
         """`extra` has the libraries that the C++ runner is linked against."""
@@ -152,6 +166,9 @@ class Kiln(Patterns, Resources):
             self.project.around.users_rules.refuse_incomplete()
             if self.run.runs_locally:
                 self.check_memory()
+            for name, shipment in self.project.shipments.items():
+                if job_name(self.project.releases[name].folder) in self.rules.scheduled:
+                    shipment.catch_up()
         except KilnError as error:
             self._ending.abort(error)
 

@@ -15,6 +15,7 @@ from edgekiln.release.readme import WRITTEN_BY_US
 from edgekiln.store.atomic import remove
 from edgekiln.store.hashes import digest, files_in
 from edgekiln.store.locks import locked
+from edgekiln.store.stand_in import behind_a_stand_in, remove_stand_in, stand_in_of
 
 _STAGE = ".edgekiln-delivery"
 Names = Mapping[str, str | None]  # The app's, for `model` and `tokens`.
@@ -61,26 +62,41 @@ def is_delivered(release: Path, destination: Path, names: Names | None = None) -
     same = (digest(entry) == digest(destination / name) for name, entry in parcel.entries.items())
     return (
         not (destination / _STAGE).exists()
+        and not stand_in_of(destination).exists()
         and list_name.is_file()
         and list_name.read_bytes() == parcel.listing
         and all(same)
     )
 
 
-def deliver(release: Path, destination: Path, names: Names | None = None) -> None:
-    """Delivers all or nothing: everything is copied beside its place first, and a failed swap is undone."""
+def deliver(release: Path, destination: Path, names: Names | None = None) -> list[str] | None:
+    """Delivers all or nothing: everything is copied beside its place first, and a failed swap is undone.
+
+    It gives None if there was nothing to do. If this very release was there but damaged, it names the entries.
+    """
     try:
         destination.mkdir(parents=True, exist_ok=True)
         with _alone_in(destination):
             _undo(destination)  # A delivery that was killed.
+            remove_stand_in(destination)
             parcel = _Parcel.of(release, destination, names)
             note_delivery(parcel.listing)
-            if not is_delivered(release, destination, names):
-                _deliver(parcel, destination)
+            if is_delivered(release, destination, names):
+                return None
+            damaged = _damaged(parcel, destination)
+            _deliver(parcel, destination)
     except OSError as error:
         raise KilnError(
             f"{destination}: cannot take the release ({error.strerror}), and is as it was. Check `copy_to`."
         ) from error
+    return damaged
+
+
+def _damaged(parcel: _Parcel, destination: Path) -> list[str]:
+    differing = [name for name, entry in parcel.entries.items() if digest(entry) != digest(destination / name)]
+    if not (listing := destination / parcel.list_name).is_file():
+        return [] if differing else [parcel.list_name]
+    return differing if listing.read_bytes() == parcel.listing else []
 
 
 def _alone_in(destination: Path) -> AbstractContextManager[object]:
@@ -97,7 +113,11 @@ def _deliver(parcel: _Parcel, destination: Path) -> None:
             for inner, file in files_in(entry).items() if entry.is_dir() else [("", entry)]:
                 (new / name / inner).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, new / name / inner)
-        _swap(destination, earlier, [*parcel.entries, parcel.list_name])
+        with behind_a_stand_in(destination, leave_out=_STAGE) as folder:
+            try:
+                _swap(folder, earlier, [*parcel.entries, parcel.list_name])
+            finally:
+                _undo(folder)
     finally:
         _undo(destination)
 
@@ -155,7 +175,7 @@ def _swap(destination: Path, old: list[str], new: list[str]) -> None:
 
 
 def _undo(destination: Path) -> None:
-    """Put the earlier files back, unless the new list_name has reached its place. Then clear the stage."""
+    """Puts the earlier files back, unless the new list has reached its place. Then it clears the stage."""
     stage = destination / _STAGE
     if any(stage.glob("new/*")):
         if (stage / "placing").exists():

@@ -9,8 +9,15 @@ from edgekiln.calibration.decisions import FP16_MAX
 from edgekiln.config.gates import gate_of
 from edgekiln.host.release.provenance import Provenance
 from edgekiln.parity.measurement import Diagnosis, Measurement
+from edgekiln.parity.outcomes import shown_answer
+from edgekiln.parity.sizes import total_mb
 from edgekiln.parity.verdict import GraphParity, Parity
+from edgekiln.release.history.comparison import Comparison
+from edgekiln.release.history.version import Version
 from edgekiln.report import plots
+from edgekiln.report.summary import HEADINGS, Row
+
+CANDIDATE = "new"  # In place of a number, for a version that has not shipped.
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,18 @@ class Release:
     committed: Parity | None = None
     artifacts: list[Artifact] = field(default_factory=list)
     caveat: str = ""  # On its speed.
+    versions: dict[str, Version] = field(default_factory=dict)  # By number, and then any CANDIDATE.
+    comparison: Comparison | None = None
+
+    @property
+    def trends(self) -> dict[str, plots.Plot]:
+        """Plots score and size over the versions, once there are two."""
+        scores = {
+            name: score for name, each in self.versions.items() if (score := each.metrics.get("score")) is not None
+        }
+        sizes = {name: total_mb(each.size) for name, each in self.versions.items()}
+        found = {"Score": scores, "Size in MB": sizes}
+        return {title: plots.trend(values, {CANDIDATE}) for title, values in found.items() if len(values) > 1}
 
     @property
     def changes(self) -> list[Change]:
@@ -80,6 +99,7 @@ class Release:
 
 @dataclass(frozen=True)
 class Page:
+    rows: list[Row]
     releases: list[Release]
     errors: list[str]  # Of the jobs that failed in this run.
     weights: dict[str, Provenance]
@@ -94,4 +114,5 @@ class Page:
             lstrip_blocks=True,
         )
         templates.filters["figure"] = lambda v: "NaN" if v is None else f"{v:,.0f}" if 1e4 <= v < 1e9 else f"{v:.4g}"
-        return templates.get_template("page.html.j2").render(vars(self), frame=plots)
+        templates.filters["answer"] = shown_answer
+        return templates.get_template("page.html.j2").render(vars(self), frame=plots, headings=HEADINGS)

@@ -1,4 +1,4 @@
-"""Lays out a plot with one point for each module, on a logarithmic axis."""
+"""Lays out the page's plots: a point for each module on a logarithmic axis, or for each version on a linear one."""
 
 import math
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ _DECADES = 4  # Shown below the limit, at most.
 class Point:
     x: float
     y: float
-    module: str
+    name: str
     value: float | None
     marked: bool
 
@@ -47,3 +47,22 @@ def plot(values: Mapping[str, float | None], limit: float | None, marked: set[st
     return Plot(
         points, [(height(10.0**power), f"{10.0**power:g}") for power in powers], height(limit) if limit else None
     )
+
+
+def trend(values: Mapping[str, float], marked: set[str]) -> Plot:
+    """The axis spans at least a tenth of the largest value, so that a trifle does not look like a leap."""
+    middle = (max(values.values()) + min(values.values())) / 2
+    reach = max(0.6 * (max(values.values()) - min(values.values())), 0.05 * abs(middle), 1e-6)
+    unit = 10 ** math.floor(math.log10(reach))
+    spacing = next(unit * factor for factor in (0.5, 1, 2, 5) if 2 * reach / (unit * factor) <= _TICKS)
+
+    def height(value: float) -> float:
+        return round(BOTTOM - (value - middle + reach) / (2 * reach) * (BOTTOM - TOP), 1)
+
+    step = (RIGHT - LEFT) / len(values)
+    points = [
+        Point(round(LEFT + (index + 0.5) * step, 1), height(value), name, value, name in marked)
+        for index, (name, value) in enumerate(values.items())
+    ]
+    counts = range(math.ceil((middle - reach) / spacing), math.floor((middle + reach) / spacing) + 1)
+    return Plot(points, [(height(count * spacing), f"{count * spacing:.4g}") for count in counts], None)

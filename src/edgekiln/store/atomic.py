@@ -32,7 +32,7 @@ def move_over(source: Path, destination: Path) -> None:
     destination.parent.mkdir(parents=True, exist_ok=True)
     old = source.with_name(f"{source.name}.old")
     if os.path.lexists(destination) and (source.is_dir() or destination.is_dir()):
-        if _exchange(source, destination):
+        if exchange(source, destination):
             remove(source)
             return
         destination.rename(old)
@@ -40,7 +40,7 @@ def move_over(source: Path, destination: Path) -> None:
     remove(old)
 
 
-def _exchange(one: Path, other: Path) -> bool:
+def exchange(one: Path, other: Path) -> bool:
     """Swaps two names in one step, for which Python has no call. False where the file system cannot."""
     libc, here, swap = ctypes.CDLL(None), -100, 2  # AT_FDCWD, and both RENAME_EXCHANGE and RENAME_SWAP.
     if sys.platform == "darwin":  # Untested here.

@@ -60,12 +60,26 @@ class Cache(BaseModel):
             for entry in entries
         )
 
+    def parts(self, md5: str) -> list[str]:
+        """Lists the objects that content consists of, as far as the cache knows them."""
+        listed = json.loads(self.read(md5) or b"[]") if md5.endswith(".dir") else []
+        return [md5, *(entry["md5"] for entry in listed)]
+
+    def lacking(self, md5: str) -> list[str]:
+        return [part for part in self.parts(md5) if not self._intact(part)]
+
+    def size(self, md5: str) -> int:
+        return self._object(md5).stat().st_size if self._object(md5).is_file() else 0
+
+    def discard(self, md5: str) -> None:
+        self._object(md5).unlink(missing_ok=True)
+
     def read(self, md5: str) -> bytes | None:
         return self._object(md5).read_bytes() if self._intact(md5) else None
 
     def discard_if_corrupt(self, md5: str) -> None:
         if not self._intact(md5):
-            self._object(md5).unlink(missing_ok=True)
+            self.discard(md5)
 
     def _store_file(self, path: Path, md5: str) -> None:
         if self._intact(md5):

@@ -22,6 +22,7 @@ class Script(str):
     metrics: Sequence[str]
     when: Callable[[Wildcards], Any] | None
     due_if: Callable[[Wildcards], str | None] | None
+    is_late: bool
 
     @classmethod
     def of(
@@ -32,14 +33,17 @@ class Script(str):
         metrics: Sequence[str] = (),
         when: Callable[[Wildcards], Any] | None = None,
         due_if: Callable[[Wildcards], str | None] | None = None,
+        is_late: bool = False,
     ) -> "Script":
         """`in_git` names the small outputs that DVC does not cache, and `metrics` those that it compares.
 
         `when` says if the rule applies to these wildcards at all.
         `due_if` gives a reason for the job to run although its outputs are up to date, if there is one.
+        If it `is_late`, its inputs depend on what earlier jobs write, and are worked out again as it starts.
         """
         script = cls(f"{{params.command}} {{log:q}}  # {file.name}")
-        vars(script).update(file=file, then=then, in_git=(*in_git, *metrics), metrics=metrics, when=when, due_if=due_if)
+        vars(script).update(file=file, then=then, in_git=(*in_git, *metrics), metrics=metrics)
+        vars(script).update(when=when, due_if=due_if, is_late=is_late)
         return script
 
 

@@ -138,11 +138,9 @@ class KeyedRules:
             return self._run.without_time(made) if made.exists() else None
         # A user's rule may replace such a file. Snakemake takes {a} and <a> for variables, and a future time for skew.
         is_awkward = any(sign in str(path) for sign in "{<") or not path.exists() or path.stat().st_mtime > time.time()
-        return (
-            None
-            if is_awkward or not job.is_result or self.jobs.follows_users_rule(job)
-            else self._run.without_time(path)
-        )
+        # And it would run a job again whose files, as they are worked out late, are others than it has noted.
+        may_differ = self.jobs.follows_users_rule(job) or self.jobs.declared(job.output).rule.script.is_late
+        return None if is_awkward or may_differ or not job.is_result else self._run.without_time(path)
 
     def _may_run(self, job: Job) -> bool:
         return self.jobs.follows_users_rule(job) or (job.is_result and self.jobs.is_due(job))
@@ -214,7 +212,7 @@ class KeyedRules:
             """Snakemake asks again just before the job starts. Params travel in a file, so no shell meets them."""
             job = self._declared(rule, wildcards).job
             is_starting = self._run.has_started_jobs
-            if is_starting and self.jobs.follows_users_rule(job):
+            if is_starting and (rule.script.is_late or self.jobs.follows_users_rule(job)):
                 job = self.jobs_now().declared(job.output).job.model_copy(update={"forced": job.forced})
             job = job.model_copy(update={"is_due": job.name in self.scheduled or not self._run.is_main_process})
             file = STATE / "jobs" / f"{job.name}.json"

@@ -7,7 +7,7 @@ import io
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import partial
@@ -20,7 +20,7 @@ from snakemake.io import IOFile, ancient, strip_wildcard_constraints
 from snakemake.logging import logger
 from snakemake.settings.types import ConfigSettings, OutputSettings, ResourceSettings
 
-from edgekiln.errors import KilnError
+from edgekiln.errors import KilnError, first_line
 from edgekiln.store.console import Console, Listener
 from edgekiln.store.rules import Rule, Script
 
@@ -245,6 +245,20 @@ class Snakemake:
         if on_success or on_error:
             self._workflow.onsuccess(partial(end, failed=False))
             self._workflow.onerror(partial(end, failed=True))
+
+
+def config_overrides(entries: Sequence[str], files: Sequence[Path]) -> dict[str, Any]:
+    """Reads --config and --configfile as Snakemake does."""
+    if not (entries or files):
+        return {}
+    from snakemake.cli import parse_config
+
+    try:
+        return dict(ConfigSettings(config=parse_config(list(entries)), configfiles=files).overwrite_config)
+    except OSError:
+        raise
+    except Exception as error:
+        raise KilnError(f"--config or --configfile: {first_line(error)}") from error
 
 
 def read_snakefile(snakefile: Path, config: Mapping[str, Any]) -> None:

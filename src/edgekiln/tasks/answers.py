@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -36,11 +37,18 @@ class Answer:
     by_sherpa: str | None = None  # The text that sherpa-onnx gives, where the host decodes by itself.
     others: tuple[np.ndarray, ...] = ()  # Further outputs. Each must be as close as `values`.
     predictions: Predictions | None = None
+    result: Any = None  # What is scored and kept in the history, as JSON can hold it, where that is not the `text`.
     reading: tuple[str, ...] | None = None  # What the best label of each row of `values` is called, and where it lies.
 
 
 def values_of(output: np.ndarray | Answer) -> np.ndarray:
     return output.values if isinstance(output, Answer) else np.asarray(output)
+
+
+def result_of(output: np.ndarray | Answer) -> Any:
+    if not isinstance(output, Answer):
+        return None
+    return output.text if output.result is None else output.result
 
 
 def arrays_of(output: np.ndarray | Answer) -> list[np.ndarray]:

@@ -30,6 +30,7 @@ class Plan:
     recipe: str | None = None  # In place of each target's first, where the target has it.
     attention: Literal["plain", "capped"] | None = None  # What a runtime's kernel must do, if one can run the model.
     if_paired: dict[str, Any] = field(default_factory=dict)  # Further keys, if the user's samples have second texts.
+    takes_labels: bool = False  # Whether a text sample's `label` is scored.
     certainty: int = BY_ITS_CLASS
 
 

@@ -19,6 +19,7 @@ from edgekiln.tasks.answers import Answer, Texts
 from edgekiln.tasks.own_inputs import PHRASES
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.samples.texts import read_samples
+from edgekiln.tasks.scores import Scorer
 from edgekiln.weights.layout import Layout
 from edgekiln.weights.modules import variant_of
 from edgekiln.weights.tensor_file import Weights
@@ -38,7 +39,7 @@ class Trial:
     edge: bool = False  # Made up to test a bucket's limits, not read from the samples.
     golden: bool = False  # It stands for its function. The release's golden calls are made in the same way.
     truncated: bool = False
-    truth: str | None = None  # The right text, where the sample gives one.
+    truth: Any = None  # The right answer, where the sample gives one, as the task's `scorer` takes it.
     quick: Callable[[nn.Module], np.ndarray | Answer] | None = None  # The reference without its text, if far cheaper.
     # Tells its reference from any other of the same task and sample file, so that all artifacts can share it.
     identity: str | None = None
@@ -183,6 +184,11 @@ class Task(ABC):
     def metrics(self, samples: Sequence[Sample]) -> set[str]:
         """Names those that the model's parts may have with these samples, besides the distances that all have."""
         return {"label_agreement"} if self.gives_labels else set()
+
+    @property
+    def scorer(self) -> Scorer | None:
+        """Gives the metric by which answers are held against their trials' `truth`."""
+        return None
 
     def text_metrics(self, texts: Sequence[Texts]) -> dict[str, float]:
         """Gives the task's own figures, over the trials that gave an `Answer`."""

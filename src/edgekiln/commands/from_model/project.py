@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,15 @@ import yaml
 
 from edgekiln.commands.from_model import samples
 from edgekiln.commands.from_model.plan import plan_for
+from edgekiln.commands.from_model.training_run import SOURCE, TrainingRun, keys_for
 from edgekiln.commands.init import write_project
 from edgekiln.config.model import Model
 from edgekiln.documents import read_json
 from edgekiln.errors import KilnError
 from edgekiln.extras import EXTRAS, missing
 from edgekiln.registry import target_named, targets
+from edgekiln.store.atomic import write_atomically
+from edgekiln.store.hashes import files_in
 from edgekiln.store.keys.packages import installed_version
 from edgekiln.tasks.recognition import NoTask, Plan, SavedModel
 from edgekiln.weights import source
@@ -25,6 +29,7 @@ _RECIPES = "Each has its target's float recipe, which builds quickly. `int8` is 
 _IN_INT4 = (
     "Rounding to int4 takes minutes, once for all of them. With a `runtime`, that library loads the release folder."
 )
+_FOLLOWS = "Each build takes the newest checkpoint of the run. `checkpoints.best` or `average_last` choose otherwise."
 _ADAPTER = "adapter_config.json"
 
 
@@ -33,7 +38,25 @@ def init_from_model(folder: Path, model: str, given: Path | None, wanted: Sequen
         raise KilnError(f"{folder / 'config.yaml'}: exists, and init overwrites nothing. Name a new folder.")
     for name in wanted or ():
         target_named(name)
+    run = TrainingRun.at(Path(model).expanduser())
+    if run is None or (run.newest / _ADAPTER).exists():
+        yield from _write(folder, str(run.newest) if run else model, None, given, wanted)
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, content in run.description().items():
+            write_atomically(Path(scratch, name), content)
+        run.check(SavedModel(Path(scratch)))
+        yield from _write(folder, model, Path(scratch), given, wanted)
+
+
+def _write(
+    folder: Path, model: str, described: Path | None, given: Path | None, wanted: Sequence[str] | None
+) -> Iterator[str]:
+    """`described` has the config and the tokenizer, if `model` is the folder of a training run."""
     files, origin = _fetch(model, folder)
+    copied = {f"{SOURCE}/{name}": path.read_bytes() for name, path in files_in(described).items()} if described else {}
+    if described:
+        files, origin = described, keys_for(origin["source"])
     adapter = files if (files / _ADAPTER).exists() else None
     if adapter:
         if "revision" in origin or not (base := read_json(adapter / _ADAPTER).get("base_model_name_or_path")):
@@ -49,7 +72,7 @@ def init_from_model(folder: Path, model: str, given: Path | None, wanted: Sequen
         raise KilnError(
             f"{model}: fits no built-in task: {reason}. Use `edgekiln init {folder} --own-model` instead."
         ) from reason
-    data = samples.split(plan.samples, given) if given else samples.starter(plan.samples)
+    data = samples.split(plan.samples, given, labelled=plan.takes_labels) if given else samples.starter(plan.samples)
     if data.has_pairs:
         plan.model |= plan.if_paired
     entry = Model.model_validate(plan.model | origin).entry
@@ -61,14 +84,15 @@ def init_from_model(folder: Path, model: str, given: Path | None, wanted: Sequen
     name = re.sub(r"[^a-z0-9]+", "-", Path(model).absolute().name.lower()).strip("-") or "model"
     sections = _sections(name, plan, origin | data.keys, chosen)
     reasons = {
-        "models": [plan.why, data.note],
+        "models": [plan.why, *[_FOLLOWS] * bool(described), data.note],
         "graphs": [plan.why_graphs],
         "releases": [_IN_INT4 if plan.recipe else _RECIPES],
     }
     for title, entries in sections.items():
         yield from (f"{title}.{key}: {_inline(value)}" for key, value in entries.items())
         yield from (f"    {reason}" for reason in reasons[title])
-    yield from write_project(folder, data.files | {"config.yaml": _text(sections, reasons).encode()}, "Build it:")
+    config = {"config.yaml": _text(sections, reasons).encode()}
+    yield from write_project(folder, copied | data.files | config, "Build it:")
 
 
 def _fetch(model: str, project: Path) -> tuple[Path, dict[str, str]]:

@@ -5,8 +5,10 @@ import json
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby, zip_longest
 from pathlib import Path
+from typing import Any
 
 from edgekiln.errors import KilnError, some
 from edgekiln.store.hashes import file_md5
@@ -15,7 +17,7 @@ from edgekiln.tasks.recognition import SampleKind
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.samples.media import MEDIA_FIELDS, manifest_in, read_clips, read_images
 from edgekiln.tasks.samples.rows import unread_fields
-from edgekiln.tasks.samples.texts import TEXT_FIELDS, read_pairs
+from edgekiln.tasks.samples.texts import TEXT_FIELDS, has_pairs, read_pairs
 
 # The most for calibration and for evaluation. More would mainly slow the gate down.
 _LIMITS = {"images": (32, 96), "audio": (8, 24), "prompts": (16, 48), "chats": (128, 32)}
@@ -66,21 +68,26 @@ def starter(kind: SampleKind) -> Split:
     return Split(*_manifests(parts), note)
 
 
-def split(kind: SampleKind, path: Path) -> Split:
+def split(kind: SampleKind, path: Path, *, labelled: bool = False) -> Split:
     """A quarter is for calibration. The order follows the content, and takes turns among the labels."""
     if not path.exists():
         raise KilnError(f"{path}: does not exist. Check --samples.")
     path = manifest_in(path)
-    unread = unread_fields(path, MEDIA_FIELDS.get(kind, TEXT_FIELDS)) if path.is_file() else []
-    read = {"images": read_images, "audio": read_clips}.get(kind, read_pairs)
+    labelled |= kind == "texts" and has_pairs(path)  # An embedder is scored on the similarity of two texts.
+    known = MEDIA_FIELDS.get(kind, (*TEXT_FIELDS, *["label"] * labelled))
+    unread = unread_fields(path, known) if path.is_file() else []
+    read: Any = {"images": read_images, "audio": read_clips}.get(kind, partial(read_pairs, labelled=labelled))
     found = read(path, unread) if kind in _SUFFIXES or path.is_file() else []
     found = [each for each in found if each.line or each.files[0].suffix.lower() in _SUFFIXES[kind]]
     distinct = sorted({_essence(sample): sample for sample in found}.items())
     if len(distinct) < 2:
         raise KilnError(f"{path}: holds {len(distinct)} different {kind}, and it takes two or more. Add some.")
 
+    few_labels = len({sample.reference for sample in found}) <= len(found) / 4
+    has_classes = kind == "images" or (labelled and kind != "documents" and few_labels)
+
     def group(sample: Sample) -> str:
-        return (sample.reference or "") if kind == "images" else ""
+        return (sample.reference or "") if has_classes else ""
 
     # A query's documents stay together, so that their order can be judged.
     ordered = sorted((sample for _, sample in distinct), key=lambda x: (group(x), _digest(x.text) if x.pair else ""))
@@ -90,7 +97,10 @@ def split(kind: SampleKind, path: Path) -> Split:
     files: dict[str, bytes] = {}
     chosen = turns[:count], turns[count : count + most_evaluated]
     manifests, keys = _manifests(
-        [[_row(x, name, files) for x in own] for name, own in zip(_SPLITS, chosen, strict=True)]
+        [
+            [_row(x, name, files, "label" if labelled else "reference") for x in own]
+            for name, own in zip(_SPLITS, chosen, strict=True)
+        ]
     )
     note = f"Of {len(distinct)} different samples, {count} are for calibration and {len(chosen[1])} for evaluation."
     note += f" The model does not read {some(map(repr, unread))}, so that is left out." if unread else ""
@@ -115,13 +125,13 @@ def _manifests(parts: Sequence[Sequence[dict[str, str]]]) -> tuple[dict[str, byt
     return {path: text.encode() for path, text in zip(keys.values(), texts, strict=True)}, keys
 
 
-def _row(sample: Sample, name: str, files: dict[str, bytes]) -> dict[str, str]:
+def _row(sample: Sample, name: str, files: dict[str, bytes], answer_field: str) -> dict[str, str]:
     """Adds the sample's file, if it has one, to `files`."""
     row = {"text": sample.text, "pair": sample.pair} if sample.text else {}
     if file := _file(sample):
         row["audio" if sample.audio else "file"] = copy = f"{name}/{len(files):03}_{file.name}"
         files[f"data/{copy}"] = file.read_bytes()
-    return {key: value for key, value in (row | {"reference": sample.reference}).items() if value is not None}
+    return {key: value for key, value in (row | {answer_field: sample.reference}).items() if value is not None}
 
 
 def _file(sample: Sample) -> Path | None:

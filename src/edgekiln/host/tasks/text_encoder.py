@@ -121,7 +121,7 @@ class EncoderHost(Host):
         return self.read_labels(text, pair)[1]
 
     def read_labels(self, text: str, pair: str | None = None) -> tuple[np.ndarray, list[dict[str, Any]]]:
-        """Gives the logits, and the labels that `classify` reads from them."""
+        """Gives the logits, and the labels that `labels` reads from them."""
         if self.settings.output != "logits":
             raise KilnError("This release has no head that gives labels. Use encode().")
         tokens, known, scoring = self.tokenize(text, pair), self.settings.labels, self.settings.scoring
@@ -151,7 +151,11 @@ class EncoderHost(Host):
         if pair and not self.settings.per_token and len(self.settings.labels or ()) == 1:
             return {"score": self.score(text, [pair]).item()}
         if self.settings.output == "logits":
-            return {"labels": self.labels(text, pair)}
+            logits, labels = self.read_labels(text, pair)
+            if self.settings.per_token or self.settings.scoring not in ("softmax", "sigmoid"):
+                return {"labels": labels}
+            shares = zip(self.settings.labels or (), self.scores_of(logits).tolist(), strict=True)
+            return {"labels": labels, "probabilities": dict(shares)}
         output = self.encode(text, pair)
         return {"shape": list(output.shape), self.settings.output: output.tolist()}
 

@@ -23,7 +23,7 @@ from edgekiln.tasks.task import Trial
 _MEASURING = "edgekiln.parity.measuring.setup"  # With the task, it is all the code that an answer depends on.
 _FOLDER = STATE / "references"
 _MODEL_AND_SAMPLES = ("source", "files", "base", "adapter", "pretrained", "samples", "media")  # The rule's inputs.
-_FIELDS = ("text", "score", "is_embedding", "query", "reading")
+_FIELDS = ("text", "score", "is_embedding", "query", "reading", "result")
 _LARGEST_BYTES = 1e9  # Further answers are computed each time.
 
 

@@ -1,5 +1,6 @@
 """Measures size and speed against fp32. Sizes and broken limits are a result; the times are only a log."""
 
+import resource
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +17,7 @@ from edgekiln.host.release.golden import load_golden
 from edgekiln.host.runner import Arrays, Runner, open_runner
 from edgekiln.machine import cpu
 from edgekiln.parity.judge import breaches
+from edgekiln.parity.sizes import Parts, shown_parts, total_mb
 from edgekiln.parity.timings import Costs, DecodingLatency, Latencies, Latency, Size
 from edgekiln.store.hashes import size_of
 from edgekiln.tasks.answers import Timing
@@ -35,7 +37,7 @@ class Pair:
     runner: str
     runner_options: dict[str, Any]
     weights: Path | None = None  # Or a static graph. In place of a baseline. Then there is no speed to compare with.
-    host: Path | None = None  # Of an artifact with a budget.
+    host: Path | None = None
 
     @classmethod
     def of(cls, graph: str, inputs: Mapping[str, Path], runner: str, options: dict[str, Any]) -> "Pair":
@@ -50,20 +52,22 @@ class Pair:
             runner,
             options,
             inputs.get(f"weights/{graph}"),
-            inputs.get(f"hosts/{graph}"),
+            inputs[f"host/{graph}"],
         )
 
 
 def assess(
-    pairs: Mapping[str, Pair], limits: Mapping[str, float], again: str, budgets: Mapping[str, float] | None = None
+    pairs: Mapping[str, Pair], parts: Parts, limits: Mapping[str, float], again: str, budgets: Mapping[str, float]
 ) -> tuple[Costs, Latencies]:
     """`again` says where the times are, and how to take them again."""
-    sizes, timed, reasons = {}, {}, []
+    sizes, timed = {}, {}
+    too_large = breaches({"size_mb": total_mb(parts)}, limits)
+    reasons = [f"the release has {breach.text}: {shown_parts(parts)}" for breach in too_large]
     for name, pair in pairs.items():
         size, fp32 = _megabytes(pair.artifact), _in_fp32(pair)
         sizes[name] = Size(size_mb=size, fp32_mb=fp32, size_ratio=round(size / fp32, 4))
-        found = [breach.text for breach in breaches(sizes[name].model_dump(), limits)]
-        if pair.host and budgets:
+        found = [breach.text for breach in breaches({"size_ratio": sizes[name].size_ratio}, limits)]
+        if pair.host and name in budgets:
             whole = size + _megabytes(list(pair.host.glob("*.npy")))
             is_over = whole > budgets[name] * (1 + _GRAPH_SHARE) + _GRAPH_MB
             found.append(f"{whole:.4g} MB with its host's tables, beyond its budget of {budgets[name]:g}" * is_over)
@@ -73,11 +77,12 @@ def assess(
         if obstacle and limits.keys() & SPEEDS:
             found.append(f"no speed to judge: {obstacle}")
         for function, latency in timed[name].items():
-            # The figure stays in the log, as a result holds no time.
+            # Only a failed result holds a time.
             missed = breaches(latency.model_dump(include=set(SPEEDS)), limits)
-            found += [f"missed its {breach.gate} gate in {function}. {again}" for breach in missed]
+            found += [f"{breach.text} in {function}. {again}" for breach in missed]
         reasons += [f"{name} has {reason}" for reason in found if reason]
-    return Costs(gates=dict(limits), sizes=sizes, reasons=reasons), Latencies(cpu=cpu(), threads=1, graphs=timed)
+    costs = Costs(gates=dict(limits), sizes=sizes, parts=parts, reasons=reasons)
+    return costs, Latencies(cpu=cpu(), threads=1, graphs=timed)
 
 
 def _megabytes(paths: list[Path]) -> float:
@@ -92,7 +97,7 @@ def _in_fp32(pair: Pair) -> float:
 
 
 def _latencies(pair: Pair) -> tuple[dict[str, Latency], str | None]:
-    """Of each function's golden call; or why there are none."""
+    """Times each function's golden call, or says why that cannot be done."""
     try:
         runner = open_runner(pair.runner, pair.artifact[0], pair.runner_options)
         if runner.is_emulated:
@@ -102,14 +107,14 @@ def _latencies(pair: Pair) -> tuple[dict[str, Latency], str | None]:
         for function in runner.functions:
             inputs = load_golden(pair.golden, function, "inputs")
             latencies[function] = latency_of(
-                *rounds_ms(*(_call(each, function, inputs) for each in (runner, baseline)))
+                *rounds_ms(*(golden_call(each, function, inputs) for each in (runner, baseline)))
             )
     except Exception:  # The measurement has met the same error, and reports it.
         return {}, "it does not run here"
     return latencies, None
 
 
-def _call(runner: Runner, function: str, inputs: Arrays) -> Callable[[], object]:
+def golden_call(runner: Runner, function: str, inputs: Arrays) -> Callable[[], object]:
     typed = {name: inputs[name].astype(kind.dtype) for name, kind in runner.functions[function].inputs.items()}
     return lambda: runner.run(function, typed)
 
@@ -139,10 +144,17 @@ def rounds_ms(*calls: Callable[[], object]) -> list[list[float]]:
     times: list[list[float]] = [[] for _ in calls]
     while (done := len(times[0]) - _WARM_UP) < _MOST and (done < _ROUNDS or sum(map(sum, times)) < _LEAST_MS):
         for call, taken in list(zip(calls, times, strict=True))[:: -1 if done % 2 else 1]:
-            started = time.perf_counter()
-            call()
-            taken.append(1000 * (time.perf_counter() - started))
+            taken.append(1000 * _seconds(call))
     return [taken[_WARM_UP:] for taken in times]
+
+
+def _seconds(call: Callable[[], object]) -> float:
+    """Leaves out the time for which other programs had the core, unless the call itself waited for something."""
+    whose = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
+    waits, on_cpu, started = resource.getrusage(whose).ru_nvcsw, time.process_time(), time.perf_counter()
+    call()
+    taken, on_cpu = time.perf_counter() - started, time.process_time() - on_cpu
+    return taken if resource.getrusage(whose).ru_nvcsw > waits else min(taken, on_cpu)
 
 
 def latency_of(ours: Sequence[float], fp32: Sequence[float]) -> Latency:

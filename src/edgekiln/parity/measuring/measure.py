@@ -20,6 +20,7 @@ from edgekiln.machine import cpu
 from edgekiln.parity.measurement import NO_CHOICE, Excerpt, Measurement, Run, TrialScore, stored
 from edgekiln.parity.measuring.answers import Answers
 from edgekiln.parity.measuring.excerpts import excerpt
+from edgekiln.parity.measuring.grading import Answered, outcomes_of
 from edgekiln.parity.measuring.hosted import HostedRunner, RunnerSpec
 from edgekiln.parity.measuring.instability import Probe
 from edgekiln.parity.measuring.rounded import RoundedModel
@@ -27,6 +28,8 @@ from edgekiln.parity.metrics.compare import Comparer, Comparison, Output
 from edgekiln.parity.metrics.pooling import Scored, TextMetrics, run_of
 from edgekiln.progress import progress
 from edgekiln.tasks.answers import Answer, Timing
+from edgekiln.tasks.samples import Sample
+from edgekiln.tasks.scores import Scorer
 from edgekiln.tasks.task import Trial
 
 log = logging.getLogger(__name__)
@@ -54,10 +57,12 @@ class Comparator:
     recipe: str
     text_metrics: TextMetrics | None = None
     pooled_metrics: Collection[str] = ()
-    samples: Mapping[str, str] = field(default_factory=dict)  # What to show of a trial's input, by its name.
+    samples: Sequence[Sample] = ()
+    scorer: Scorer | None = None
     shared: Path | None = None  # The folder in which the model's answers are kept.
     rounded: RoundedModel | None = None  # Of an int4 artifact.
-    # These two are the artifact's, once it is measured.
+    # The rest is the artifact's, once it is measured.
+    runs_for_real: bool = False
     timings: list[Timing] = field(default_factory=list)
     call_ms: dict[str, float] = field(default_factory=dict)
 
@@ -82,7 +87,7 @@ class Comparator:
     ) -> Measurement:
         """The calls of the `golden_trials` are recorded into `golden` for the release, and are not judged."""
         measured = self._judged(artifact_path, saved, golden, golden_trials)
-        _return_freed_memory()
+        return_freed_memory()
         runners = {"baseline": self.hosted("baseline", baseline)} if baseline else {}
         if baseline and "text_agreement" in measured.artifact.metrics:  # Then the fp32 artifact must be exact.
             measured.baseline = self.stage(runners["baseline"], is_whole=True)
@@ -115,10 +120,10 @@ class Comparator:
         self.call_ms.update({name: round(1000 * float(np.median(each)), 3) for name, each in artifact.seconds.items()})
         _record(artifact, golden, golden_trials)
         needs = dict(artifact.runner.needs()) if artifact.runner else {}
-        remarks = artifact.remarks()
+        remarks, self.runs_for_real = artifact.remarks(), bool(artifact.runner and not artifact.runner.is_emulated)
         for hosted in runners.values():
             hosted.close()  # What follows takes further copies of the weights.
-        _return_freed_memory()
+        return_freed_memory()
 
         probe = Probe(self.model, self.trials, self.compare, self._answers.__getitem__)
         # A function that no trial knows of is listed, so that the gate finds it untested.
@@ -131,6 +136,9 @@ class Comparator:
             instability = probe.instability(runs[role], limits(self.recipe, {}, COMMON_GATES)) or instability
         problems = [artifact.problem] if artifact.problem else [v.problem for v in runners.values() if v.problem]
         has_no_choice = self.labels and "label_agreement" not in runs["artifact"].metrics and not problems
+        answers = [
+            Answered(trial, each.results[0], each.scores and each.scores[0]) for trial, each in scores["artifact"]
+        ]
         return Measurement(
             executed_by=artifact.executed_by,
             cpu=cpu(),
@@ -146,6 +154,8 @@ class Comparator:
             instability=instability,
             rewritten=None,
             worst=sorted(excerpts, key=lambda each: (each.artifact == each.model, -_badness(each.rel_l2)))[:_WORST],
+            labelled=sum(sample.reference is not None for sample in self.samples),
+            outcomes=outcomes_of(answers, self.samples, self.scorer),
             trials=[
                 TrialScore(name=trial.name, function=trial.function, rel_l2=stored(score.rel_l2), texts=score.texts)
                 for trial, score in scores["artifact"]
@@ -154,6 +164,7 @@ class Comparator:
 
     def _run(self, runners: Mapping[str, HostedRunner], description: str) -> tuple[dict[str, Scored], list[Excerpt]]:
         artifact, excerpts = runners["artifact"], []
+        summaries = {sample.name: sample.summary for sample in self.samples}
         scores: dict[str, list[tuple[Trial, Comparison]]] = {role: [] for role in runners}
         for index, trial in enumerate(progress(self.trials, description)):
             expected = self._expected(index)
@@ -162,8 +173,8 @@ class Comparator:
                     scores[role].append(scores["artifact"][-1])
                 elif (actual := hosted.attempt(trial)) is not None:
                     scores[role].append(self._score(index, actual, expected))
-                    if hosted is artifact:
-                        sample = self.samples.get(trial.name, "")
+                    if hosted is artifact and not trial.edge:
+                        sample = summaries.get(trial.name, "")
                         excerpts.append(excerpt(trial, sample, scores[role][-1][1].rel_l2, actual, expected))
                         self.timings.extend([actual.timing] if isinstance(actual, Answer) and actual.timing else [])
         return dict(scores), excerpts
@@ -179,7 +190,7 @@ class Comparator:
         return trial, score
 
     def _run_of(self, scored: Scored, functions: Iterable[str]) -> Run:
-        return run_of(scored, functions, self.text_metrics, self.pooled_metrics)
+        return run_of(scored, functions, self.text_metrics, self.pooled_metrics, self.scorer)
 
     def hosted(self, role: str, spec: RunnerSpec) -> HostedRunner:
         return HostedRunner(_NAMES[role], spec, truncate=self.truncate)
@@ -205,7 +216,7 @@ def _record(artifact: HostedRunner, golden: Path, trials: Sequence[Trial]) -> No
     (golden / "executed_by.txt").write_text(f"{artifact.executed_by}\n")
 
 
-def _return_freed_memory() -> None:
+def return_freed_memory() -> None:
     """glibc would keep a freed copy of the weights resident beside the next one."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

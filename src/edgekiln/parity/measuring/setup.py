@@ -23,8 +23,9 @@ from edgekiln.host.release.checksums import sha256
 from edgekiln.host.runner import DYNAMIC, open_runner
 from edgekiln.parity.measurement import Measurement
 from edgekiln.parity.measuring.costs import decoding_latency
+from edgekiln.parity.measuring.footprint import footprint
 from edgekiln.parity.measuring.hosted import RunnerSpec
-from edgekiln.parity.measuring.measure import Comparator
+from edgekiln.parity.measuring.measure import Comparator, return_freed_memory
 from edgekiln.parity.measuring.reference import Reference, load_reference, pretrained_folder
 from edgekiln.parity.measuring.repeatable import check_repeatable
 from edgekiln.parity.measuring.rewritten import RewrittenRunner
@@ -101,7 +102,8 @@ class Setup:
             recipe=settings.recipe,
             text_metrics=task.text_metrics,
             pooled_metrics=task.pooled_metrics,
-            samples={sample.name: sample.summary for sample in self._samples},
+            samples=self._samples,
+            scorer=task.scorer,
             # What a user's code makes of a sample may depend on anything.
             shared=self._shared if self._shared and task.is_built_in else self.scratch / "answers",
         )
@@ -129,7 +131,11 @@ class Setup:
             measured.signatures[DYNAMIC].tried = task.tried_lengths(self._samples, self._span)
         if latency:
             latency.parent.mkdir(parents=True, exist_ok=True)
-            CallTimes(sha256=measured.sha256, median_ms=comparator.call_ms).save(latency.with_suffix(CALL_TIMES))
+            times = CallTimes(sha256=measured.sha256, median_ms=comparator.call_ms)
+            if comparator.runs_for_real and not measured.problems:
+                return_freed_memory()
+                times.footprint = footprint(saved.open, golden)
+            times.save(latency.with_suffix(CALL_TIMES))
         if latency and comparator.timings:
             decoding_latency(comparator.timings, measured.executed_by).save(latency)
         self._add_facts(measured)

@@ -50,11 +50,14 @@ def check_inputs(task: Task, spans: list[Span], evaluation: Path, calibration: P
 def check_gates(task: Task, gates: Collection[str], evaluation: Path) -> None:
     """Refuses a gate on a metric that the model will not have. With a user's own trials, only the verdict can."""
     is_known = all(getattr(type(task), name).__module__.startswith("edgekiln.") for name in ("trials", "text_metrics"))
-    metrics = task.metrics(task.samples(evaluation)) | OF_EVERY_GRAPH
+    samples = task.samples(evaluation)
+    metrics = task.metrics(samples) | OF_EVERY_GRAPH
+    if task.scorer and any(sample.reference is not None for sample in samples):
+        metrics |= {"score", "score_drop", *task.scorer.companions}
     if is_known and (idle := [name for name in gates if name not in metrics]):
         raise KilnError(
             f"config.yaml: gate {idle[0]} cannot be judged: with {evaluation}, the model has only "
-            f"{some(sorted(metrics), 20)}. Remove the gate, or give the samples their `reference`."
+            f"{some(sorted(metrics), 20)}. Remove the gate, or give the samples their `label` or `reference`."
         )
 
 

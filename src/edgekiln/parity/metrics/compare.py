@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from edgekiln.parity.metrics.distance import EXACT, Distance, Labels, distance, 
 from edgekiln.parity.metrics.divergence import Divergence, divergence
 from edgekiln.parity.metrics.ranking import Ranked
 from edgekiln.parity.metrics.yardstick import Yardstick
-from edgekiln.tasks.answers import Answer, Texts, arrays_of
+from edgekiln.tasks.answers import Answer, Texts, arrays_of, result_of
 
 Output = np.ndarray | Answer
 
@@ -34,6 +35,7 @@ class Comparison:
     is_tie: bool = False  # The choice differs, but only where the model itself scores both alike.
     probability_diff: float | None = None  # The largest.
     scores: tuple[float, float] | None = None  # The artifact's and the model's.
+    results: tuple[Any, Any] = (None, None)  # Likewise.
     embeddings: tuple[np.ndarray, np.ndarray] | None = None  # Likewise.
     ranked: Ranked | None = None
     divergence: Divergence | None = None
@@ -81,7 +83,7 @@ class Comparer:
             yardsticks.append(Yardstick.of(samples, edges))
         return cls(yardsticks, gives_labels, recipe)
 
-    def __call__(self, actual: Output, expected: Output, truth: str | None = None) -> Comparison:
+    def __call__(self, actual: Output, expected: Output, truth: Any = None) -> Comparison:
         found = self._of_arrays(actual, expected)
         if isinstance(actual, Answer) and isinstance(expected, Answer):
             return self._with_answers(found, actual, expected, truth)
@@ -114,8 +116,10 @@ class Comparer:
             is_tie=bool(labels.tied),
         )
 
-    def _with_answers(self, found: Comparison, actual: Answer, expected: Answer, truth: str | None) -> Comparison:
+    def _with_answers(self, found: Comparison, actual: Answer, expected: Answer, truth: Any) -> Comparison:
+        found = replace(found, results=(result_of(actual), result_of(expected)))
         if actual.text is not None and expected.text is not None:
+            truth = truth if isinstance(truth, str) else None
             texts = Texts(artifact=actual.text, model=expected.text, truth=truth, sherpa=actual.by_sherpa)
             found = replace(found, texts=texts)
         if misreading := _misreading(actual, expected):

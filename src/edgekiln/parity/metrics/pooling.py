@@ -11,6 +11,7 @@ from edgekiln.parity.metrics.compare import Comparison
 from edgekiln.parity.metrics.divergence import pooled as pooled_divergences
 from edgekiln.parity.metrics.ranking import neighbor_agreement, ranking_agreement
 from edgekiln.tasks.answers import Texts
+from edgekiln.tasks.scores import Scorer
 
 if TYPE_CHECKING:
     from edgekiln.tasks.task import Trial
@@ -52,10 +53,25 @@ def pool(comparisons: Sequence[Comparison], text_metrics: TextMetrics | None = N
     return {name: stored(value) for name, value in metrics.items()}
 
 
+def against_labels(scored: Scored, scorer: Scorer | None) -> Metrics:
+    """Scores the artifact and the model on the trials that have a right answer."""
+    labelled = [(*each.results, trial.truth) for trial, each in scored if trial.truth is not None]
+    if not (scorer and (usable := [row for row in labelled if None not in row])):
+        return {}
+    answers, models_answers, truths = zip(*usable, strict=True)
+    ours, theirs = (scorer.grade(each, truths).figures for each in (answers, models_answers))
+    figures = ours | {f"model_{name}": value for name, value in theirs.items()}
+    return {name: stored(value) for name, value in (figures | {"score_drop": theirs["score"] - ours["score"]}).items()}
+
+
 def run_of(
-    scored: Scored, functions: Iterable[str], text_metrics: TextMetrics | None = None, pooled: Collection[str] = ()
+    scored: Scored,
+    functions: Iterable[str],
+    text_metrics: TextMetrics | None = None,
+    pooled: Collection[str] = (),
+    scorer: Scorer | None = None,
 ) -> Run:
-    """The `pooled` metrics are given for the whole only."""
+    """The `pooled` metrics, and those of the `scorer`, are given for the whole only."""
 
     def of_function(function: str) -> Scores:
         own = [(trial, comparison) for trial, comparison in scored if trial.function == function]
@@ -64,7 +80,7 @@ def run_of(
         return Scores(samples=len(own) - edges, edges=edges, metrics=kept)
 
     return Run(
-        metrics=pool([comparison for _, comparison in scored], text_metrics),
+        metrics=pool([comparison for _, comparison in scored], text_metrics) | against_labels(scored, scorer),
         functions={function: of_function(function) for function in functions},
         errors=[_error_of(trial, comparison) for trial, comparison in scored],
     )

@@ -20,6 +20,7 @@ from edgekiln.quantization.int8.candidates import candidates, saved_bytes
 from edgekiln.quantization.int8.sensitivity import analyse
 from edgekiln.quantization.layers import Call, Intercept
 from edgekiln.quantization.search import Candidate, Gate
+from edgekiln.store.hashes import size_of
 from edgekiln.tasks.load import load_task
 from edgekiln.tasks.samples import Sample, calibration_samples
 from edgekiln.tasks.span import Span
@@ -63,7 +64,8 @@ class LayerPlanner(Planner):
                 "Use a float recipe."
             )
         whole, gates = 4 * self._weight_count, settings.gates
-        allowed = min(gates.get("size_ratio", inf) * whole, gates.get("size_mb", inf) * 1e6)
+        beside = size_of(inputs["host"]) if "host" in inputs else 0
+        allowed = min(gates.get("size_ratio", inf) * whole, gates.get("size_mb", inf) * 1e6 - beside)
         self.to_save = whole - allowed * _FOR_WEIGHTS
 
     @cached_property

@@ -1,6 +1,5 @@
 """Gets back earlier states of a project: its files from git, and large content by hash."""
 
-import json
 import shutil
 import subprocess
 from pathlib import Path
@@ -47,10 +46,14 @@ class Archive:
             path.parent.mkdir(parents=True, exist_ok=True)
             (shutil.copytree if current.is_dir() else shutil.copyfile)(current, path)
             return True
-        self._fetch([content.md5])
-        if content.nfiles is not None and (listing := self._cache.read(content.md5)):
-            self._fetch([entry["md5"] for entry in json.loads(listing)])
-        return self._restore(content)
+        return self.fetch(content) and self._restore(content)
+
+    def fetch(self, content: Content) -> bool:
+        """Gets what the cache lacks of the content from the remote, and says whether it then has all."""
+        for _ in range(2):  # A folder's listing comes first, and names its files.
+            if lacking := self._cache.lacking(content.md5):
+                self._fetch(lacking)
+        return not self._cache.lacking(content.md5)
 
     def _restore(self, content: Content) -> bool:
         remove(Path(content.path))

@@ -8,10 +8,10 @@ from importlib import metadata
 from pathlib import Path
 
 _STANDARD_LIBRARY = Path(ast.__file__).parent
-_NEUTRAL_PACKAGES = frozenset({"huggingface_hub", "pydantic", "pydantic_core", "rich"})
+_NEUTRAL_PACKAGES = frozenset({"huggingface_hub", "psutil", "pydantic", "pydantic_core", "rich"})
 # Looking these up would read every installed package's list of files.
 _DISTRIBUTIONS = {"PIL": "pillow", "google": "protobuf", "ruamel": "ruamel.yaml", "yaml": "pyyaml"}
-_DISTRIBUTIONS |= {"coreai": "coreai-core"}
+_DISTRIBUTIONS |= {"coreai": "coreai-core", "sklearn": "scikit-learn"}
 _DISTRIBUTIONS |= {
     name: name for name in ("timm", "torchvision", "sentence_transformers", "onnxruntime_qnn", "coreai_torch")
 }

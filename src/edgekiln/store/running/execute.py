@@ -2,6 +2,7 @@
 
 import gc
 import json
+import logging
 import os
 import runpy
 import sys
@@ -18,7 +19,7 @@ from edgekiln.store.cache import CACHE, Cache
 from edgekiln.store.dvc.stages import committed_records
 from edgekiln.store.hashes import STATE, file_md5, files_in, remember, stamp
 from edgekiln.store.job import SCRATCH, Job, earlier_runs
-from edgekiln.store.keys.records import Content, Record, save_record
+from edgekiln.store.keys.records import Content, Record, last_record, save_record
 from edgekiln.store.locks import locked
 from edgekiln.store.running.launch import ADDRESS, call_worker
 from edgekiln.store.running.process import GC_THRESHOLDS, attach_output, explain, peak_mb
@@ -90,6 +91,7 @@ def _execute(job: Job, build: Build) -> None:
         earlier = next((each for each in known if each.outputs_are_at(job.outputs)), None)
         is_idle = earlier is not None and not job.is_due
         if earlier is None:
+            _say_if_repairing(job, record)
             cache = Cache.model_validate_json(os.environ[CACHE]) if CACHE in os.environ else Cache.of_project()
             earlier = next((each for each in known if _restore(each, staged, cache)), None)
             if earlier is None:
@@ -129,6 +131,14 @@ def _build_in_a_worker(output: str, log: Path, terminal: int, job: Job) -> dict[
         killed = f"{output}: the job was killed, most likely for lack of memory. Run fewer jobs at once."
         raise KilnError(reply.get("error", killed))
     return reply
+
+
+def _say_if_repairing(job: Job, record: Record) -> None:
+    last = last_record(job.name)
+    if job.is_result and not job.forced and last and last.key == record.key and not last.changed_since():
+        for role, path in job.outputs.items():
+            if path.exists() and not last.outputs[role].is_at(path):
+                logging.getLogger("edgekiln").warning("Repairing %s, which was changed after it was built.", path)
 
 
 def _restore(earlier: Record, staged: dict[str, Path], cache: Cache) -> bool:

@@ -36,7 +36,7 @@ def explain(error: Exception, output: Path, log: Path) -> str:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return (
             f"{output}: no space left to write it. Earlier results are intact. "
-            "Free some space and run again; `dvc gc --all-commits` drops only what no commit uses."
+            "Free some space and run again; `edgekiln gc` drops old results, and keeps every shipped version."
         )
     return f"{output}: {type(error).__name__}: {first_line(error)}. The details are in {log}."
 

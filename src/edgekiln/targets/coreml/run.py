@@ -17,6 +17,7 @@ from coremltools.proto import FeatureTypes_pb2
 from google.protobuf.message import DecodeError
 
 from edgekiln.errors import KilnError, first_line
+from edgekiln.host.release.provenance import Provenance
 from edgekiln.host.runner import Arrays, Observer, Review, Runner, Signature, TensorType
 from edgekiln.targets.coreml.build.image_model import is_image_model, read_as_tensors
 from edgekiln.targets.coreml.build.template import OBSTACLE, VENDOR_ROUNDING
@@ -50,6 +51,9 @@ class _PackageRunner(Runner):
 
     def __init__(self, path: Path, spec: Any) -> None:
         self.path, self._spec, self.functions = path, spec, _signatures(spec)
+
+    def provenance(self) -> Provenance:
+        return Provenance.model_validate_json(self._spec.description.metadata.userDefined["edgekiln.weights"])
 
     def needs(self) -> Mapping[str, Any]:
         if is_image_model(self._spec):

@@ -15,9 +15,7 @@ class Description(Document):
     weights: Provenance
 
     def padded(self, room: int) -> str:
-        """Gives the description at one length for any provenance that fits in `room` bytes, so that linking can write
-        another in its place.
-        """
+        """Pads to one length for any provenance that fits in `room` bytes, so that linking can replace that."""
         return self.model_dump_json() + " " * (room - len(self.weights.model_dump_json().encode()))
 
 

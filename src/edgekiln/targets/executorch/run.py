@@ -13,6 +13,7 @@ from executorch.extension.pybindings import portable_lib
 from executorch.runtime import Runtime
 
 from edgekiln.errors import KilnError, first_line, some
+from edgekiln.host.release.provenance import Provenance
 from edgekiln.host.runner import Arrays, Runner, threads
 from edgekiln.targets.executorch.description import METHOD, Description
 
@@ -51,6 +52,9 @@ class ProgramRunner(Runner):
             cause = f"ExecuTorch has no kernel for {some(absent)}" if absent else first_line(error)
             raise KilnError(f"{self.path.name}: {cause}. Write that step with other ops.") from error
         return {name: output.numpy() for name, output in zip(signature.outputs, outputs, strict=True)}
+
+    def provenance(self) -> Provenance:
+        return self._description.weights
 
     def needs(self) -> Mapping[str, Any]:
         """The kernels are the operators outside the delegate, which a selective build must keep."""

@@ -10,6 +10,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read when the library loads.
 import onnxruntime
 
 from edgekiln.errors import KilnError, first_line
+from edgekiln.host.release.provenance import Provenance
 from edgekiln.host.runner import DYNAMIC, Arrays, Observer, Runner, Signature, TensorType, threads
 from edgekiln.targets.onnx.template import MAX_LENGTH
 
@@ -29,6 +30,9 @@ class OnnxRunner(Runner):
 
     def run(self, function: str, inputs: Arrays) -> Arrays:
         return dict(zip(self.functions[function].outputs, self._session.run(None, dict(inputs)), strict=True))
+
+    def provenance(self) -> Provenance:
+        return Provenance.model_validate_json(self.metadata["edgekiln.weights"])
 
     def needs(self) -> Mapping[str, Any]:
         return {name: int(self.metadata[f"edgekiln.{name}"]) for name in ("opset", "ir_version")}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from edgekiln.errors import KilnError, first_line
+from edgekiln.host.release.provenance import Provenance
 from edgekiln.host.runner import Arrays, Runner
 from edgekiln.targets.qnn import provider
 from edgekiln.targets.qnn.context import DESCRIPTION, Description, folder_of
@@ -36,6 +37,9 @@ class ContextRunner(Runner):
         }
         outputs = zip(signature.outputs.items(), session.run(list(signature.outputs), given), strict=True)
         return {name: values.reshape(kind.shape) for (name, kind), values in outputs}
+
+    def provenance(self) -> Provenance:
+        return self._description.weights
 
     def needs(self) -> Mapping[str, Any]:
         return self._description.model_dump(include={"soc", "compiled_by"})

@@ -26,8 +26,9 @@ from edgekiln.tasks.answers import Answer, Texts
 from edgekiln.tasks.own_inputs import sound
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.samples.media import read_clips
+from edgekiln.tasks.scores import Scorer
 from edgekiln.tasks.span import Span
-from edgekiln.tasks.speech.error_rates import error_rates, speech_metrics
+from edgekiln.tasks.speech.error_rates import ONE_LESS_WER, error_rates, speech_metrics
 from edgekiln.tasks.task import Batch, Task, Trial
 from edgekiln.weights.layout import Layout
 from edgekiln.weights.tensor_file import Weights
@@ -119,6 +120,10 @@ class Ctc(Task):
 
     def metrics(self, samples: Sequence[Sample]) -> set[str]:
         return speech_metrics(samples)
+
+    @property
+    def scorer(self) -> Scorer:
+        return ONE_LESS_WER
 
     def text_metrics(self, texts: Sequence[Texts]) -> dict[str, float]:
         return error_rates(texts)

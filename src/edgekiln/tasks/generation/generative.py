@@ -137,7 +137,7 @@ class Generative(Task):
     def trials(self, samples: Sequence[Sample], lengths: Sequence[int], *, truncate: bool) -> Iterator[Trial]:
         cases = [self.case(sample, lengths) for sample in samples]
         for case in cases:
-            truth = case.sample.reference if case.sample else None
+            truth = (case.sample.reference or None) if case.sample else None
             reference, run, quick = (partial(each, case) for each in (self._answer, self._hosts_answer, self._values))
             yield Trial(case.name, case.function, reference, run, truth=truth, quick=quick)
         edges = list(self.edges(cases, lengths)) if cases else []
@@ -192,7 +192,8 @@ class Generative(Task):
 
 def answer_of(case: Case, host: Any, prompt: Prompt, own: Decoded) -> Answer:
     """While the artifact chooses as the model did, its `own` run is also the teacher-forced one."""
-    led = own if own.tokens == case.tokens and own.scores else host.decode(prompt, 0, case.tokens)
+    tokens = own.tokens if case.tokens is None else case.tokens  # A shipped version is run without the model.
+    led = own if own.tokens == tokens and own.scores else host.decode(prompt, 0, tokens)
     return Answer(np.stack(led.scores), host.text_of(own.tokens), Timing(own.encoder_seconds, own.step_seconds))
 
 

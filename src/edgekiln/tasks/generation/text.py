@@ -25,6 +25,7 @@ from edgekiln.tasks.answers import Texts
 from edgekiln.tasks.generation.config import read_generation_config, sampling, score_rules
 from edgekiln.tasks.generation.generative import Generative
 from edgekiln.tasks.samples import Sample
+from edgekiln.tasks.scores import Graded, Scorer
 from edgekiln.tasks.stock.tokenizer_files import portable
 from edgekiln.weights.precision import narrowed
 
@@ -103,6 +104,10 @@ class TextGeneration(Generative):
         tokenizer = self.tokenizer if self.is_built_in else self.target_tokenizer
         return tokenizer.decode([token for token in tokens if token not in ends], skip_special_tokens=True)
 
+    @property
+    def scorer(self) -> Scorer:
+        return Scorer("chrF", _chrf)
+
     def text_metrics(self, texts: Sequence[Texts]) -> dict[str, float]:
         metrics: dict[str, float] = {"empty_outputs": sum(not each.artifact.strip() for each in texts)}
         if given := [each for each in texts if each.truth]:
@@ -136,3 +141,8 @@ class TextGeneration(Generative):
         if not self.is_built_in or is_bpe or not self.tokenizer.clean_up_tokenization_spaces:
             return []
         return [(old, self.tokenizer.clean_up_tokenization(old)) for old in _SPACED]
+
+
+def _chrf(answers: Sequence[str], truths: Sequence[str]) -> Graded:
+    merits = [sacrebleu.sentence_chrf(answer, [truth]).score for answer, truth in zip(answers, truths, strict=True)]
+    return Graded({"score": sacrebleu.corpus_chrf(list(answers), [list(truths)]).score}, merits)

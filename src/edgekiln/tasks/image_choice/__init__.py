@@ -160,10 +160,7 @@ class ImageChoice(VisionLanguage):
 
 
 def _answer(sample: Sample, hidden: np.ndarray, shares: np.ndarray) -> Answer:
-    chosen = sample.options[shares.argmax()]
-    return Answer(
-        hidden, chosen, probabilities=shares, score=None if sample.reference is None else chosen == sample.reference
-    )
+    return Answer(hidden, sample.options[shares.argmax()], probabilities=shares)
 
 
 def _decide(sample: Sample, host: Any) -> Answer:

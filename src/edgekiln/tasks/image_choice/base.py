@@ -20,8 +20,9 @@ from edgekiln.tasks.image_choice.entry import Choice
 from edgekiln.tasks.image_choice.idefics3 import Idefics3
 from edgekiln.tasks.image_choice.qwen3_5 import Qwen35
 from edgekiln.tasks.own_inputs import PHRASES, picture
-from edgekiln.tasks.samples import Sample, score_metrics
+from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.samples.media import read_questions
+from edgekiln.tasks.scores import ACCURACY, Scorer
 from edgekiln.tasks.task import Batch, Task
 from edgekiln.weights.layout import Layout
 
@@ -52,7 +53,11 @@ class VisionLanguage(Task):
         return (Batch(partial(last_hidden, inputs=tensors(self.processed(sample)))) for sample in samples)
 
     def metrics(self, samples: Sequence[Sample]) -> set[str]:
-        return CHOICE_METRICS | score_metrics(samples)
+        return CHOICE_METRICS
+
+    @property
+    def scorer(self) -> Scorer:
+        return ACCURACY
 
     def own_question(self) -> Processed:
         return process(self.processor, self.asked, [picture(64, 64)], PHRASES[0], PHRASES[1:3])

@@ -20,12 +20,13 @@ from edgekiln.host.files import HOST_FILE
 from edgekiln.host.images import Picture, is_plain, read_image
 from edgekiln.host.tasks.images import IMAGE
 from edgekiln.tasks.answers import CHOICE_METRICS, Answer
-from edgekiln.tasks.images.labels import Matches, check_matched
 from edgekiln.tasks.images.library import Library, Transformers
 from edgekiln.tasks.images.preprocessing import Preprocessing, observe
+from edgekiln.tasks.labels import Matches, check_matched, numbers_of
 from edgekiln.tasks.own_inputs import picture
-from edgekiln.tasks.samples import Sample, score_metrics
+from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.samples.media import read_images
+from edgekiln.tasks.scores import ACCURACY, RANK_CORRELATION, Scorer
 from edgekiln.tasks.span import Span
 from edgekiln.tasks.task import Task, Trial
 from edgekiln.weights.layout import Layout
@@ -73,7 +74,7 @@ class ImageEncoder(Task):
     def trials(self, samples: Sequence[Sample], lengths: Sequence[int], *, truncate: bool) -> Iterator[Trial]:
         for sample in samples:
             first = read_image(sample.files[0])  # So that a bad file is named before anything is converted.
-            yield self._trial(sample.name, sample.files[0], sample.reference)
+            yield self._trial(sample.name, sample.files[0], self._truth(sample))
         if samples:
             made = {
                 "a narrow image": first.resize((61, 200)),
@@ -113,22 +114,25 @@ class ImageEncoder(Task):
     def _outputs(self, values: Tensor) -> dict[str, Tensor]:
         return {self.output: values}
 
-    def _trial(self, name: str, image: Picture, truth: str | None, *, golden: bool = False) -> Trial:
+    def _truth(self, sample: Sample) -> Any:
+        return None
+
+    def _trial(self, name: str, image: Picture, truth: Any, *, golden: bool = False) -> Trial:
         is_made = isinstance(image, Image.Image)
 
         def reference(model: nn.Module) -> Answer:
             pixels = torch.from_numpy(self.library.process(_as_the_library_opens_it(image)))
-            return self._models_answer(model, self.library.call(model, pixels)[0].numpy(), truth, is_made)
+            return self._models_answer(model, self.library.call(model, pixels)[0].numpy(), is_made)
 
         def run(host: Any) -> Answer:
-            return self._hosts_answer(host, host.run(image), truth, is_made)
+            return self._hosts_answer(host, host.run(image), is_made)
 
-        return Trial(name, "L1", reference, run, is_made, golden, identity=f"{name}, {is_made}")
+        return Trial(name, "L1", reference, run, is_made, golden, truth=truth, identity=f"{name}, {is_made}")
 
-    def _models_answer(self, model: nn.Module, values: np.ndarray, truth: str | None, is_made: bool) -> Answer:
+    def _models_answer(self, model: nn.Module, values: np.ndarray, is_made: bool) -> Answer:
         return Answer(values, is_embedding=self.output == "embedding" and not is_made)
 
-    def _hosts_answer(self, host: Any, outputs: Any, truth: str | None, is_made: bool) -> Answer:
+    def _hosts_answer(self, host: Any, outputs: Any, is_made: bool) -> Answer:
         return Answer(outputs[self.output])
 
 
@@ -138,15 +142,28 @@ class ImageClassifier(ImageEncoder):
         self.output = "logits"
 
     def trials(self, samples: Sequence[Sample], lengths: Sequence[int], *, truncate: bool) -> Iterator[Trial]:
-        check_matched(samples, self._matches)
+        if self.library.scoring != "none":
+            check_matched(samples, self._matches)
         return super().trials(samples, lengths, truncate=truncate)
 
     def samples(self, path: Path) -> list[Sample]:
-        is_ignored = "label" in self.ignored_fields or self.library.scoring == "none"
+        is_ignored = "label" in self.ignored_fields
         return [replace(sample, reference=None) if is_ignored else sample for sample in super().samples(path)]
 
     def metrics(self, samples: Sequence[Sample]) -> set[str]:
-        return set() if self.library.scoring == "none" else CHOICE_METRICS | score_metrics(samples)
+        return set() if self.library.scoring == "none" else CHOICE_METRICS
+
+    @property
+    def scorer(self) -> Scorer:
+        return RANK_CORRELATION if self.library.scoring == "none" else ACCURACY
+
+    def _truth(self, sample: Sample) -> Any:
+        if sample.reference is None:
+            return None
+        if self.library.scoring == "none":  # Only a manifest gives values. Folders just keep the pictures in order.
+            return numbers_of(sample, len(self._labels)) if sample.line else None
+        right = list(dict.fromkeys(self._labels[index] for index in self._matches.of(sample.reference)))
+        return right if right[1:] else next(iter(right), None)
 
     def _described(self) -> dict[str, Any]:
         return {"labels": self._labels, "is_regression": self.library.scoring == "none"}
@@ -165,27 +182,19 @@ class ImageClassifier(ImageEncoder):
         shares = values.sigmoid() if self.library.scoring == "sigmoid" else values.softmax(-1)
         return {"logits": values, "probabilities": shares}
 
-    def _models_answer(self, model: nn.Module, values: np.ndarray, truth: str | None, is_made: bool) -> Answer:
-        return self._answer(values, self.library.scores(model, values), self._labels, truth, is_made)
+    def _models_answer(self, model: nn.Module, values: np.ndarray, is_made: bool) -> Answer:
+        return self._answer(values, self.library.scores(model, values), self._labels, is_made)
 
-    def _hosts_answer(self, host: Any, outputs: Any, truth: str | None, is_made: bool) -> Answer:
+    def _hosts_answer(self, host: Any, outputs: Any, is_made: bool) -> Answer:
         logits = outputs["logits"]
-        return self._answer(logits, outputs.get("probabilities", logits), host.labels, truth, is_made)
+        return self._answer(logits, outputs.get("probabilities", logits), host.labels, is_made)
 
-    def _answer(
-        self, logits: np.ndarray, scores: np.ndarray, labels: Sequence[str], truth: str | None, is_made: bool
-    ) -> Answer:
+    def _answer(self, logits: np.ndarray, scores: np.ndarray, labels: Sequence[str], is_made: bool) -> Answer:
         best = int(logits.argmax())
         if self.library.scoring == "none":
-            return Answer(logits, others=(scores,), reading=(labels[best],))
-        right = self._matches.of(truth) if truth else ()
-        return Answer(
-            logits,
-            None if is_made else labels[best],
-            probabilities=scores,
-            score=float(best in right) if right else None,
-            reading=(labels[best],),
-        )
+            values = [float(f"{value:.7g}") for value in np.nan_to_num(logits)]
+            return Answer(logits, others=(scores,), reading=(labels[best],), result=values)
+        return Answer(logits, None if is_made else labels[best], probabilities=scores, reading=(labels[best],))
 
 
 def _as_the_library_opens_it(image: Picture) -> Image.Image:

@@ -1,17 +1,14 @@
 """Defines a sample. The modules of this package read samples from the files that users save."""
 
+import hashlib
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from edgekiln.errors import KilnError
-from edgekiln.errors import nearest as nearest
-from edgekiln.errors import some as some
-from edgekiln.limits import MAX_CHARACTERS as MAX_CHARACTERS
 from edgekiln.store.hashes import file_md5
-from edgekiln.store.hashes import files_in as files_in
 
 
 @dataclass(frozen=True)
@@ -39,12 +36,22 @@ class Sample:
         )
 
     @property
+    def essence(self) -> tuple[object, ...]:
+        """Two samples with the same are the same input, wherever they stand and however they were saved."""
+        if self.values is not None:
+            return (self.values.tobytes(),)
+        files = [self.audio] if self.audio else self.files
+        words = " ".join(unicodedata.normalize("NFC", self.text).split())
+        return words, self.pair, self.options, *(file_md5(file) if file.is_file() else file for file in files)
+
+    @property
+    def id(self) -> str:
+        """Tells the sample, with its label, from any other in the history of a release."""
+        return hashlib.sha256(repr((self.text, self.essence, self.reference)).encode()).hexdigest()[:12]
+
+    @property
     def place(self) -> str:
         return f"{self.file}, line {self.line}" if self.line else str(self.files[0])
-
-
-def score_metrics(samples: Sequence[Sample]) -> set[str]:
-    return {"score", "score_drop"} if any(sample.reference is not None for sample in samples) else set()
 
 
 def calibration_samples(read: Callable[[Path], list[Sample]], path: Path) -> list[Sample]:
@@ -54,16 +61,9 @@ def calibration_samples(read: Callable[[Path], list[Sample]], path: Path) -> lis
 
 
 def check_disjoint(evaluation: list[Sample], calibration: list[Sample]) -> None:
-    def essence(sample: Sample) -> object:
-        if sample.values is not None:
-            return sample.values.tobytes()
-        files = [sample.audio] if sample.audio else sample.files
-        words = " ".join(unicodedata.normalize("NFC", sample.text).split())
-        return words, sample.pair, sample.options, *(file_md5(file) if file.is_file() else file for file in files)
-
-    seen = {essence(sample): sample for sample in calibration}
+    seen = {sample.essence: sample for sample in calibration}
     for sample in evaluation:
-        if twin := seen.get(essence(sample)):
+        if twin := seen.get(sample.essence):
             raise KilnError(
                 f"{sample.place}: is also a calibration sample ({twin.place}), so it would flatter the result. "
                 "Remove it from one of the two."

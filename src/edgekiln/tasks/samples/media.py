@@ -15,6 +15,7 @@ from edgekiln.tasks.samples.texts import read_samples
 _TRANSCRIPTS = ("text", "reference", "transcript", "transcription", "sentence")
 _AUDIO = ("audio", "path", "audio_filepath", "file", "file_name")
 _IMAGE, _LABEL = ("file", "image", "path", "file_name"), ("reference", "label")
+FILE_FIELDS = (*_IMAGE, *_AUDIO)
 MEDIA_FIELDS = {"images": (*_IMAGE, *_LABEL), "audio": (*_AUDIO, *_TRANSCRIPTS)}
 _HIDDEN = re.compile(r"(^|/)(\.|__MACOSX/|Thumbs\.db$|desktop\.ini$)")  # What file managers leave in a folder.
 

@@ -28,6 +28,10 @@ def unread_fields(path: Path, known: Collection[str]) -> list[str]:
     return [name for name in dict.fromkeys(filled) if name not in (*known, *_BOOKKEEPING)]
 
 
+def is_ignored(field: str, patterns: Collection[str]) -> bool:
+    return any(fnmatchcase(field, pattern.strip().lower()) for pattern in patterns)
+
+
 def optional_text(field: Any) -> str | None:
     return None if field is None else str(field).strip() or None
 
@@ -60,10 +64,10 @@ def check_size(path: Path) -> None:
 
 def known_rows(path: Path, needed: str, optional: Collection[str], ignored: Collection[str]) -> Rows:
     """A field that nothing reads may be an input of the model, such as a second text, so it is refused."""
-    passed = [needed, *optional, *_BOOKKEEPING, *(name.strip().lower() for name in ignored)]
+    passed = [needed, *optional, *_BOOKKEEPING]
     for line, row in read_rows(path, needed):
         for name in (name for name, value in row.items() if value not in (None, "") and name not in passed):
-            if not any(fnmatchcase(name, pattern) for pattern in passed):
+            if not is_ignored(name, ignored):
                 raise KilnError(
                     f"{path}, line {line}: has the field '{name}', which this task does not read. "
                     f"{nearest(name, [needed, *optional])} If it is no input, list it under `ignore_fields`."

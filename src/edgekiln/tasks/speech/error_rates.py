@@ -7,6 +7,7 @@ import jiwer
 
 from edgekiln.tasks.answers import Texts
 from edgekiln.tasks.samples import Sample
+from edgekiln.tasks.scores import Graded, Scorer
 
 # Models differ in whether they write case and punctuation, and transcripts in whether they have them.
 _PLAIN = jiwer.Compose([jiwer.ToLowerCase(), jiwer.RemovePunctuation(), jiwer.RemoveMultipleSpaces(), jiwer.Strip()])
@@ -30,3 +31,14 @@ def error_rates(texts: Sequence[Texts]) -> dict[str, float]:
         increase["sherpa_cer_increase"] = jiwer.cer(truths, heard) - rates["model_cer"]
     words = {"wer": jiwer.wer(truths, artifact), "model_wer": jiwer.wer(truths, model)}
     return increase | rates | words if transcribed else increase
+
+
+def _word_accuracy(answers: Sequence[str], truths: Sequence[str]) -> Graded:
+    heard, said = _PLAIN(list(answers)), _PLAIN(list(truths))
+    found = (jiwer.process_words(truth, answer) for truth, answer in zip(said, heard, strict=True))
+    errors = [each.substitutions + each.deletions + each.insertions for each in found]
+    words = sum(len(truth.split()) for truth in said)
+    return Graded({"score": 1 - sum(errors) / max(words, 1)}, [-float(count) for count in errors])
+
+
+ONE_LESS_WER = Scorer("1 - WER", _word_accuracy)

@@ -22,7 +22,8 @@ from edgekiln.limits import USUAL_LENGTH
 from edgekiln.tasks import stock
 from edgekiln.tasks.answers import Answer
 from edgekiln.tasks.samples import Sample
-from edgekiln.tasks.samples.texts import read_pairs
+from edgekiln.tasks.samples.texts import read_pairs, read_samples
+from edgekiln.tasks.scores import Scorer
 from edgekiln.tasks.span import Span
 from edgekiln.tasks.stock.pipelines import scoring_of
 from edgekiln.tasks.stock.pipelines import text_scores as text_scores
@@ -132,7 +133,12 @@ class TextEncoder(Task):
         return limit if limit < _NO_LIMIT else None
 
     def samples(self, path: Path) -> list[Sample]:
-        return read_pairs(path, self.ignored_fields) if self.pairs else super().samples(path)
+        read = read_pairs if self.pairs else read_samples
+        return read(path, self.ignored_fields, labelled=self.scorer is not None)
+
+    @property
+    def scorer(self) -> Scorer | None:
+        return self._labelling.scorer if self._labelling else None
 
     def batches(self, samples: Sequence[Sample]) -> Iterator[Batch]:
         limit = self._position_limit()
@@ -157,8 +163,8 @@ class TextEncoder(Task):
                 )
             function = f"L{next(length for length in lengths if length >= count)}"
             reference, run = partial(self._from_text, sample, longest), partial(_quietly, self._through_host, sample)
-            identity = f"{sample.name}, {count} tokens"
-            yield Trial(sample.name, function, reference, run, truncated=whole > count, identity=identity)
+            identity, truth = f"{sample.name}, {count} tokens", self._truth(sample)
+            yield Trial(sample.name, function, reference, run, truncated=whole > count, truth=truth, identity=identity)
         if samples:
             first, *others = Edges(samples, self.tokenizer, self.token_inputs, self._reference).padded(lengths)
             yield from (replace(first, run=partial(self._after_awkward_texts, first)), *others)
@@ -312,6 +318,9 @@ class TextEncoder(Task):
 
     def _through_host(self, sample: Sample, host: Any) -> np.ndarray | Answer:
         return self._labelling.by_host(host, sample) if self._labelling else host.encode(*self._texts(sample))
+
+    def _truth(self, sample: Sample) -> Any:
+        return self._labelling.truth(sample) if self._labelling else None
 
     @cached_property
     def _labelling(self) -> Labelling | None:

@@ -1,6 +1,5 @@
 """Registers task `text-encoder`, with its keys and the models that `init` takes for one."""
 
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,6 +10,7 @@ from edgekiln.documents import read_json
 from edgekiln.limits import MAX_LENGTH, USUAL_LENGTH
 from edgekiln.registry import TaskEntry
 from edgekiln.tasks.recognition import AS_A_LAST_RESORT, BY_ITS_LIBRARY, Plan, SampleKind, SavedModel, usual_buckets
+from edgekiln.tasks.samples.rows import is_ignored
 from edgekiln.tasks.samples.texts import has_pairs
 
 _LONGEST_QUESTION = 384  # With its context. It is what these models are trained on.
@@ -56,8 +56,7 @@ class Settings(TaskSettings):
 
 
 def _samples_have_pairs(model: Any) -> bool:
-    is_ignored = any(fnmatchcase("pair", pattern.strip().lower()) for pattern in model.ignore_fields)
-    if is_ignored or not model.is_built_in or _HEADS.get(model.head):
+    if is_ignored("pair", model.ignore_fields) or not model.is_built_in or _HEADS.get(model.head):
         return False
     return any(has_pairs(Path(name).expanduser()) for name in (model.calibration, model.evaluation))
 
@@ -114,6 +113,7 @@ def _plan(saved: SavedModel, keys: dict[str, Any], why: str, samples: SampleKind
         graphs={"encoder": {"max_length": longest} | cut},
         why_graphs=f"A text of over {longest} tokens {rest}.",
         static={"encoder_static": {"buckets": usual_buckets(longest)} | cut},
+        takes_labels=keys.get("head") not in (None, "sentence-embedding"),
         if_paired={"pairs": True} if samples == "texts" else {},
     )
 

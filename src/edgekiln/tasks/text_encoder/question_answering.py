@@ -11,7 +11,9 @@ from torch import Tensor, nn
 from edgekiln.errors import KilnError
 from edgekiln.host.tasks.text_encoder import LONGEST_ANSWER, overlap
 from edgekiln.tasks.answers import CHOICE_METRICS, Answer
-from edgekiln.tasks.samples import Sample, score_metrics
+from edgekiln.tasks.samples import Sample
+from edgekiln.tasks.samples.rows import listed_texts
+from edgekiln.tasks.scores import EXACT_MATCH, Scorer
 from edgekiln.tasks.text_encoder import TextEncoder
 
 
@@ -29,7 +31,17 @@ class QuestionAnswering(TextEncoder):
         return samples
 
     def metrics(self, samples: Sequence[Sample]) -> set[str]:
-        return CHOICE_METRICS | score_metrics(samples)
+        return CHOICE_METRICS
+
+    @property
+    def scorer(self) -> Scorer:
+        return EXACT_MATCH
+
+    def _truth(self, sample: Sample) -> list[str] | None:
+        """A list has several answers, of which any is right."""
+        if sample.reference is None:
+            return None
+        return list(listed_texts(sample.reference)) or [""] if sample.reference[0] == "[" else [sample.reference]
 
     def _values(self, output: Any) -> Tensor:
         return torch.stack([output.start_logits, output.end_logits], -1)
@@ -39,7 +51,7 @@ class QuestionAnswering(TextEncoder):
 
     def _through_host(self, sample: Sample, host: Any) -> Answer:
         text, logits = host.read(sample.text, sample.pair)
-        return _answer(text, logits, sample)
+        return _answer(text, logits)
 
     def _from_text(self, sample: Sample, limit: int, model: nn.Module) -> Answer:
         is_long = self._whole_length(sample) > limit
@@ -58,9 +70,8 @@ class QuestionAnswering(TextEncoder):
                 for last in inside[skipped : skipped + LONGEST_ANSWER]
             ]
         _, start, end = max(spans, key=lambda span: span[0])
-        return _answer(str(sample.pair)[start:end], np.concatenate(logits), sample)
+        return _answer(str(sample.pair)[start:end], np.concatenate(logits))
 
 
-def _answer(text: str, logits: np.ndarray, sample: Sample) -> Answer:
-    score = None if sample.reference is None else float(text.strip().lower() == sample.reference.lower())
-    return Answer(logits, text, probabilities=torch.tensor(logits).softmax(0).numpy(), score=score)
+def _answer(text: str, logits: np.ndarray) -> Answer:
+    return Answer(logits, text, probabilities=torch.tensor(logits).softmax(0).numpy())

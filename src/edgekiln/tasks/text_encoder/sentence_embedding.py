@@ -1,6 +1,7 @@
 """Implements `head: sentence-embedding`, whose reference is sentence-transformers itself, from the raw text."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,13 @@ from edgekiln.compat.sentence_transformers import around
 from edgekiln.errors import KilnError
 from edgekiln.host.tasks.text_encoder import POOLED, HostFile, SentenceFile
 from edgekiln.tasks.answers import Answer
+from edgekiln.tasks.labels import numbers_of
 from edgekiln.tasks.samples import Sample
+from edgekiln.tasks.samples.texts import read_pairs
+from edgekiln.tasks.scores import RANK_CORRELATION, Scorer
 from edgekiln.tasks.text_encoder import TextEncoder
 from edgekiln.tasks.text_encoder.edges import Row
+from edgekiln.tasks.text_encoder.labelling import texts_of
 from edgekiln.tasks.text_encoder.sentence_folder import read_settings
 from edgekiln.tasks.text_encoder.sentence_modules import read_head
 
@@ -76,27 +81,44 @@ class SentenceEmbedding(TextEncoder):
     def metrics(self, samples: Sequence[Sample]) -> set[str]:
         return {"neighbor_agreement"}
 
+    @property
+    def scorer(self) -> Scorer:
+        return RANK_CORRELATION
+
+    def samples(self, path: Path) -> list[Sample]:
+        """A sample is one text, or two with a label that says how alike they are."""
+        samples = read_pairs(path, self.ignored_fields, labelled=True)
+        if odd := next((each for each in samples if (each.pair is None) != (each.reference is None)), None):
+            raise KilnError(
+                f"{odd.place}: an embedder is scored on a `text`, a `pair` and a `label` for their similarity. "
+                f"Add the {'label' if odd.pair else 'pair'}, or list the field that it has under `ignore_fields`."
+            )
+        return samples
+
+    def _truth(self, sample: Sample) -> list[float] | None:
+        return None if sample.reference is None else numbers_of(sample, 1)
+
     def _takes_more_than(self, limit: int) -> bool:
         return limit == self._max_tokens
 
     def _prompt_name(self, sample: Sample) -> str | None:
-        """The samples take turns with the model's prompts."""
+        """The samples take turns with the model's prompts, apart from those that are scored."""
         names = [None, *(name for name, text in self._prompts.items() if text)]
-        return names[sample.line % len(names)]
+        return None if sample.pair else names[sample.line % len(names)]
 
     def _texts(self, sample: Sample) -> list[str]:
         name = self._prompt_name(sample) or self._settings.get("default_prompt_name")
         return [self._prompts.get(name or "", "") + sample.text]
 
     def _through_host(self, sample: Sample, host: Any) -> Answer:
-        return Answer(host.encode(sample.text, prompt_name=self._prompt_name(sample)))
+        return _answer(*(host.encode(text, prompt_name=self._prompt_name(sample)) for text in texts_of(sample)))
 
     def _from_text(self, sample: Sample, limit: int, model: nn.Module) -> Answer:
         library = self._library(model)
         own, library.max_seq_length = library.max_seq_length, min(library.max_seq_length, limit)
         try:
             given = {"prompt_name": self._prompt_name(sample), "truncate_dim": self._width, "show_progress_bar": False}
-            return Answer(library.encode(sample.text, **given), is_embedding=True)
+            return replace(_answer(*(library.encode(text, **given) for text in texts_of(sample))), is_embedding=True)
         finally:
             library.max_seq_length = own
 
@@ -109,3 +131,10 @@ class SentenceEmbedding(TextEncoder):
         if model not in self._wrapped:
             self._wrapped[model] = around(model, self.source)
         return self._wrapped[model]
+
+
+def _answer(embedding: np.ndarray, second: np.ndarray | None = None) -> Answer:
+    if second is None:
+        return Answer(embedding)
+    cosine = nn.functional.cosine_similarity(torch.tensor(embedding), torch.tensor(second), 0).nan_to_num()
+    return Answer(embedding, others=(second,), result=[float(f"{cosine:.7g}")])

@@ -24,8 +24,9 @@ from edgekiln.tasks.generation.config import read_generation_config
 from edgekiln.tasks.own_inputs import PHRASES, sound
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.samples.media import read_clips
+from edgekiln.tasks.scores import Scorer
 from edgekiln.tasks.span import Span
-from edgekiln.tasks.speech.error_rates import error_rates, speech_metrics
+from edgekiln.tasks.speech.error_rates import ONE_LESS_WER, error_rates, speech_metrics
 from edgekiln.tasks.stock.decoder import entries
 from edgekiln.tasks.stock.tokenizer_files import portable
 from edgekiln.tasks.task import Task, Trial
@@ -140,6 +141,10 @@ class Whisper(Task):
 
     def metrics(self, samples: Sequence[Sample]) -> set[str]:
         return speech_metrics(samples) | {"label_agreement", "sherpa_cer_increase"}
+
+    @property
+    def scorer(self) -> Scorer:
+        return ONE_LESS_WER
 
     def text_metrics(self, texts: Sequence[Texts]) -> dict[str, float]:
         return error_rates(texts)
@@ -265,7 +270,7 @@ def _answer(case: _Case, host: Any) -> Answer:
     features, started = host.encoder.features(case.clip), time.perf_counter()
     memory, seconds = host.encoder.memory(features), time.perf_counter() - started
     text, start, own = host.read(features, memory)
-    is_same = start == case.start and own.tokens[:-1] == case.tokens[:-1]
+    is_same = not case.tokens or (start == case.start and own.tokens[:-1] == case.tokens[:-1])
     values = np.stack(own.scores) if is_same else host.scores(memory, case.start, case.tokens)
     fits = host.loads_in_sherpa and len(case.clip) <= _SHERPA_SECONDS * host.encoder.settings.sample_rate
     return Answer(

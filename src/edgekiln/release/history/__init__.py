@@ -1,0 +1,1 @@
+"""Keeps the record of what each release has shipped, and holds a new version against the shipped one."""
