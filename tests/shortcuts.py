@@ -14,7 +14,7 @@ _KEPT_SECONDS = 7 * 24 * 3600
 
 
 def take():
-    ONNXRegistry.from_torchlib = cache(ONNXRegistry.from_torchlib)
+    ONNXRegistry.from_torchlib = staticmethod(cache(ONNXRegistry.from_torchlib))
     utils._materialize_cpp_cia_ops = cache(utils._materialize_cpp_cia_ops)
     snakemake.workflow.parse = _parsing_our_rules_once(snakemake.workflow.parse)
 

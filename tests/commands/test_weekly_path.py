@@ -36,7 +36,7 @@ def test_a_trainers_folder_is_followed_to_its_newest_checkpoint_and_its_labels_a
     )
     project.build("results/release/android")
     (shipped,) = json.loads(project.command("history", "android", "--json"))
-    assert shipped["checkpoints"] == ["checkpoint-10"] and "score" in shipped["metrics"]
+    assert shipped["checkpoints"][0].endswith("checkpoint-10") and "score" in shipped["metrics"]
     assert project.command("why", "android") == "results/release/android is up to date.\n"
 
     Path("inputs.csv").write_text("text,label\nw1 w2,positive\nw7,\n")

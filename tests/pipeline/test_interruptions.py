@@ -95,7 +95,8 @@ def test_ctrl_c_while_bundling_ends_with_what_was_not_done(built):
     with stalled(built, RELEASE, "manifest.json") as build:
         os.killpg(build.pid, signal.SIGINT)
         said = build.communicate(timeout=120)[1]
-    assert "NOT bundled or delivered" in said.splitlines()[-1] and "Traceback" not in said, said
+    (line,) = said.partition("Bundling apple\n")[2].splitlines()
+    assert line.startswith("Interrupted.") and line.endswith("apple was NOT bundled or delivered.")
     assert contents(RELEASE) == before
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import chdir
 from functools import cached_property
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from edgekiln.config import paths
 from edgekiln.errors import KilnError
@@ -24,6 +24,8 @@ from edgekiln.store.running.execute import JOB_LOG
 from edgekiln.store.scheduling import KeyedRules, stop
 from edgekiln.store.snakemake import Snakemake
 
+_INTERRUPTED = "Interrupted. What was finished is kept, and the next build goes on from there."
+
 
 class Ending:
     def __init__(self, run: Snakemake, rules: KeyedRules, project: Project) -> None:
@@ -35,6 +37,13 @@ class Ending:
     def finish(self) -> None:
         if self._error:
             stop(self._error)
+
+    def on_uncaught(self, kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+        """Snakemake handles Ctrl-C only while jobs run."""
+        if kind is not KeyboardInterrupt:
+            return sys.__excepthook__(kind, error, traceback)
+        self._error = None
+        print(_INTERRUPTED, file=sys.stderr)
 
     def abort(self, error: KilnError) -> NoReturn:
         """Stops before the first job. It lets Snakemake unwind, which holds a lock on the folder by now."""
@@ -94,6 +103,11 @@ class Ending:
         failures = list(dict.fromkeys(filter(None, map(self._rules.failure_of, outputs))))
         for standing in judged:
             standing.undone = self._left_undone(jobs, standing)
+        if self._rules.is_interrupted:
+            undone = (f" {each.name} was NOT {each.undone}." for each in judged if each.undone)
+            print(f"{_INTERRUPTED}{''.join(undone)}", file=sys.stderr)
+            return
+        for standing in judged:
             print(*self._verdict_lines(standing), sep="\n", file=sys.stderr)
         sys.stderr.writelines(f"Error: {failure}\n" for failure in failures)
         sys.stderr.writelines(f"{each.hold}\n" for each in standings if each.hold)

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import sys
 from collections.abc import Callable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -158,6 +159,7 @@ class Kiln(Patterns, Resources):
                 "them. Move `configfile:`, `workdir:` and any change to `config` above `include: RULES`."
             )
         if self.run.is_main_process:
+            sys.excepthook = self._ending.on_uncaught
             self.run.before_end(self._ending.outcome)
             self.run.before_start(self._check_start)
 

@@ -31,10 +31,13 @@ _ROUTINE_LINES = (
     "Elapsed time",
     "Retrieving",
 )
+_INTERRUPTED = "Terminating processes on user request"
 _RESTORED = ("Restored previous version of results/", "Restored previous version of .edgekiln/")
 
 
 class Listener(Protocol):
+    is_interrupted: bool
+
     @property
     def rule_names(self) -> Collection[str]: ...
 
@@ -59,7 +62,10 @@ class Console(LogHandlerBase):
     def emit(self, record: logging.LogRecord) -> None:
         event, facts = getattr(record, "event", None), vars(record)
         self._follow(event, facts)
+        self._listener.is_interrupted |= str(record.msg).startswith(_INTERRUPTED)
         if self._default is None or str(record.msg).startswith(_RESTORED):  # That output never left its place.
+            return
+        if self._listener.is_interrupted and self._is_brief():  # All that follows is about the jobs that it has ended.
             return
         if not self._is_brief():
             self._default.handle(record)

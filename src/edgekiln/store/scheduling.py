@@ -41,6 +41,7 @@ class KeyedRules:
         self.requested: dict[str, Job] = {}  # The jobs in Snakemake's DAG.
         self.scheduled: dict[str, Job] = {}  # Those that their keys have made due.
         self.finished: set[str] = set()
+        self.is_interrupted = False  # By Ctrl-C.
         self._ordered: set[str] = set()
         self.on_first_use: Callable[[], None] = lambda: None
         self.after_rule: dict[str, Callable[[], None]] = {}  # For our rules that have no key.

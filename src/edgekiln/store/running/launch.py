@@ -5,6 +5,7 @@ It imports only the standard library until it knows that there is none.
 
 import json
 import os
+import signal
 import socket
 import sys
 from typing import Any
@@ -30,6 +31,7 @@ def call_worker(stage: str, function: str, arguments: list[str], terminal: int) 
 
 
 def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a job without a word; the build says it once.
     arguments, terminal = sys.argv[1:], os.dup(2)
     reply = call_worker(FIRST_STAGE, "run_job", arguments, terminal)
     if reply is None:

@@ -1,6 +1,7 @@
 """Pads tokenized texts into the batches on which a model is calibrated."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import torch
 from torch import nn
@@ -15,7 +16,7 @@ def length_of(row: Row) -> int:
     return len(row["input_ids"])
 
 
-def padded_batches(rows: Iterable[Row], pad_id: int) -> Iterator[dict[str, torch.Tensor]]:
+def padded_batches(rows: Iterable[Row], pad_id: int) -> Iterator[dict[str, Any]]:
     """Each batch has the rows' inputs, and their `attention_mask`."""
     left = sorted(rows, key=length_of, reverse=True)
     while left:

@@ -41,7 +41,9 @@ def tags_of(words: Sequence[Place], tokens: Sequence[Mapping[str, Any]]) -> list
 
 
 def _entity(given: Any, sample: Sample, labels: Sequence[str]) -> tuple[int, int, str]:
-    fields = [given.get(key) for key in ("start", "end", "label")] if isinstance(given, dict) else list(given)
+    fields: list[Any] = (
+        [given.get(key) for key in ("start", "end", "label")] if isinstance(given, dict) else list(given)
+    )
     if list(map(type, fields)) != [int, int, str] or not 0 <= fields[0] < fields[1] <= len(sample.text):
         raise KilnError(f"{sample.place}: {given} is no entity of its text. {_FORMS}")
     types = Matches(list(dict.fromkeys(re.sub("^[BIESLU]-", "", label) for label in labels if label != "O")))
