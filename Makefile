@@ -22,6 +22,8 @@ lint: .venv/ready
 	.venv/bin/mypy
 	.venv/bin/lint-imports --no-cache
 	.venv/bin/snakefmt --check Snakefile rules examples
+	@if command -v mvn > /dev/null || [ -n "$$CI" ]; then mvn --batch-mode --quiet --file clients/kotlin ktlint:check; \
+	else echo "Java and Maven are not installed, so the Kotlin library is neither linted nor tested."; fi
 
 test-oldest: .venv/ready
 	$(PYTHON) -m venv .venv-oldest

@@ -133,6 +133,36 @@ rule costs:
         kiln.script("costs.py", in_git=["costs"], when=kiln.release.has_costs)
 
 
+rule check_client:
+    """Runs the evaluation samples through the Kotlin library, against the Python host."""
+    input:
+        artifact=kiln.release.files,  # Under results/{target}/.
+        host=kiln.release.host_files,  # Under results/host/.
+        golden=kiln.each_graph("results/golden/{target}/{graph}_{recipe}{plus_encoder}"),
+        measurement=kiln.each_graph("results/measurements/{target}/{graph}_{recipe}{plus_encoder}.json"),
+        provenance=kiln.each_graph("results/weights/{model}/provenance.json"),
+        source=kiln.each_graph("results/sources/{model}"),
+        samples=kiln.shipment.samples,
+        read=kiln.shipment.files_that_tasks_read,
+    output:
+        check="results/clients/{release}/kotlin.json",
+    threads: kiln.threads
+    resources:
+        mem_mb=kiln.memory(base=2500, copies=3),
+        runtime=kiln.minutes(base=15, per_gb=30),
+    params:
+        target=kiln.release.target,
+        graphs=kiln.release.manifest,
+        tasks=kiln.release.tasks,
+        hosts=kiln.release.hosts,
+        runner=kiln.release.runner,
+        library=kiln.release.client_sources,
+    message:
+        "Running the samples of {wildcards.release} through the Kotlin library"
+    shell:
+        kiln.script("check_client.py", in_git=["check"], when=kiln.release.gates_client)
+
+
 rule samples:
     """Lists every sample's text from the artifact, from the model, and as it should be."""
     input:
@@ -155,6 +185,7 @@ rule gate:
         measurements=kiln.each_graph("results/measurements/{target}/{graph}_{recipe}{plus_encoder}.json"),
         findings=kiln.each_graph("results/diagnoses/{release}/{graph}.json"),
         costs=kiln.branch(kiln.release.has_costs, "results/costs/{release}.json"),
+        client=kiln.branch(kiln.release.gates_client, "results/clients/{release}/kotlin.json"),
         samples=kiln.branch(kiln.release.writes_texts, "results/samples/{release}.jsonl"),  # So it is there after a fail.
     output:
         parity=report("results/parity/{release}.json", category="edgekiln"),

@@ -57,6 +57,7 @@ rule release:
         verified=kiln.release.verified,
         hosts=kiln.release.hosts,
         snippet=kiln.release.snippet,
+        client=kiln.release.client,
         copy_to=kiln.unkeyed(kiln.release.copy_to),
         copy_as=kiln.unkeyed(kiln.release.copy_as),
     message:

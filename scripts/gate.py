@@ -1,5 +1,6 @@
 """Judges a release's measurements."""
 
+from edgekiln.parity.clients import ClientCheck
 from edgekiln.parity.gate import Measured, verdict
 from edgekiln.parity.measurement import Findings, Measurement
 from edgekiln.parity.timings import Costs
@@ -15,4 +16,5 @@ def build(job: Job) -> None:
         for name, given in job.params["graphs"].items()
     }
     costs = Costs.load(job.inputs["costs"]) if "costs" in job.inputs else None
-    verdict(job.params["release"], graphs, job.params["gates"], costs).save(job.outputs["parity"])
+    client = ClientCheck.load(job.inputs["client"]) if "client" in job.inputs else None
+    verdict(job.params["release"], graphs, job.params["gates"], costs, client).save(job.outputs["parity"])

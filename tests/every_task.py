@@ -51,6 +51,9 @@ def labelled(folder, task):
     if task == "own":
         score = "    def score(self, outputs, sample):\n        return float(outputs['one'].mean())\n"
         project.write("model.py", (project / "model.py").read_text() + score)
+    elif task == "whisper":
+        rows = [json.loads(line) | {"text": "a b"} for line in path.read_text().splitlines()]
+        path.write_text("\n".join(map(json.dumps, rows)))
     elif task.endswith(("lm", "seq")):
         rows = [{"text": each.text, "reference": each.text[::-1]} for each in read_samples(path)]
         project.write("data/labelled.jsonl", "\n".join(map(json.dumps, rows)))

@@ -87,8 +87,11 @@ class Project:
     def json(self, name):
         return json.loads((self / name).read_bytes())
 
+    def settings(self):
+        return yaml.safe_load((self / "config.yaml").read_text())
+
     def set(self, dotted, value):
-        config = section = yaml.safe_load((self / "config.yaml").read_text())
+        config = section = self.settings()
         *parents, key = dotted.split(".")
         for parent in parents:
             section = section.setdefault(parent, {})

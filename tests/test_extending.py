@@ -40,7 +40,7 @@ def test_another_packages_task_is_released_on_its_target_and_a_fault_there_fails
 
     runner = tmp_path / "site/edgekiln_extra/run.py"
     runner.write_text(runner.read_text().replace("output.numpy()", "1.01 * output.numpy()"))
-    assert "app: FAIL" in project.snakemake(fails=True, env=environment).stdout
+    assert "app.json: the gate failed" in project.snakemake(fails=True, env=environment).stdout
 
 
 def test_a_rule_in_the_form_that_ec12077_documented_still_builds(tmp_path):

@@ -21,6 +21,8 @@ jobs:
       - run: make
       - run: grep -q 'Apple Core ML runtime' results/parity/apple.json
       - run: .venv/bin/edgekiln verify apple
+      # The only place where the Swift package's adapters are compiled and run.
+      - run: swift run --package-path clients/swift Driver results/release/apple
       - uses: actions/upload-artifact@v4
         if: always()
         with: {name: parity, path: results/parity/apple.json}

@@ -48,6 +48,7 @@ class TaskEntry:
     heads: Mapping[str, "TaskEntry | None"] = field(default_factory=dict)  # With an entry if it has its own class.
     targets: tuple[str, ...] | None = None  # Set if the task's engine loads only these.
     is_served: bool = False  # Parity runs through the C++ runner, on a target that has one.
+    has_clients: bool = False  # The libraries in clients/ have its host.
     names_files: bool = True  # Whether its samples may.
     extra: str | None = None  # The optional dependencies that it needs.
 

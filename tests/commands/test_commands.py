@@ -45,7 +45,7 @@ def test_run_prints_only_the_hosts_result(built):
 def test_verify_why_and_doctor(built, capsys):
     assert main(["verify", "apple"]) == main(["why", f"./{PACKAGE}/"]) == main(["doctor"]) == 0
     said = capsys.readouterr().out
-    for line in ("ok: encoder_static L16 hidden", "is up to date", "0 of 14 jobs are due"):
+    for line in ("ok: encoder_static L16 hidden", "is up to date", "0 of 15 jobs are due"):
         assert line in said
 
     built.set("graphs.encoder_static.coreml.minimum_os", "iOS26")

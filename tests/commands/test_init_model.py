@@ -60,7 +60,8 @@ def test_samples_with_further_columns_give_a_project(name, row, capsys):
     header = row.format("text", "label").replace("web", "origin").replace("2024", "year")
     Path(name).write_text("\n".join([header, *(row.format(f"w{index} w1", index % 2) for index in range(8))]))
     assert main(["init", "app", "--model", "model", "--samples", name]) == 0
-    assert "does not read 'label'" in capsys.readouterr().out
+    assert ("does not read 'origin'" in capsys.readouterr().out) == ("origin" in header)
+    assert '"label"' in Path("app/data/evaluation.jsonl").read_text()
     assert len(read_pairs(Path("app/data/evaluation.jsonl"))) == 6
 
 

@@ -1,5 +1,6 @@
 """After anything goes wrong, no partial file counts as done and nothing good is lost."""
 
+import re
 import resource
 from pathlib import Path
 
@@ -13,14 +14,14 @@ from edgekiln.weights import base
 
 def results(project):
     found = contents(project / "results").items()
-    return {name: content for name, content in found if not name.startswith((".", "report.html"))}
+    return {name: content for name, content in found if not name.startswith((".", "report.html", "summary.md"))}
 
 
 def test_a_failed_gate_exits_non_zero_every_time_and_keeps_report_and_release(built):
     release = contents(RELEASE)
     built.set("releases.apple.gates.rel_l2_mean", 1e-9)
     for target in ("all", PARITY):
-        assert built.snakemake(target, fails=True).stdout.splitlines()[-1].startswith("apple: FAIL")
+        assert re.match("apple .* FAIL", built.snakemake(target, fails=True).stdout.splitlines()[-1])
         assert built.json(PARITY)["verdict"] == "fail"
         assert contents(RELEASE) == release
 

@@ -16,6 +16,7 @@ from edgekiln.store import snakemake as adapter
 MEASUREMENT = "results/measurements/coreml/encoder_static_fp16.json"
 HOST = "results/host/encoder_static_fp16"
 CHECKS = {MEASUREMENT, DIAGNOSIS, PARITY, COMPARISON, RELEASE}
+SHIPPING = {COMPARISON, RELEASE}  # These also follow the history.
 GRAPHS = {f"results/graphs/encoder_static/{name}.graph" for name in ("L8", "L16", "marker")}
 USERS_OF_THE_TASK = GRAPHS | {
     "results/layouts/tiny.json",
@@ -43,8 +44,7 @@ def due(project, **options):
 
 def test_a_first_build_is_quiet_and_ends_with_the_verdict(built_once):
     run = built_once.first_run
-    assert run.stdout.splitlines()[-1].startswith("apple: PASS on 6 samples")
-    assert "emulated" in run.stdout.splitlines()[-1]
+    assert re.match(r"apple .* PASS \(emulated\)", run.stdout.splitlines()[-1])
     assert "Running MIL" not in run.stdout
     assert "Running MIL" in (built_once / "logs/coreml_convert/encoder_static_fp16.log").read_text()
     assert VALUES | {"results/graphs/encoder_static/L8.graph"} <= run.built
@@ -71,7 +71,7 @@ def test_one_more_bucket(built):
 
 def test_a_gate_threshold_or_the_evaluation_samples_build_no_artifact(built):
     built.set("releases.apple.gates.rel_l2_mean", 0.009)
-    assert built.snakemake().built == {DIAGNOSIS, PARITY, RELEASE}
+    assert built.snakemake().built == {DIAGNOSIS, PARITY, COMPARISON, RELEASE}
     built.write("data/evaluation.txt", "\n".join(tiny.texts(5)))
     assert built.snakemake().built == CHECKS
 
@@ -93,7 +93,7 @@ def test_a_new_checkpoint_and_then_the_old_commit(built):
 
     built.git("checkout", "-q", first)
     (built / "checkpoints/step_300.pt").unlink()
-    assert built.snakemake().built == set()
+    assert built.snakemake().built <= SHIPPING
     assert contents(RELEASE) == old
     assert built.git("status", "--porcelain") == ""
 
@@ -115,14 +115,14 @@ def test_an_older_setting_is_restored(built):
     built.build()
     built.set("graphs.encoder_static.buckets", [8, 16])
     run = built.snakemake()
-    assert (run.built, run.restored) == (set(), {PACKAGE} | CHECKS)
+    assert (run.built, run.restored) == (SHIPPING, {PACKAGE} | CHECKS - SHIPPING)
     assert contents(RELEASE) == old
 
 
 USERS_OF_MODULES = {
     "targets/coreml/build/specialise.py": {PACKAGE},
     "targets/coreml/executor/ops.py": {MEASUREMENT, DIAGNOSIS, COMPARISON},
-    "host/tasks/text_encoder.py": USERS_OF_THE_TASK,
+    "host/tasks/text_encoder/__init__.py": USERS_OF_THE_TASK,
     "host/tasks/whisper.py": set(),
     "tasks/whisper/entry.py": set(),
     "tasks/speech/gates.py": set(),
@@ -177,6 +177,7 @@ def test_a_package_version_rebuilds_exactly_the_stages_that_use_it(built, tmp_pa
         PACKAGE,
         MEASUREMENT,
         DIAGNOSIS,
+        COMPARISON,
     }
 
 

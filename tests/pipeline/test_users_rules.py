@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
-from projects import DIAGNOSIS, PACKAGE, PARITY, RELEASE, WEIGHTS, Project, contents
+from projects import COMPARISON, DIAGNOSIS, PACKAGE, PARITY, RELEASE, WEIGHTS, Project, contents
 
 import edgekiln.host
 
@@ -122,7 +122,7 @@ def test_own_keys_pass_and_a_near_miss_of_ours_does_not(built):
     built.write("more.yaml", "seed: 3\nreleases: {apple: {gates: {cosine_min: 0.995}}}")
     add_rules(built, '\nprint("given", config["training"]["lr"], config["seed"], config["batch"])\n')
     run = built.snakemake("--configfile", "more.yaml", "--config", "batch=8")
-    assert ("given 0.1 3 8" in run.stdout, run.built) == (True, {DIAGNOSIS, PARITY, RELEASE})
+    assert ("given 0.1 3 8" in run.stdout, run.built) == (True, {DIAGNOSIS, PARITY, COMPARISON, RELEASE})
     assert "Did you mean 'releases'" in built.snakemake("--config", "relases={}", fails=True).stdout
 
 
@@ -133,7 +133,7 @@ def test_a_configfile_directive_counts_above_the_include_and_is_refused_below_it
     assert "above `include: RULES`" in built.snakemake(fails=True).stdout
     built.write("Snakefile", f'configfile: "more.yaml"\n{ours}\nconfigfile: "config.yaml"\n')
     assert "gates.cosine_min changed" in built.edgekiln("why", RELEASE)
-    assert built.snakemake().built == {DIAGNOSIS, PARITY, RELEASE}
+    assert built.snakemake().built == {DIAGNOSIS, PARITY, COMPARISON, RELEASE}
 
 
 def test_our_wildcard_constraints_do_not_reach_other_rules_nor_theirs_ours(built):
@@ -169,7 +169,13 @@ def test_dag_and_summary_change_nothing(built):
 def test_snakemakes_own_reasons_to_run_a_job_hide_no_change_and_lose_nothing(built):
     shutil.rmtree(".dvc/cache")
     built.set("releases.apple.gates.cosine_min", 0.995)
-    assert built.snakemake("-R", "layout").built == {"results/layouts/tiny.json", DIAGNOSIS, PARITY, RELEASE}
+    assert built.snakemake("-R", "layout").built == {
+        "results/layouts/tiny.json",
+        DIAGNOSIS,
+        PARITY,
+        COMPARISON,
+        RELEASE,
+    }
 
 
 def test_the_example_ships_the_new_weights_twice(tmp_path):

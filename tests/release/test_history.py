@@ -255,7 +255,7 @@ def test_a_delivery_that_is_killed_leaves_one_whole_version(project):
     seen, identity = set(), Path("app").stat().st_ino
     deliver(Path("second"), Path("app"))
     assert Path("app").stat().st_ino == identity
-    for step in range(0, 1000, 2):
+    for step in range(1000):
         deliver(Path(APP), Path("app"))
         assert contents("app") == contents(APP) | {"res/icon.png": b"icon"} and not list(Path().glob(".app*"))
         if not killed_at(step, lambda: deliver(Path("second"), Path("app"))):

@@ -50,7 +50,7 @@ def test_other_evaluation_samples_give_the_very_release(tmp_path, task):
     first = released(project, samples)
     assert any(name.startswith("golden/") for name in first)
     assert released(project, without_the_first(samples)) == first
-    assert list(verify(Path(APP)))
+    assert list(verify(Path(APP)))[-1].endswith("test vectors hold") == (task != "own")
 
 
 def test_golden_calls_are_the_users_texts_only_on_request(built):

@@ -16,7 +16,8 @@ from tokenizers import processors
 from edgekiln.commands.main import main
 from edgekiln.errors import KilnError
 from edgekiln.host.functions import TruncatedInput
-from edgekiln.host.tasks.text_encoder import EncoderHost, SentenceHost
+from edgekiln.host.tasks.text_encoder import EncoderHost
+from edgekiln.host.tasks.text_encoder.sentences import SentenceHost
 from edgekiln.parity.metrics.ranking import neighbor_agreement, ranking_agreement
 from edgekiln.tasks.text_encoder.pooling import MODES
 

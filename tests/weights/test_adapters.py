@@ -198,6 +198,7 @@ def test_two_adapters_share_the_backbone_and_graphs_and_nothing_else(tmp_path):
     assert project.build() == {
         "results/weights/money/model.safetensors",
         "results/coreml/money_fp32.mlpackage",
+        "results/comparisons/apple.json",
         "results/diagnoses/apple/money.json",
         "results/measurements/coreml/money_fp32.json",
         "results/parity/apple.json",

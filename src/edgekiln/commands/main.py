@@ -76,11 +76,13 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--top-p", type=float, metavar="P", help="draw from the likeliest tokens that add up to P")
     run.add_argument("--seed", type=int, metavar="N", help="makes the draws repeatable")
     run.add_argument("--trust-code", action="store_true", help="allow a release to run its own host code")
+    _add_client(run)
     run.set_defaults(command=_run)
 
-    verify = commands.add_parser("verify", help="check a release's files and replay its golden data")
+    verify = commands.add_parser("verify", help="check a release's files and replay its golden data and test vectors")
     verify.add_argument("release", metavar="RELEASE", help="a release's name or folder")
     verify.add_argument("--out", type=Path, metavar="FILE", help="on a Mac; default: verification/RELEASE.json")
+    _add_client(verify)
     verify.set_defaults(command=_verify)
 
     why = commands.add_parser("why", help="say what would be rebuilt for a result, and why")
@@ -132,6 +134,10 @@ def _add_version_commands(commands: Any) -> None:
     collect = commands.add_parser("gc", help="drop earlier results from the cache, and keep every shipped version")
     collect.add_argument("--dry-run", action="store_true", help="only say how much that would free")
     collect.set_defaults(command=_collect)
+
+
+def _add_client(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--client", choices=["kotlin"], help="use this library, and not the Python host; needs Java")
 
 
 def _add_config(parser: argparse.ArgumentParser) -> None:
@@ -208,7 +214,7 @@ def _run(options: argparse.Namespace) -> None:
 def _verify(options: argparse.Namespace) -> None:
     from edgekiln.commands.verify import verify_release
 
-    for line in verify_release(options.release, options.out):
+    for line in verify_release(options.release, options.out, options.client):
         print(line)
 
 

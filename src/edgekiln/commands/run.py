@@ -13,6 +13,8 @@ from typing import Any
 from edgekiln.commands.releases import prepare_runtime, release_folder
 from edgekiln.errors import KilnError
 from edgekiln.host import load
+from edgekiln.host.vectors import Input
+from edgekiln.release.clients import kotlin
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.samples.media import FILE_FIELDS, read_clips, read_images, read_questions
 from edgekiln.tasks.samples.rows import has_field, unread_fields
@@ -33,6 +35,8 @@ _OPTIONS = {
 
 def run(options: argparse.Namespace) -> None:
     folder = release_folder(options.release)
+    if options.client:
+        return _run_in_kotlin(options, folder)
     prepare_runtime(folder)
     host = load(folder, options.graph, trust_code=options.trust_code)
     if options.inputs:
@@ -61,6 +65,25 @@ def _run_each(options: argparse.Namespace, host: Any) -> None:
             raise KilnError(f"{sample.place}: {error}") from error
         line = {"sample": sample.name, "input": given} | _printed(host, answer)
         print(json.dumps(line, ensure_ascii=sys.stdout.encoding != "utf-8"), flush=True)
+
+
+def _run_in_kotlin(options: argparse.Namespace, folder: Path) -> None:
+    _arguments(options, lambda pair, prompt_name: None)
+    if options.system is not None:
+        raise KilnError(f"{options.release}: takes no messages. Leave out --system.")
+    samples = _inputs_in(options.inputs) if options.inputs else []
+    texts = [(text, sample.pair) for sample, text in samples]
+    if not options.inputs:
+        texts = [(sys.stdin.read().strip() if options.input == "-" else options.input, None)]
+    inputs = [Input(text=text, pair=pair or options.pair, prompt_name=options.prompt_name) for text, pair in texts]
+    answers = kotlin.answers(folder, options.graph, inputs)
+    for sample, text in samples or [(None, "")]:
+        try:
+            line = {"executed_by": kotlin.EXECUTED_BY} | next(answers)
+        except KilnError as error:
+            raise KilnError(f"{sample.place}: {error}" if sample else str(error)) from error
+        named = {"sample": sample.name, "input": text} if sample else {}
+        print(json.dumps(named | line, ensure_ascii=sys.stdout.encoding != "utf-8"))
 
 
 def _inputs_in(path: Path) -> list[tuple[Sample, str]]:

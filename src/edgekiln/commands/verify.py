@@ -13,11 +13,14 @@ from edgekiln.config.load import CONFIG_FILE
 from edgekiln.errors import KilnError
 from edgekiln.host.release.manifest import Manifest
 from edgekiln.registry import target_named
-from edgekiln.release.verify import check_files, verify
+from edgekiln.release.verify import check_files, verify, verify_with_kotlin
 
 
-def verify_release(name: str, out: Path | None) -> Iterator[str]:
+def verify_release(name: str, out: Path | None, client: str | None = None) -> Iterator[str]:
     with _candidate(name) as folder:
+        if client:
+            yield from (f"ok: {line}" for line in verify_with_kotlin(folder))
+            return
         manifest = Manifest.of(folder)
         prepare_runtime(folder)
         reference = target_named(manifest.target).device

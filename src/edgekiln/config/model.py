@@ -54,7 +54,9 @@ class _Model(Section):
         if self.task in tasks():
             return tasks()[self.task].heads.get(self.head or "") or tasks()[self.task]
         base = extended_task(self.task)
-        return TaskEntry(self.task, base.parts, base.hosts) if base else TaskEntry(self.task)
+        return (
+            TaskEntry(self.task, base.parts, base.hosts, has_clients=base.has_clients) if base else TaskEntry(self.task)
+        )
 
     @property
     def is_built_in(self) -> bool:

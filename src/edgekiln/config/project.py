@@ -100,6 +100,9 @@ class Config(Section):
         model, kind = self.models[graph.model], graph.kind
         if release.target not in (loaded := model.entry.targets or targets()):
             raise ValueError(f"the engine of task {model.task} loads only {some(loaded)}. Use that.")
+        if release.clients and not model.entry.has_clients:
+            able = (task for task, entry in tasks().items() if entry.has_clients)
+            raise ValueError(f"the Kotlin library runs the tasks {some(able, 9)}. Remove `clients`.")
         usual = "fp32" if kind.fp32_by_default and "fp32" in target.recipes else target.recipes[0]
         release.graphs[name] = release.graphs[name] or usual
         if (release.runtime or release.graphs[name] == "int4") and not kind.is_language_model:

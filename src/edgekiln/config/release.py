@@ -2,13 +2,13 @@
 
 import math
 import re
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, create_model, field_validator, model_validator
 
 from edgekiln.config.gates import Gate, all_gates
 from edgekiln.config.section import Section
-from edgekiln.errors import nearest
+from edgekiln.errors import nearest, some
 from edgekiln.registry import targets
 
 
@@ -72,6 +72,8 @@ class Release(Section):
     """The recipe of each graph to ship. In a plain list each has its target's first: fp32, or fp16 on an NPU."""
     gates: Gates = Gates()
     """Limits that replace the recipe's defaults, one by one."""
+    clients: list[Literal["kotlin"]] = []
+    """Libraries that must give the Python host's answers on the evaluation samples. `kotlin` needs Java and Maven."""
     require_verification: bool = False
     """Release only the bytes that `edgekiln verify` has passed on a Mac."""
     copy_to: str | None = None
@@ -113,6 +115,11 @@ class Release(Section):
         for recipe in filter(None, self.graphs.values()):
             if recipe not in recipes:
                 raise ValueError(f"{self.target} has no recipe '{recipe}'. {nearest(recipe, recipes)}")
+        if self.clients and (self.runtime or targets()[self.target].client not in self.clients):
+            able = [name for name, target in targets().items() if target.client in self.clients]
+            raise ValueError(
+                f"the Kotlin library opens releases for {some(able)}, with no `runtime`. Remove `clients`."
+            )
         if self.require_verification and not targets()[self.target].verified_on:
             raise ValueError("`require_verification` is for a target whose parity may be emulated. Remove it.")
         if self.copy_as and (not self.copy_to or len(self.graphs) > 1):

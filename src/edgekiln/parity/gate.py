@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from edgekiln.config.gates import OF_EVERY_GRAPH, gate_of, limits
+from edgekiln.parity.clients import ClientCheck
 from edgekiln.parity.judge import Judgement, Limits, breaches, judge, share_used, worst
 from edgekiln.parity.measurement import NO_CHOICE, Fault, Findings, Measurement, Scores
 from edgekiln.parity.sizes import total_mb
@@ -38,6 +39,7 @@ def verdict(
     graphs: Mapping[str, Measured],
     gates: Limits,
     costs: Costs | None = None,
+    client: ClientCheck | None = None,
 ) -> Parity:
     """`gates` are those that the release sets itself."""
     measurements = [graph.measurement for graph in graphs.values()]
@@ -54,6 +56,9 @@ def verdict(
             reports[name].size = costs.sizes[name]
             reports[name].gates |= costs.gates
     reasons += costs.reasons if costs else []
+    if client:
+        reasons += client.reasons
+        next(iter(reports.values())).remarks += [] if client.failures else [client.remark]
     labelled = max(graphs, key=lambda name: graphs[name].measurement.labelled)
     if (count := graphs[labelled].measurement.labelled) and "score" not in known and not reasons:
         reports[labelled].remarks.append(f"the labels of {count} samples are not used: this model has no `score`")

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 import edgekiln
-from edgekiln.host.text.clock import FIXED_DATE
+from edgekiln.host.text.clock import BUILD_DATE, FIXED_DATE
 from edgekiln.store.hashes import STATE
 from edgekiln.store.keys.code import WORKFLOW
 from edgekiln.store.keys.packages import installed_version
@@ -17,7 +17,7 @@ JOB_VARIABLES = {
     "PYTHONHASHSEED": "0",  # Model code may iterate over a set.
     "USE_HUB_KERNELS": "0",  # Or transformers downloads and runs code from the hub.
     "GOMP_SPINCOUNT": "10000",  # With more threads than free cores, longer spinning triples a job's time.
-    FIXED_DATE: "2025-01-15T12:00",  # For chat templates that write the date.
+    FIXED_DATE: BUILD_DATE,  # For chat templates that write the date.
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "ORT_DISABLE_TELEMETRY": "1",
 }

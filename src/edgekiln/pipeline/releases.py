@@ -15,6 +15,7 @@ from edgekiln.parity.verdict import Parity
 from edgekiln.pipeline.artifacts import Files, MeasurementView, runner_platform
 from edgekiln.pipeline.surroundings import Surroundings
 from edgekiln.registry import target_named
+from edgekiln.release.clients import kotlin
 from edgekiln.store.job import ByName
 
 
@@ -24,6 +25,7 @@ class ReleaseView:
         self.parity, self.folder, self.latency = map(self._path, (paths.PARITY, paths.RELEASE, paths.LATENCY))
         self.target, self.runtime, built_for = settings.target, settings.runtime, target_named(settings.built_for)
         self.runner, self.snippet = ByName(built_for.runner), built_for.snippet and ByName(built_for.snippet)
+        self.client, self.gates_client = built_for.client, bool(settings.clients)
         self.copy_to, self.verified = settings.copy_to, settings.require_verification
         self.copy_as = settings.copy_as.model_dump() if settings.copy_as else None
         self.built_for, self.is_whole = settings.built_for, not settings.copy_as  # Whether the app gets the folder.
@@ -41,6 +43,15 @@ class ReleaseView:
     @property
     def hosts(self) -> dict[str, ByName]:
         return {name: host for each in self.graphs.values() for name, host in each.graph.model.hosts.items()}
+
+    @property
+    def tasks(self) -> dict[str, Any]:
+        return {name: each.task for name, each in self.graphs.items()}
+
+    @property
+    def client_sources(self) -> str:
+        """The library's files lie outside the project, so their hash is a param and they are no inputs."""
+        return kotlin.sources_hash()
 
     @property
     def artifacts(self) -> dict[str, Files]:

@@ -5,50 +5,66 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from pkgutil import resolve_name
 
+from tokenizers import Tokenizer
+
 from edgekiln.host.files import HOST_FILE, TOKENIZER
 from edgekiln.host.generation.settings import DecoderFile
 from edgekiln.host.hosts import host_class
 from edgekiln.host.release.manifest import README, ShippedGraph
 from edgekiln.host.text.runtime_tokenizer import RuntimeSpelling
+from edgekiln.host.vectors import VECTORS
+from edgekiln.release.clients.usage import with_client
 
 WRITTEN_BY_US = "<!-- edgekiln wrote this file. -->"
 
 
 def write_readme(
-    folder: Path, release: str, executed_by: str, graphs: Mapping[str, ShippedGraph], snippet: str | None
+    folder: Path,
+    release: str,
+    executed_by: str,
+    graphs: Mapping[str, ShippedGraph],
+    snippet: str | None,
+    client: str | None,
 ) -> None:
+    """`snippet` is the target's module:function, and `client` the language of the library that opens its releases."""
     lines = [
         WRITTEN_BY_US,
         f"# {release}",
         "",
         f"This release passed its gate, run by {executed_by}. `parity.json` has the figures.",
-        "To test an app's code, give it the arrays under `golden/` and compare its outputs with those there.",
-        "The code below is written from the artifacts' signatures, and has not been compiled.",
+        "`golden/` has one recorded call of each function.",
     ]
+    if (folder / VECTORS).exists():
+        lines.append(f"`{VECTORS}` has raw inputs with their prepared forms and answers, to test an app's code on.")
     for name, graph in graphs.items():
+        files, host = folder / graph.host, host_class(folder / graph.host)
         lines += [
             "",
             f"## {name}",
             "",
             f"`{graph.artifact}` is in {graph.recipe}. Its host files are in `{graph.host}/`.",
         ]
-        lines += [*_preparation(folder / graph.host, graph), "", *_table(graph)]
-        lines += ["", resolve_name(snippet)(graph)] if snippet else []
+        lines += [f"It needs {oldest} or later."] if (oldest := graph.needs.get("oldest_runtime")) else []
+        if client and (call := host.client_calls(files).get(client)):
+            lines += ["", with_client(client, release, name if len(graphs) > 1 else None, call)]
+            lines += ["", "### Without the library"]
+        lines += [*_steps(files, graph), "", *_table(graph)]
+        code = host.engine_code(files, graph, graphs.get(graph.encoder or ""))
+        lines += ["", code or resolve_name(snippet)(graph)] if code or snippet else []
     (folder / README).write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
-def _preparation(folder: Path, graph: ShippedGraph) -> Iterator[str]:
+def _steps(folder: Path, graph: ShippedGraph) -> Iterator[str]:
     host, (first, *others) = host_class(folder), graph.functions
     signature = graph.functions[first]
+    steps = [*host.instructions(folder, graph), *(_for_runtime(folder) if signature.cache_length else ())]
+    yield from ["", *(f"{number}. {step}" for number, step in enumerate(steps, 1)), ""]
     if others:
         yield f"Call the smallest of {', '.join(graph.functions)} that fits. The shapes here are those of {first}."
     for axis, most in signature.tried.items():
         yield f"The gate tried inputs of up to {most} in {axis}. Give it none that is longer."
-    if signature.cache_length:
-        yield from _for_runtime(folder)
-    yield from host.instructions(folder)
-    if meanings := [f"- `{name}` is {text}." for name, text in host.input_meanings.items() if name in signature.inputs]:
-        yield from ["", *meanings]
+    inputs = signature.inputs if not signature.cache_length else {}
+    yield from (f"- `{name}` is {text}." for name, text in host.input_meanings.items() if name in inputs)
 
 
 def _for_runtime(host: Path) -> Iterator[str]:
@@ -60,11 +76,14 @@ def _for_runtime(host: Path) -> Iterator[str]:
     prompt = spelling.composed(f"{settings.prefix}a")
     if opening := spelling.text(prompt, add_special_tokens=settings.add_special_tokens).removesuffix(prompt):
         yield f"The runtime adds nothing to a text, so start one that you frame yourself with `{json.dumps(opening)}`."
-    yield "Take any space off the start of the answer."
+    stops = list(map(Tokenizer.from_file(str(host / TOKENIZER)).id_to_token, settings.end_ids))
+    yield f"The stop tokens are `{json.dumps(stops)}`. Leave them out of the answer, and take any space off its start."
 
 
 def _table(graph: ShippedGraph) -> Iterator[str]:
     signature = next(iter(graph.functions.values()))
+    if signature.cache_length:  # The runtime makes the calls, and the signature is only how edgekiln drives it.
+        return
     yield from ("| | Name | Type | Shape (-1 varies) |", "|---|---|---|---|")
     for side, tensors in (("Input", signature.inputs), ("Output", signature.outputs)):
         yield from (f"| {side} | `{name}` | {kind.dtype} | {kind.shape} |" for name, kind in tensors.items())

@@ -1,4 +1,4 @@
-"""Checks a release where it is: its files against the manifest, and its recorded calls on this runtime."""
+"""Checks a release where it is: its files against the manifest, and its recorded calls and vectors on this runtime."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,10 +8,14 @@ import numpy as np
 from edgekiln.errors import KilnError
 from edgekiln.host.release.golden import load_golden
 from edgekiln.host.release.manifest import PARITY, Manifest
+from edgekiln.host.release.opening import open_release
+from edgekiln.host.replay import replay
 from edgekiln.host.runner import open_runner
+from edgekiln.host.vectors import GraphVectors, Vectors
 from edgekiln.parity.metrics.distance import distance
 from edgekiln.parity.verdict import GraphParity, Parity
 from edgekiln.registry import target_named
+from edgekiln.release.clients import kotlin
 
 _OF_INT8_ACTIVATIONS = 0.15
 
@@ -38,6 +42,23 @@ def verify(folder: Path) -> Iterator[str]:
                 if not error <= limit:
                     raise KilnError(f"{folder}: {found}. The limit is {limit:g}: do not ship it on this runtime.")
                 yield found
+    for name, expected in Vectors.of(folder).graphs.items():
+        host = open_release(folder, name)
+        yield _replayed(folder, name, expected, list(replay(host, expected, folder / manifest.graphs[name].golden)))
+
+
+def verify_with_kotlin(folder: Path) -> Iterator[str]:
+    manifest, vectors = Manifest.of(folder), Vectors.of(folder).graphs
+    yield check_files(folder, manifest)
+    for name in vectors or manifest.graphs:  # Without vectors, the library says why it cannot.
+        failures = kotlin.self_test(folder, name)
+        yield f"{_replayed(folder, name, vectors.get(name), failures)}, run by {kotlin.EXECUTED_BY}"
+
+
+def _replayed(folder: Path, name: str, expected: GraphVectors | None, failures: list[str]) -> str:
+    if failures or not expected:
+        raise KilnError(f"{folder}: {name} fails its test vectors ({'; '.join(failures[:3])}). Do not ship it so.")
+    return f"{name}: {len(expected.vectors)} test vectors hold"
 
 
 def golden_error(actual: np.ndarray, expected: np.ndarray) -> float:

@@ -35,6 +35,7 @@ class Target:
     artifact: str  # The output of its rule, with {graph} and {recipe}.
     runner: str  # module:function that opens a saved artifact.
     snippet: str | None = None  # module:function that gives an app's code for a shipped graph, as Markdown.
+    client: str | None = None  # The folder in clients/ whose library opens its releases.
     rules: str | Path  # Its Snakemake file.
     Settings: type[Section] = Section  # The keys under its name in a graph.
     usual_release: str | None = None  # If set, `init --model` writes a release of this name without being asked.

@@ -14,6 +14,7 @@ from torch.ao.quantization import FakeQuantizeBase
 from edgekiln.config.generation import Generation
 from edgekiln.errors import KilnError
 from edgekiln.graphs.part import Batch, Part
+from edgekiln.host.vectors import Input
 from edgekiln.limits import USUAL_LENGTH
 from edgekiln.tasks.answers import Answer, Texts
 from edgekiln.tasks.own_inputs import PHRASES
@@ -173,6 +174,10 @@ class Task(ABC):
     def own_samples(self, span: "Span", folder: Path) -> list[Sample]:
         """Samples that are not the user's. A task whose samples are no texts overrides this, or `golden_trials`."""
         return [Sample(folder, line, text) for line, text in enumerate(PHRASES, 1)]
+
+    def vector_inputs(self, host: Any, folder: Path) -> dict[str, Input]:
+        """Gives the inputs of the release's test vectors by name, for the host's `observe`. Files go into `folder`."""
+        return {}
 
     def tried_lengths(self, samples: Sequence[Sample], span: "Span") -> dict[str, int]:
         """Gives the longest that the trials of a dynamic artifact have on each axis, where nothing else bounds it."""

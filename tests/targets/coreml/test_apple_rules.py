@@ -123,4 +123,4 @@ def test_the_swift_snippet_asks_for_the_units_that_were_verified(built):
     built.set("graphs.encoder_static.coreml.compute_units", "cpu_and_ne")
     built.build()
     readme = (built / "results/release/apple/README.md").read_text()
-    assert "computeUnits = .cpuAndNeuralEngine" in readme and "(scalars: kmask, shape: [1, 1, 1, 8])" in readme
+    assert "computeUnits = .cpuAndNeuralEngine" in readme and "(scalars: kmask_values, shape: [1, 1, 1, 8])" in readme

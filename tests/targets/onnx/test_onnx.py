@@ -176,7 +176,11 @@ def test_an_older_runtime_gets_a_file_that_it_can_load(tmp_path):
     project.set("graphs.encoder_static.onnx", {"opset": 13})
     report = project.ship("onnx", "encoder_static", "int8", gates={"label_agreement": 0.9})
     assert (report["verdict"], list(report["functions"])) == ("pass", ["L8", "L16"])
-    assert report["graphs"]["encoder_static"]["needs"] == {"opset": 13, "ir_version": 7}
+    assert report["graphs"]["encoder_static"]["needs"] == {
+        "opset": 13,
+        "ir_version": 7,
+        "oldest_runtime": "onnxruntime 1.15",
+    }
     model = onnx.load("results/onnx/encoder_static_int8.onnx")
     assert (model.ir_version, [(each.domain, each.version) for each in model.opset_import]) == (7, [("", 13)])
     onnx.checker.check_model(model, full_check=True)
@@ -224,7 +228,7 @@ def test_a_length_that_is_baked_in_is_refused_or_fails_the_gate(tmp_path):
         ({"size_ratio": 0.1}, "has size_ratio 0."),
         ({"size_mb": 0.001}, "above the limit of 0.001"),
         ({"speedup": 1e6}, "To time it again: snakemake"),
-        ({"latency_ms": 0}, "missed its latency_ms gate in forward"),
+        ({"latency_ms": 0}, "above the limit of 0 in forward"),
     ],
 )
 def test_size_and_speed_can_be_gated(project, gates, reason):

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,17 @@ from edgekiln.errors import KilnError
 from edgekiln.host.functions import PADDING
 from edgekiln.host.generation.token_rules import Rules
 from edgekiln.host.runner import DYNAMIC, Arrays, Runner, Signature, TensorType
+from edgekiln.host.vectors import Observed, tied_steps
 
 STEP_INPUTS = {  # What a release's README says of them.
     "last": "1 on the last real token",
     "mask": "0 on the cache's filled slots and -10000 on the others",
+    "cos": "each token's row of `cos.npy`, by its position from 0",
+    "sin": "each token's row of `sin.npy`, by its position from 0",
+    "position": "each token's row of `position.npy`, by its position from 0",
+    "cross_keys": "the encoder's output of that name, padded with zeros to this shape",
+    "cross_values": "likewise",
+    "cross_mask": "0 on the positions that the encoder filled, and -10000 on the others",
     "keys": "the cache, into whose next slots each call's `new_keys` go",
     "values": "likewise, with `new_values`",
     "keys_0": "one layer's cache, which ends at the last slot: shift it left and append the call's `new_keys_0`",
@@ -68,6 +76,13 @@ def steps(
         result.ended = forced is None and token in rules.end_ids and not is_cut
         result.step_seconds.append(time.perf_counter() - started)
         yield result
+
+
+def observed_steps(decoded: Decoded, places: int) -> Observed:
+    """Gives a test vector's answer, which is the ids of so many new tokens. After the end token they are empty."""
+    answer = [*map(str, decoded.tokens), *[""] * places][:places]
+    outputs = {"first_scores": decoded.scores[0]} if decoded.scores else {}
+    return Observed(outputs, answer=answer, ties=partial(tied_steps, decoded.tokens, decoded.scores, places=places))
 
 
 class Cache:

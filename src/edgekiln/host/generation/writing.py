@@ -1,5 +1,6 @@
 """Defines the base of the hosts that write text, token by token."""
 
+import json
 import re
 import time
 import warnings
@@ -14,12 +15,14 @@ import numpy as np
 from edgekiln.errors import KilnError
 from edgekiln.host.base import Host
 from edgekiln.host.files import EMBEDDINGS, HOST_FILE, TOKENIZER
-from edgekiln.host.generation.decoding import STEP_INPUTS, Decoded, Decoder, Rules, steps
+from edgekiln.host.generation.decoding import STEP_INPUTS, Decoded, Decoder, Rules, observed_steps, steps
 from edgekiln.host.generation.sampling import sampler
 from edgekiln.host.generation.settings import DecoderFile
+from edgekiln.host.release.manifest import ShippedGraph
 from edgekiln.host.runner import Runner
 from edgekiln.host.text.chat import Messages
 from edgekiln.host.text.tokenizing import TOKEN_INPUTS, open_tokenizer
+from edgekiln.host.vectors import Input, Observed
 
 _OPEN_END = re.compile(r"\s+(\S{0,3}\s*)?$")  # Where a space may yet be taken out, as in "do n't".
 
@@ -43,6 +46,23 @@ class WritingHost(Host, ABC):
         self._table = None if self._decoder.takes_ids else np.load(folder / EMBEDDINGS, mmap_mode="r")
         self.rules = Rules(self.settings.end_ids, self.settings.bans, self.settings.score_rules)
         self._inputs_begun = 0
+
+    @classmethod
+    def instructions(cls, folder: Path, graph: ShippedGraph) -> list[str]:
+        settings = DecoderFile.load(folder / HOST_FILE)
+        around = f"Put `{json.dumps(settings.prefix)}` before the text and `{json.dumps(settings.suffix)}` behind it"
+        special = "with" if settings.add_special_tokens else "without"
+        framing = [f"{around}, and tokenize it {special} special tokens."] if not settings.is_dated else []
+        if next(iter(graph.functions.values())).cache_length:  # The runtime does the rest.
+            return framing
+        start = f"the ids {settings.start_ids}" if settings.start_ids else "those tokens"
+        rules = ", ".join(f"`{name}`" for name in settings.score_rules.model_dump(exclude_defaults=True))
+        return [
+            *framing,
+            f"Give the decoder {start}, and then each token that it chooses, up to one of {settings.end_ids}.",
+            "It chooses the token with the largest of the `logits`"
+            + (f", after {rules} from `host.json` as transformers applies them." if rules else "."),
+        ]
 
     def generate(
         self,
@@ -93,6 +113,13 @@ class WritingHost(Host, ABC):
     def answer(self, text: str, max_new_tokens: int | None = None) -> dict[str, Any]:
         """Gives what `edgekiln run` prints."""
         return {"text": self.generate(text, max_new_tokens)}
+
+    def observe(self, given: Input, folder: Path) -> Observed:
+        """Without `max_new_tokens` it only tokenizes."""
+        prompt = self.prompt(given.text)
+        if not given.max_new_tokens:
+            return Observed(ids=prompt)
+        return replace(observed_steps(self.decode(prompt, given.max_new_tokens), given.max_new_tokens), ids=prompt)
 
     def _pieces(self, prompt: Sequence[int], max_new_tokens: int | None, rules: Rules) -> Iterator[str]:
         limit = self._usual_limit(prompt) if max_new_tokens is None else max_new_tokens

@@ -9,11 +9,13 @@ import numpy as np
 from edgekiln.errors import KilnError
 from edgekiln.host.base import Host
 from edgekiln.host.files import EMBEDDINGS, HOST_FILE
-from edgekiln.host.generation.decoding import STEP_INPUTS, Decoded, Decoder, Rules, decode
+from edgekiln.host.generation.decoding import STEP_INPUTS, Decoded, Decoder, Rules, decode, observed_steps
 from edgekiln.host.generation.settings import DecoderFile
+from edgekiln.host.release.manifest import ShippedGraph
 from edgekiln.host.runner import Runner
 from edgekiln.host.served import Served
 from edgekiln.host.text.tokenizing import TOKEN_INPUTS
+from edgekiln.host.vectors import Input, Observed
 
 HEADS = "heads.npy"
 
@@ -30,6 +32,15 @@ class CodeHost(Host):
         self._served = server and Served(server, runner.path, folder, len(self._heads), runner.server_options)
         if self._served:
             self.executed_by = f"edgekiln-runner on {runner.executed_by}"
+
+    @classmethod
+    def instructions(cls, folder: Path, graph: ShippedGraph) -> list[str]:
+        return [
+            "Start each frame with an empty cache. The first two rows of `x` are the talker's hidden state and the "
+            "first code's embedding.",
+            f"Code i is the index of the largest value of `{HEADS}`[i] times `hidden`. The next row of `x` is "
+            f"`{EMBEDDINGS}`[i, code].",
+        ]
 
     def predict(self, hidden: np.ndarray, first_code_embedding: np.ndarray) -> np.ndarray:
         """Gives one frame's other codes, as int32."""
@@ -50,6 +61,9 @@ class CodeHost(Host):
             return self._heads[len(codes)] @ self._decoder.feed(rows)
 
         return decode(advance, limit, Rules(), forced=forced)
+
+    def observe(self, given: Input, folder: Path) -> Observed:
+        return observed_steps(self.decode(np.load(folder / str(given.file)), len(self._heads)), len(self._heads))
 
     def text_of(self, codes: Sequence[int]) -> str:
         return " ".join(map(str, codes))

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from edgekiln.errors import KilnError
+from edgekiln.host import sherpa
 from edgekiln.host.audio import SpeechFile, model_inputs, read_audio
 from edgekiln.host.base import Host
 from edgekiln.host.files import HOST_FILE, TOKENS
+from edgekiln.host.release.manifest import ShippedGraph
 from edgekiln.host.runner import DYNAMIC, Arrays, Runner, threads
 from edgekiln.host.tokens import check_count, read_tokens, tidy
+from edgekiln.host.vectors import Input, Observed, tied_labels
 
 
 class SpeechHost(Host):
@@ -33,8 +36,28 @@ class SpeechHost(Host):
             self._recognizer = sherpa_onnx.OfflineRecognizer.from_omnilingual_asr_ctc(**files)
 
     @classmethod
-    def instructions(cls, folder: Path) -> list[str]:
-        return ["sherpa-onnx takes this release as it is, with `tokens.txt`."]
+    def instructions(cls, folder: Path, graph: ShippedGraph) -> list[str]:
+        settings = SpeechFile.load(folder / HOST_FILE)
+        if settings.features == "waveform":
+            given = "`x` is the samples less their mean, over the root of their variance plus 1e-5."
+        else:
+            given = (
+                f"`x` is Kaldi's fbank features: {settings.feature_dim} bins up to 400 Hz below the highest frequency, "
+                "with no dither and with the edges kept. `x_lens` is the number of frames."
+            )
+        return [
+            f"sherpa-onnx does all of this. Take one channel at {settings.sample_rate} Hz, from -1 to 1.",
+            given,
+            f"Take each frame's best token from `{TOKENS}`, merge repeats, and drop the blank.",
+        ]
+
+    @classmethod
+    def engine_code(cls, folder: Path, graph: ShippedGraph, encoder: ShippedGraph | None) -> str:
+        settings, model = SpeechFile.load(folder / HOST_FILE), sherpa.path(graph.artifact)
+        if settings.features == "waveform":
+            return sherpa.kotlin(graph, f"omnilingual = OfflineOmnilingualAsrCtcModelConfig({model})")
+        features = f"FeatureConfig(sampleRate = {settings.sample_rate}, featureDim = {settings.feature_dim})"
+        return sherpa.kotlin(graph, f"zipformerCtc = OfflineZipformerCtcModelConfig({model})", features)
 
     def transcribe(self, path: str | PathLike[str]) -> str:
         """Transcribes a wav or flac file, at any rate and with any number of channels."""
@@ -60,6 +83,15 @@ class SpeechHost(Host):
     def outputs(self, clips: np.ndarray) -> Arrays:
         """Gives the scores first, and then their lengths if the model gives them."""
         return self.runner.run(DYNAMIC, model_inputs(clips, self.settings))
+
+    def observe(self, given: Input, folder: Path) -> Observed:
+        samples = read_audio(folder / str(given.file), self.settings.sample_rate)
+        scores = self.scores(samples[None])[0]
+        return Observed(
+            {self._output: scores},
+            answer=[self.transcribe_samples(samples)],
+            ties=lambda tolerance: {0: []} if tied_labels(scores, str, tolerance) else {},
+        )
 
     def answer(self, path: str) -> dict[str, Any]:
         """Gives what `edgekiln run` prints."""

@@ -1,5 +1,6 @@
 """Runs an image classifier or encoder. The artifact takes RGB values of 0 to 255, and normalises them itself."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,9 @@ from edgekiln.host.base import Host
 from edgekiln.host.files import HOST_FILE, ImageFile
 from edgekiln.host.functions import Functions
 from edgekiln.host.images import MAX_PIXELS, Picture, read_image
+from edgekiln.host.release.manifest import ShippedGraph
 from edgekiln.host.runner import Arrays, Runner
+from edgekiln.host.vectors import Input, Observed, tied_labels
 
 IMAGE = "image"
 _FILTERS = ("nearest", "Lanczos", "bilinear", "bicubic", "box", "Hamming")  # By Pillow's numbers.
@@ -41,16 +44,30 @@ class ImageHost(Host):
         self.labels = self.settings.labels or []
 
     @classmethod
-    def instructions(cls, folder: Path) -> list[str]:
+    def instructions(cls, folder: Path, graph: ShippedGraph) -> list[str]:
         settings = ImageFile.load(folder / HOST_FILE)
         if isinstance(settings.resize, int):
-            size = f"a shorter side of {settings.resize}"
+            size = f"a shorter side of {settings.resize}, with the longer side rounded down"
         else:
             size = f"a height of {settings.resize[0]} and a width of {settings.resize[1]}"
-        return [
-            f"Turn the picture upright, resize it to {size} ({_FILTERS[settings.resample]}), and cut out its centre.",
-            "`image` is RGB from 0 to 255: the artifact normalises it. A classifier's labels are in `host.json`.",
+        halved = "to the nearest even number" if settings.rounds_crop else "down"
+        steps = [
+            "Turn the picture upright by its EXIF data, and lay any transparent parts on white.",
+            f"Resize it to {size}. The filter is Pillow 13's {_FILTERS[settings.resample]}.",
+            f"Cut out the centre, {settings.size[0]} high and {settings.size[1]} wide. Half a pixel rounds {halved}.",
+            "`image` is the planes of red, green and blue, from 0 to 255. The artifact normalises them.",
         ]
+        scores = "logits" if settings.is_regression else "probabilities"
+        return steps + [f"`{scores}` has a value for each of the `labels` in `host.json`."] * bool(settings.labels)
+
+    @classmethod
+    def client_calls(cls, folder: Path) -> dict[str, str]:
+        call = "classify(file)" if ImageFile.load(folder / HOST_FILE).labels else "encode(file)"
+        return dict.fromkeys(("kotlin", "swift"), call)
+
+    @property
+    def label_names(self) -> list[str]:
+        return self.labels
 
     def classify(self, image: Picture) -> np.ndarray:
         """Gives a probability for each of `labels`, or a regression's value. An image is a file or a PIL image."""
@@ -63,7 +80,19 @@ class ImageHost(Host):
         return self.run(image)[self.settings.output]
 
     def run(self, image: Picture) -> Arrays:
-        outputs = self.functions.call(1, {IMAGE: pixels_of(read_image(image), self.settings)})
+        return self._call(pixels_of(read_image(image), self.settings))
+
+    def observe(self, given: Input, folder: Path) -> Observed:
+        pixels = pixels_of(read_image(folder / str(given.file)), self.settings)
+        scores = self._call(pixels)
+        values = scores.pop(self.settings.output)
+        if not self.labels:
+            return Observed({self.settings.output: values}, prepared={"pixels": pixels})
+        best, ties = self.labels[int(values.argmax())], partial(tied_labels, values[None], self.labels.__getitem__)
+        return Observed({"logits": values}, scores, {"pixels": pixels}, answer=[best], ties=ties)
+
+    def _call(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
+        outputs = self.functions.call(1, {IMAGE: pixels})
         return {name: values[0].astype(np.float32) for name, values in outputs.items()}
 
     def answer(self, path: str) -> dict[str, Any]:

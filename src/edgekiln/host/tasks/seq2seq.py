@@ -9,7 +9,7 @@ from edgekiln.errors import KilnError
 from edgekiln.host.functions import PADDING
 from edgekiln.host.generation.writing import WritingHost
 from edgekiln.host.runner import Arrays, Runner
-from edgekiln.host.tasks.text_encoder import EncoderHost, TokenInputs
+from edgekiln.host.tasks.text_encoder import EncoderHost, HostFile, TokenInputs
 from edgekiln.host.text.chat import Messages
 
 
@@ -19,6 +19,14 @@ def output_limit(source_tokens: int, ratio: float) -> int:
 
 class MemoryHost(EncoderHost):
     """An encoder-decoder's encoder. It gives the keys and values that each decoder layer attends to."""
+
+    @classmethod
+    def client_calls(cls, folder: Path) -> dict[str, str]:
+        return {}
+
+    @staticmethod
+    def _reading(settings: HostFile) -> list[str]:
+        return ["Drop the outputs' positions for padding, and hand them to the decoder."]
 
     def memory(self, ids: Sequence[int], length: int | None = None, padding: Sequence[int] = ()) -> np.ndarray:
         """Gives the keys and values, [2, layers, heads, positions, size], without the padding.

@@ -11,15 +11,18 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from edgekiln.errors import KilnError, nearest
+from edgekiln.host import sherpa
 from edgekiln.host.audio import read_audio
 from edgekiln.host.base import Host
 from edgekiln.host.files import EMBEDDINGS, HOST_FILE, TOKENIZER, TOKENS, AnyHostFile
 from edgekiln.host.functions import Functions
-from edgekiln.host.generation.decoding import STEP_INPUTS, Decoded, Decoder, decode
+from edgekiln.host.generation.decoding import STEP_INPUTS, Decoded, Decoder, decode, observed_steps
 from edgekiln.host.generation.settings import DecoderFile
 from edgekiln.host.generation.token_rules import Rules
+from edgekiln.host.release.manifest import ShippedGraph
 from edgekiln.host.runner import DYNAMIC, Arrays, Runner, threads
 from edgekiln.host.text.tokenizing import TOKEN_INPUTS
+from edgekiln.host.vectors import Input, Observed
 
 LONGEST_SECONDS = 3600
 # transformers fills a long clip's last window with zeros. The ONNX encoder takes exact zeros for sherpa-onnx's padding.
@@ -62,6 +65,16 @@ class MelHost(Host):
         super().__init__(runner)
         self._functions = Functions(runner)
         self.settings, self._filters = MelFile.load(folder / HOST_FILE), np.load(folder / MEL_FILTERS)
+
+    @classmethod
+    def instructions(cls, folder: Path, graph: ShippedGraph) -> list[str]:
+        given = MelFile.load(folder / HOST_FILE)
+        return [
+            f"Take one channel at {given.sample_rate} Hz, filled with silence to {given.frames * given.hop} samples.",
+            f"Take the power spectrum of a Hann window of {given.window} around every {given.hop}th sample, with the "
+            f"ends reflected, and multiply it by `{MEL_FILTERS}`.",
+            "Take log10, raise all that is over 8 below the largest to that level, divide by 4, and add 1.",
+        ]
 
     def features(self, samples: np.ndarray) -> np.ndarray:
         """Computes the log-mel features, [bins, frames]. A short clip is first filled up with silence."""
@@ -112,7 +125,14 @@ class _SherpaSteps:
 
 
 class WhisperHost(Host):
-    input_meanings = TOKEN_INPUTS | STEP_INPUTS
+    input_meanings = {
+        **TOKEN_INPUTS,
+        **STEP_INPUTS,
+        "tokens": "the ids that are new in this call",
+        "offset": "the number of tokens before them",
+        **{f"in_{name}": f"zeros at first, and then the last call's `out_{name}`" for name in SELF_CACHE},
+        **dict.fromkeys(("n_layer_cross_k", "n_layer_cross_v"), "the encoder's output of that name"),
+    }
 
     def __init__(self, folder: Path, runner: Runner, *, encoder: MelHost, truncate: bool = False) -> None:
         super().__init__(runner)
@@ -126,8 +146,23 @@ class WhisperHost(Host):
         self._rules = Rules(self.settings.end_ids, self.settings.bans, self.settings.score_rules)
 
     @classmethod
-    def instructions(cls, folder: Path) -> list[str]:
-        return ["sherpa-onnx takes this release as it is, with `tokens.txt`."] if (folder / TOKENS).exists() else []
+    def instructions(cls, folder: Path, graph: ShippedGraph) -> list[str]:
+        settings = WhisperFile.load(folder / HOST_FILE)
+        chosen = ", one of `languages` and one of `tasks` from `host.json`" if settings.languages else ""
+        return [
+            f"Start the decoder on the ids {settings.start_ids}{chosen}, and {settings.no_timestamps_id}.",
+            "Give it each token that it chooses, which is the best that `score_rules` does not suppress, until it "
+            f"chooses one of {settings.end_ids}.",
+        ]
+
+    @classmethod
+    def engine_code(cls, folder: Path, graph: ShippedGraph, encoder: ShippedGraph | None) -> str | None:
+        if not (encoder and DYNAMIC in graph.functions):
+            return None
+        settings = WhisperFile.load(folder / HOST_FILE)
+        files = f"{sherpa.path(encoder.artifact)}, {sherpa.path(graph.artifact)}"
+        asked = f'language = "{settings.language or ""}", task = "{settings.task or "transcribe"}"'
+        return sherpa.kotlin(graph, f"whisper = OfflineWhisperModelConfig({files}, {asked})")
 
     def transcribe(self, path: str | PathLike[str], language: str | None = None, task: str | None = None) -> str:
         """Transcribes a wav, flac or mp3 file of up to an hour.
@@ -174,6 +209,17 @@ class WhisperHost(Host):
     def answer(self, path: str, language: str | None = None) -> dict[str, Any]:
         """Gives what `edgekiln run` prints."""
         return {"text": self.transcribe(path, language)}
+
+    def observe(self, given: Input, folder: Path) -> Observed:
+        """The language is not detected: for a sound that is no speech, two devices might each find another."""
+        features = self.encoder.features(read_audio(folder / str(given.file), self.encoder.settings.sample_rate))
+        memory, count = self.encoder.memory(features), given.max_new_tokens or 1
+        language = self.settings.language or next(iter(self.settings.languages), None)
+        start = [*self._start(memory, language, None), self.settings.no_timestamps_id]
+        self._steps.begin(memory)
+        decoded = decode(lambda tokens: self._steps.feed(tokens[-1:] or start), count, self._rules, start)
+        found = observed_steps(decoded, count)
+        return replace(found, outputs={**found.outputs, "mel": features}, ids=start)
 
     def _start(self, memory: Arrays, language: str | None, task: str | None) -> list[int]:
         settings = self.settings

@@ -7,11 +7,16 @@ from types import SimpleNamespace
 from unittest import mock
 
 FIXED_DATE = "EDGEKILN_DATE"  # An environment variable, in ISO form.
+BUILD_DATE = "2025-01-15T12:00"
 
 
 def now() -> datetime:
     given = os.environ.get(FIXED_DATE)
     return datetime.fromisoformat(given) if given else datetime.now()
+
+
+def as_in_a_build() -> AbstractContextManager[object]:
+    return mock.patch.dict(os.environ, {FIXED_DATE: BUILD_DATE})
 
 
 def in_transformers() -> AbstractContextManager[object]:

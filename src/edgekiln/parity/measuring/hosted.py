@@ -25,6 +25,7 @@ class HostedRunner(Runner):
 
     def __init__(self, name: str, spec: RunnerSpec, *, truncate: bool) -> None:
         self.name, self.spec, self.problem, self.executed_by = name, spec, "", "nothing"
+        self._truncate, self._partners = truncate, dict[str, Any]()
         self.functions: Mapping[str, Signature] = {}
         self.calls: dict[str, tuple[Arrays, Arrays]] = {}  # Each function's last, in the present trial.
         self.seconds: dict[str, list[float]] = {}  # Of every call.
@@ -38,10 +39,17 @@ class HostedRunner(Runner):
                 self.problem = f"{name} was not run: {self.runner.obstacle}"
                 return
             self.executed_by = self.runner.executed_by
-            self._host = open_host(spec.host_files, self, truncate=truncate, trust_code=True, **spec.partners())
+            self._partners = spec.partners()
+            self._host = self.new_host()
             self.executed_by = self._host.executed_by
         except Exception as error:  # Whatever the runtime raises, the verdict is a fail with a report.
             self.problem = f"{name} could not be loaded: {first_line(error)}"
+
+    def new_host(self) -> Any:
+        return open_host(self.spec.host_files, self, truncate=self._truncate, trust_code=True, **self._partners)
+
+    def fail(self, what: str, error: Exception) -> None:
+        self.problem = f"{self.name} could not run {what}: {first_line(error)}"
 
     def run(self, function: str, inputs: Arrays) -> Arrays:
         assert self.runner
@@ -70,7 +78,7 @@ class HostedRunner(Runner):
 
     def close(self) -> None:
         """Lets go of the runner's memory."""
-        for name in ("runner", "loop", "spec", "_host"):
+        for name in ("runner", "loop", "spec", "_host", "_partners"):
             vars(self).pop(name, None)
 
     def attempt(self, trial: Trial, *, keep_calls: bool = False) -> Output | None:
@@ -80,7 +88,7 @@ class HostedRunner(Runner):
         try:
             actual = trial.run(self._host)
         except Exception as error:
-            self.problem = f"{self.name} could not run {trial.name}: {first_line(error)}"
+            self.fail(trial.name, error)
             return None
         if self.calls.keys().isdisjoint((trial.function, DYNAMIC)):
             self.problem = f"the host sent {trial.name} to {some(self.calls)}, not to {trial.function}"

@@ -14,8 +14,7 @@ from torch import nn
 from edgekiln.config.gates import COMMON_GATES, limits
 from edgekiln.errors import first_line
 from edgekiln.host.release.checksums import sha256
-from edgekiln.host.release.golden import save_golden
-from edgekiln.host.runner import DYNAMIC, Arrays, Runner
+from edgekiln.host.runner import DYNAMIC, Runner
 from edgekiln.machine import cpu
 from edgekiln.parity.measurement import NO_CHOICE, Excerpt, Measurement, Run, TrialScore, stored
 from edgekiln.parity.measuring.answers import Answers
@@ -45,6 +44,7 @@ _WORST = 5
 _CHECKING = "Measuring the earlier stages"
 
 Stages = Callable[[], Mapping[str, RunnerSpec]]  # Opens the graph's earlier stages, by their field in a measurement.
+Recorder = Callable[[HostedRunner], None]  # Records the calls that ship with a release. They are not judged.
 
 
 @dataclass
@@ -76,17 +76,9 @@ class Comparator:
         self.compare = Comparer.of(early, [trial.edge for trial in self.trials], self.labels, self.recipe)
 
     def measure(
-        self,
-        artifact_path: Path,
-        saved: RunnerSpec,
-        golden: Path,
-        golden_trials: Sequence[Trial],
-        *,
-        baseline: RunnerSpec | None,
-        stages: Stages,
+        self, artifact_path: Path, saved: RunnerSpec, record: Recorder, *, baseline: RunnerSpec | None, stages: Stages
     ) -> Measurement:
-        """The calls of the `golden_trials` are recorded into `golden` for the release, and are not judged."""
-        measured = self._judged(artifact_path, saved, golden, golden_trials)
+        measured = self._judged(artifact_path, saved, record)
         return_freed_memory()
         runners = {"baseline": self.hosted("baseline", baseline)} if baseline else {}
         if baseline and "text_agreement" in measured.artifact.metrics:  # Then the fp32 artifact must be exact.
@@ -110,15 +102,13 @@ class Comparator:
         scored = [self._score(i, actual, expected) for i, expected, actual in outputs if actual is not None]
         return self._run_of(scored, dict.fromkeys(trial.function for trial, _ in scored))
 
-    def _judged(
-        self, artifact_path: Path, saved: RunnerSpec, golden: Path, golden_trials: Sequence[Trial]
-    ) -> Measurement:
+    def _judged(self, artifact_path: Path, saved: RunnerSpec, record: Recorder) -> Measurement:
         """Measures what the verdict rests on, which is the artifact and each of its variants."""
         artifact = self.hosted("artifact", saved)
         runners = {"artifact": artifact, **self.variants(artifact)}
         scores, excerpts = self._run(runners, f"Measuring {artifact_path.name}")
         self.call_ms.update({name: round(1000 * float(np.median(each)), 3) for name, each in artifact.seconds.items()})
-        _record(artifact, golden, golden_trials)
+        record(artifact)
         needs = dict(artifact.runner.needs()) if artifact.runner else {}
         remarks, self.runs_for_real = artifact.remarks(), bool(artifact.runner and not artifact.runner.is_emulated)
         for hosted in runners.values():
@@ -202,18 +192,6 @@ class Comparator:
 
         runners = artifact.runner.variants() if artifact.runner and not artifact.problem else {}
         return {name: hosted(name, runner) for name, runner in runners.items()}
-
-
-def _record(artifact: HostedRunner, golden: Path, trials: Sequence[Trial]) -> None:
-    calls: dict[str, tuple[Arrays, Arrays]] = {}
-    for trial in trials:
-        if artifact.attempt(trial, keep_calls=True) is not None:
-            calls |= artifact.calls
-    golden.mkdir()
-    for function, call in calls.items():
-        save_golden(golden, function, *call)
-    # DVC cannot track an empty folder, which a failed measurement would leave.
-    (golden / "executed_by.txt").write_text(f"{artifact.executed_by}\n")
 
 
 def return_freed_memory() -> None:

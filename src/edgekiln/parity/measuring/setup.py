@@ -24,8 +24,9 @@ from edgekiln.host.runner import DYNAMIC, open_runner
 from edgekiln.parity.measurement import Measurement
 from edgekiln.parity.measuring.costs import decoding_latency
 from edgekiln.parity.measuring.footprint import footprint
-from edgekiln.parity.measuring.hosted import RunnerSpec
+from edgekiln.parity.measuring.hosted import HostedRunner, RunnerSpec
 from edgekiln.parity.measuring.measure import Comparator, return_freed_memory
+from edgekiln.parity.measuring.recording import record_golden, record_vectors
 from edgekiln.parity.measuring.reference import Reference, load_reference, pretrained_folder
 from edgekiln.parity.measuring.repeatable import check_repeatable
 from edgekiln.parity.measuring.rewritten import RewrittenRunner
@@ -119,16 +120,10 @@ class Setup:
         inputs, task, trials = self.inputs, self.task, self.trials
         if trials and not task.is_built_in:
             check_repeatable(self.merged, fill(task.build(), Weights(inputs["weights"])), trials[0].reference)
-        if self.settings.share_samples or not trials:
-            golden_trials = [trial for trial in trials if trial.golden]
-        else:
-            golden_trials = task.golden_trials(self._span, self.scratch)
-        comparator, saved = self.comparator, self.saved("shipped")
+        comparator, saved, record = self.comparator, self.saved("shipped"), partial(self._record, golden)
         measured = comparator.measure(
-            inputs["shipped/artifact"], saved, golden, golden_trials, baseline=self.baseline, stages=self.stages
+            inputs["shipped/artifact"], saved, record, baseline=self.baseline, stages=self.stages
         )
-        if DYNAMIC in measured.signatures and self._samples:
-            measured.signatures[DYNAMIC].tried = task.tried_lengths(self._samples, self._span)
         if latency:
             latency.parent.mkdir(parents=True, exist_ok=True)
             times = CallTimes(sha256=measured.sha256, median_ms=comparator.call_ms)
@@ -146,6 +141,18 @@ class Setup:
         if measured.samples < (whole_count := sum(not trial.edge for trial in self._all_trials)):
             measured.remarks.append(f"only {measured.samples} of {whole_count} samples were judged, by `max_samples`")
         return measured
+
+    def _record(self, golden: Path, artifact: HostedRunner) -> None:
+        task, shares = self.task, self.settings.share_samples
+        if shares or not self.trials:
+            record_golden(artifact, golden, [trial for trial in self.trials if trial.golden])
+        else:
+            record_golden(artifact, golden, task.golden_trials(self._span, self.scratch))
+        if not self._samples:
+            return
+        if DYNAMIC in artifact.functions:  # From here on, a host takes only what the release's will.
+            artifact.functions[DYNAMIC].tried = task.tried_lengths(self._samples, self._span)
+        record_vectors(artifact, golden, task, self.settings.recipe, self._samples if shares else ())
 
     def stages(self) -> dict[str, RunnerSpec]:
         settings, stages = self.settings, {}

@@ -96,7 +96,9 @@ class Version(Document):
 def origins(weights: list[Provenance]) -> tuple[list[str], list[str]]:
     """Gives the names of the checkpoints, and of the other places that the weights are from."""
     sources = [f"{each.repository}@{(each.revision or '')[:7]}" for each in weights if each.repository]
-    sources += [f"adapter {min(each.adapter.files.values())[:7]}" for each in weights if each.adapter]
+    sources += [
+        f"adapter {min(each.adapter.files.values())[:7]}" for each in weights if each.adapter and each.adapter.files
+    ]
     checkpoints = [checkpoint.name for each in weights for checkpoint in each.checkpoints]
     return list(dict.fromkeys(checkpoints)), list(dict.fromkeys(sources))
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from edgekiln.errors import KilnError
 from edgekiln.store.cache import Cache, dvc_root
-from edgekiln.store.dvc.stages import Stage, committed_records, ignore_in_git, lock_agrees, write_stages
+from edgekiln.store.dvc.stages import RECORDS, Stage, committed_records, ignore_in_git, lock_agrees, write_stages
 from edgekiln.store.freshness import Jobs
 from edgekiln.store.job import RESULTS, SCRATCH
 from edgekiln.store.keys.records import Record, last_records
@@ -25,7 +25,8 @@ def track(jobs: Jobs, untracked: list[Path]) -> None:
         cached = (c for each in stages.values() for role, c in each.record.outputs.items() if role not in each.in_git)
         ignore_in_git([SCRATCH, *untracked, *(Path(content.path) for content in cached)])
         records = {name: stage.record for name, stage in stages.items()}
-        if dvc_root() is None or (records == committed and lock_agrees(records)):
+        is_migrated = RECORDS.exists() or not records  # Format 1 of the records stood in dvc.yaml itself.
+        if dvc_root() is None or (records == committed and lock_agrees(records) and is_migrated):
             return
         cache = Cache.of_project()
         for name, record in records.items():

@@ -45,7 +45,7 @@ class AssetRunner(Runner):
         return {name: outputs[name].numpy().copy() for name in self.functions[function].outputs}
 
     def needs(self) -> Mapping[str, Any]:
-        return {"minimum_os": "iOS27"}
+        return {"minimum_os": "iOS27", "oldest_runtime": "iOS 27 or macOS 27"}
 
 
 def _wait_for(loop: asyncio.AbstractEventLoop, call: Coroutine[Any, Any, Any]) -> Any:

@@ -1,6 +1,7 @@
 """Writes the Swift code that calls a shipped asset. It has not been compiled."""
 
 from edgekiln.host.release.manifest import ShippedGraph
+from edgekiln.targets.snippets import fenced, quoted, variable
 
 
 def snippet(graph: ShippedGraph) -> str:
@@ -12,8 +13,11 @@ def snippet(graph: ShippedGraph) -> str:
         f'let function = try model.loadFunction(named: "{function}")!',
         "// Each input is an array of its type.",
         "var outputs = try await function.run(inputs: [",
-        *(f'    "{name}": NDArray(scalars: {name}, shape: {kind.shape}),' for name, kind in signature.inputs.items()),
+        *(
+            f"    {quoted(name)}: NDArray(scalars: {variable(name, 'values')}, shape: {kind.shape}),"
+            for name, kind in signature.inputs.items()
+        ),
         "])",
-        *(f'let {name} = outputs.remove("{name}")!.ndArray!' for name in signature.outputs),
+        *(f"let {variable(name, 'output')} = outputs.remove({quoted(name)})!.ndArray!" for name in signature.outputs),
     ]
-    return "\n".join(["```swift", *lines, "```"])
+    return f"This code has not been compiled.\n\n{fenced('swift', lines)}"

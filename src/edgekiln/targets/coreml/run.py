@@ -26,6 +26,7 @@ from edgekiln.targets.coreml.program import SPEC, block_of, label_of, parse
 
 _KEPT_CALLS = 16
 _FIRST_MACOS = {9: 15, 10: 26}  # That loads each version of Core ML's specification.
+_FIRST_IOS = {9: 18, 10: 26}
 _EMULATED = "edgekiln executor (emulated Core ML)"
 
 
@@ -56,9 +57,12 @@ class _PackageRunner(Runner):
         return Provenance.model_validate_json(self._spec.description.metadata.userDefined["edgekiln.weights"])
 
     def needs(self) -> Mapping[str, Any]:
+        version = max(self._spec.specificationVersion, min(_FIRST_MACOS))
+        needs: dict[str, Any] = {"oldest_runtime": f"iOS {_FIRST_IOS[version]} or macOS {_FIRST_MACOS[version]}"}
         if is_image_model(self._spec):
-            return {"function": "main", "image_input": self._spec.description.input[0].name}
-        return {"function": "main", "enumerated_lengths": _enumerated(self._spec)} if _enumerated(self._spec) else {}
+            return needs | {"function": "main", "image_input": self._spec.description.input[0].name}
+        lengths = _enumerated(self._spec)
+        return needs | ({"function": "main", "enumerated_lengths": lengths} if lengths else {})
 
     def remarks(self) -> list[str]:
         obstacle = self._spec.description.metadata.userDefined.get(OBSTACLE)

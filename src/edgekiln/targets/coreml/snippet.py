@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from edgekiln.host.release.manifest import ShippedGraph
+from edgekiln.targets.snippets import fenced, quoted, variable
 
 _UNITS = {"all": "all", "cpu_only": "cpuOnly", "cpu_and_gpu": "cpuAndGPU", "cpu_and_ne": "cpuAndNeuralEngine"}
 _TYPES = {"float16": "Float16", "float32": "Float", "int32": "Int32"}
@@ -31,9 +32,13 @@ def snippet(graph: ShippedGraph) -> str:
     else:
         lines.append("let inputs = try MLDictionaryFeatureProvider(dictionary: [")
         lines += [
-            f'    "{name}": MLMultiArray(MLShapedArray<{_TYPES[kind.dtype]}>(scalars: {name}, shape: {kind.shape})),'
+            f"    {quoted(name)}: MLMultiArray(MLShapedArray<{_TYPES[kind.dtype]}>("
+            f"scalars: {variable(name, 'values')}, shape: {kind.shape})),"
             for name, kind in signature.inputs.items()
         ]
         lines += ["])", "let outputs = try model.prediction(from: inputs)"]
-        lines += [f'let {name} = outputs.featureValue(for: "{name}")!.multiArrayValue!' for name in signature.outputs]
-    return "\n".join(["```swift", *lines, "```"])
+        lines += [
+            f"let {variable(name, 'output')} = outputs.featureValue(for: {quoted(name)})!.multiArrayValue!"
+            for name in signature.outputs
+        ]
+    return f"This code has not been compiled.\n\n{fenced('swift', lines)}"

@@ -23,6 +23,7 @@ class CoreMLTarget(Target):
     runner = "edgekiln.targets.coreml.run:open_package"
     usual_release = "apple"
     snippet = "edgekiln.targets.coreml.snippet:snippet"
+    client = "swift"
     needs_buckets, verified_on = True, "darwin"
     device = "edgekiln.targets.coreml.device:AppleDevice"
     prices = {recipe: _prices(smallest) for recipe, smallest in _SMALLEST.items()}

@@ -60,7 +60,10 @@ class ProgramRunner(Runner):
         """The kernels are the operators outside the delegate, which a selective build must keep."""
         content = self.path.read_bytes()  # The parsed program points into it, but does not keep it alive.
         kernels = selective_build._get_program_operators(selective_build._get_program_from_buffer(content))
-        return self._description.model_dump(include={"backends", "delegated_share"}) | {"kernels": sorted(set(kernels))}
+        # It promises to load programs of earlier versions, but not of later ones.
+        oldest = f"ExecuTorch {'.'.join(version('executorch').split('.')[:2])}"
+        needs = {"kernels": sorted(set(kernels)), "oldest_runtime": oldest}
+        return self._description.model_dump(include={"backends", "delegated_share"}) | needs
 
 
 @cache

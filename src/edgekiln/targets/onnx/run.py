@@ -12,7 +12,7 @@ import onnxruntime
 from edgekiln.errors import KilnError, first_line
 from edgekiln.host.release.provenance import Provenance
 from edgekiln.host.runner import DYNAMIC, Arrays, Observer, Runner, Signature, TensorType, threads
-from edgekiln.targets.onnx.template import MAX_LENGTH
+from edgekiln.targets.onnx.template import MAX_LENGTH, OLDEST_RUNTIME
 
 
 class OnnxRunner(Runner):
@@ -35,7 +35,8 @@ class OnnxRunner(Runner):
         return Provenance.model_validate_json(self.metadata["edgekiln.weights"])
 
     def needs(self) -> Mapping[str, Any]:
-        return {name: int(self.metadata[f"edgekiln.{name}"]) for name in ("opset", "ir_version")}
+        versions = {name: int(self.metadata[f"edgekiln.{name}"]) for name in ("opset", "ir_version")}
+        return versions | {"oldest_runtime": self.metadata.get(OLDEST_RUNTIME)}
 
     def watch(self, function: str, inputs: Arrays, observe: Observer) -> None:
         from edgekiln.targets.onnx.watch import watch  # It needs onnx, which an app does not.

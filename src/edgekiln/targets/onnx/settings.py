@@ -12,7 +12,7 @@ _IR_VERSIONS = {13: 7, 14: 7, 15: 8, 16: 8, 17: 8, 18: 8, 19: 9, 20: 9, 21: 10, 
 
 class Onnx(Section):
     opset: Annotated[int, Field(ge=min(_IR_VERSIONS), le=max(_IR_VERSIONS))] = 18
-    """The operator set. 18 loads in onnxruntime 1.14 and later."""
+    """The operator set. A release's manifest names the oldest onnxruntime that loads the file."""
     ir_version: Annotated[int, Field(le=max(_IR_VERSIONS.values()))] | None = None
     """The file format's version. Default: the oldest that has the opset."""
     external_data: bool = False

@@ -1,23 +1,18 @@
-"""Writes the Kotlin code that calls a shipped ONNX file. It has not been compiled."""
+"""Writes the Kotlin code that calls a shipped ONNX file."""
 
 from edgekiln.host.release.manifest import ShippedGraph
 from edgekiln.host.runner import DYNAMIC
+from edgekiln.targets.snippets import ONNXRUNTIME_IMPORTS, fenced, in_kotlin, onnxruntime_call
 
 
 def snippet(graph: ShippedGraph) -> str:
-    signature = graph.functions[DYNAMIC]
     lines = [
-        "import ai.onnxruntime.OnnxTensor",
-        "import ai.onnxruntime.OrtEnvironment",
+        *ONNXRUNTIME_IMPORTS,
+        "val environment: OrtEnvironment = OrtEnvironment.getEnvironment().apply { setTelemetry(false) }",
         "",
-        "val environment = OrtEnvironment.getEnvironment()",
-        f'val session = environment.createSession(folder.resolve("{graph.artifact}").path)',
-        "// Each input is a java.nio buffer of its type. The sizes that vary are Longs.",
-        "val inputs = mapOf(",
+        "fun open(folder: File): OrtSession =",
+        f"    environment.createSession(folder.resolve({in_kotlin(graph.artifact)}).path)",
+        "",
+        *onnxruntime_call(graph.functions[DYNAMIC]),
     ]
-    for name, kind in signature.inputs.items():
-        shape = ", ".join(str(size) if size > 0 else f"{name}_size{axis}" for axis, size in enumerate(kind.shape))
-        lines.append(f'    "{name}" to OnnxTensor.createTensor(environment, {name}, longArrayOf({shape})),')
-    lines += [")", "session.run(inputs).use { outputs ->"]
-    lines += [f'    val {name} = outputs["{name}"].get() as OnnxTensor' for name in signature.outputs]
-    return "\n".join(["```kotlin", *lines, "}", "```"])
+    return f"The app brings `com.microsoft.onnxruntime:onnxruntime-android`.\n\n{fenced('kotlin', lines)}"

@@ -13,6 +13,7 @@ class OnnxTarget(Target):
     runner = "edgekiln.targets.onnx.run:OnnxRunner"
     usual_release = "android"
     snippet = "edgekiln.targets.onnx.snippet:snippet"
+    client: str | None = "kotlin"
     is_always_dynamic = True
     runtimes = {"genai": "edgekiln.targets.onnx.genai.target:GenaiTarget"}
     # The times were measured on ModernBERT-base with AVX2. `blockwise` and `half` only make the file smaller.

@@ -2,3 +2,4 @@
 
 WEIGHT = "weight:"  # Starts the name of an input that the linker replaces by the model's tensor of that name.
 MAX_LENGTH = "edgekiln.max_length"
+OLDEST_RUNTIME = "edgekiln.oldest_runtime"  # Another key of the metadata.

@@ -42,7 +42,9 @@ class ContextRunner(Runner):
         return self._description.weights
 
     def needs(self) -> Mapping[str, Any]:
-        return self._description.model_dump(include={"soc", "compiled_by"})
+        return self._description.model_dump(include={"soc", "compiled_by"}) | {
+            "oldest_runtime": self._description.compiled_by
+        }
 
     def remarks(self) -> list[str]:
         shares = ", ".join(f"{share:.0%} in {_TYPES[name]}" for name, share in self._description.work.items())

@@ -17,6 +17,7 @@ from edgekiln.host.files import EMBEDDINGS, HOST_FILE
 from edgekiln.host.generation.decoding import Advance
 from edgekiln.host.generation.settings import DecoderFile
 from edgekiln.host.tasks.code_predictor import HEADS
+from edgekiln.host.vectors import Input
 from edgekiln.tasks import stock
 from edgekiln.tasks.answers import Answer
 from edgekiln.tasks.generation.generative import Case, Generative, answer_of
@@ -61,6 +62,10 @@ class CodePredictor(Generative):
 
     def own_samples(self, span: Span, folder: Path) -> list[Sample]:
         return [Sample(folder, 1, "", values=np.random.default_rng(0).standard_normal((2, self._shape[2]), np.float32))]
+
+    def vector_inputs(self, host: Any, folder: Path) -> dict[str, Input]:
+        np.save(folder / "frame.npy", np.random.default_rng(0).standard_normal((2, host.width), np.float32))
+        return {"noise": Input(file="frame.npy")}
 
     def logits(self, model: Any, prompt: np.ndarray, tokens: Sequence[int]) -> Tensor:
         embedded = [table.weight[code] for table, code in zip(model.model.codec_embedding, tokens, strict=False)]

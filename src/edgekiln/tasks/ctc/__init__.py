@@ -21,9 +21,10 @@ from edgekiln.host.audio import SpeechFile, model_inputs, read_audio
 from edgekiln.host.files import HOST_FILE, TOKENS
 from edgekiln.host.runner import DYNAMIC
 from edgekiln.host.tokens import check_count, greedy_text, read_tokens, tidy, write_tokens
+from edgekiln.host.vectors import Input
 from edgekiln.tasks import stock
 from edgekiln.tasks.answers import Answer, Texts
-from edgekiln.tasks.own_inputs import sound
+from edgekiln.tasks.own_inputs import save_sound, sound
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.samples.media import read_clips
 from edgekiln.tasks.scores import Scorer
@@ -114,6 +115,10 @@ class Ctc(Task):
     def golden_trials(self, span: Span, folder: Path) -> list[Trial]:
         clips = sound(_GOLDEN_SECONDS * self.sample_rate, self.sample_rate)[None]
         return [Trial("a hum", DYNAMIC, partial(self._reference, clips), partial(_scores, clips=clips))]
+
+    def vector_inputs(self, host: Any, folder: Path) -> dict[str, Input]:
+        save_sound(folder / "hum.wav", 1, self.sample_rate)
+        return {"a hum": Input(file="hum.wav")}
 
     def tried_lengths(self, samples: Sequence[Sample], span: Span) -> dict[str, int]:
         return {"seconds": self._longest_seconds(map(self._read, samples))}

@@ -20,6 +20,7 @@ from edgekiln.host.files import EMBEDDINGS, HOST_FILE, TOKENIZER
 from edgekiln.host.generation.decoding import Decoded, Rules
 from edgekiln.host.generation.settings import DecoderFile
 from edgekiln.host.generation.token_rules import banned
+from edgekiln.host.vectors import Input
 from edgekiln.tasks import stock
 from edgekiln.tasks.answers import Texts
 from edgekiln.tasks.generation.config import read_generation_config, sampling, score_rules
@@ -27,11 +28,13 @@ from edgekiln.tasks.generation.generative import Generative
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.scores import Graded, Scorer
 from edgekiln.tasks.stock.tokenizer_files import portable
+from edgekiln.tasks.vector_texts import limit_texts, short_texts
 from edgekiln.weights.precision import narrowed
 
 _GREEDY = {"do_sample": False, "num_return_sequences": 1, "max_length": None, "cache_implementation": None}
 _GREEDY |= {"use_cache": True, "output_logits": True, "return_dict_in_generate": True}
 _SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
+_VECTOR_TOKENS = 4
 
 
 class TextGeneration(Generative):
@@ -61,6 +64,17 @@ class TextGeneration(Generative):
     def samples(self, path: Path) -> list[Sample]:
         self.rules()  # Whatever is refused there is then refused before anything is converted.
         return super().samples(path)
+
+    def vector_inputs(self, host: Any, folder: Path) -> dict[str, Input]:
+        """Most are only tokenized, since decoding takes long and its tokenizing is the same."""
+        inputs = {name: Input(text=text) for name, text in short_texts(host.tokenizer).items()}
+        for name in ("plain", "accents"):
+            inputs[name].max_new_tokens = _VECTOR_TOKENS
+        return inputs | self.limit_inputs(host)
+
+    def limit_inputs(self, host: Any) -> dict[str, Input]:
+        texts = limit_texts(host.tokenizer, lambda text: len(host.prompt(text)), self.sizes.cache)
+        return {name: Input(text=text, max_new_tokens=1 if "over" in name else None) for name, text in texts.items()}
 
     def decoded(self, model: Any, prompt: Sequence[int], limit: int) -> Decoded:
         """Decodes by transformers' own `generate`, so that the host's loop and rules are checked against it."""

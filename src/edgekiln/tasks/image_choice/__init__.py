@@ -19,18 +19,20 @@ from edgekiln.host.files import EMBEDDINGS, HOST_FILE
 from edgekiln.host.tasks.image_choice import (
     PROCESSOR,
     READOUT,
-    ROTARY,
     Asking,
     ChoiceFile,
     Processed,
     check_length,
     prompt_text,
 )
+from edgekiln.host.tasks.image_choice.vision import ROTARY
+from edgekiln.host.vectors import Input
 from edgekiln.tasks.answers import Answer
 from edgekiln.tasks.image_choice import readout
 from edgekiln.tasks.image_choice.base import VisionLanguage, blamed_on, image_features, key_mask, last_hidden, tensors
 from edgekiln.tasks.image_choice.entry import Choice as Choice
 from edgekiln.tasks.image_choice.vision import Vision
+from edgekiln.tasks.own_inputs import AWKWARD_TEXTS, PHRASES, picture
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.span import Span
 from edgekiln.tasks.task import Task, Trial
@@ -83,6 +85,10 @@ class ImageChoice(VisionLanguage):
         # With the processor's settings, edgekiln's own picture may be beyond the vision graph's budget.
         only_words = {"input_ids": np.resize(words, (1, span.buckets[-1] + 1))}
         return [trial for trial in self._edges(only_words, (), span.buckets) if trial.golden]
+
+    def vector_inputs(self, host: Any, folder: Path) -> dict[str, Input]:
+        picture(64, 64).save(folder / "disc.png")
+        return {"a question": Input(file="disc.png", text=AWKWARD_TEXTS["accents"], options=PHRASES[1:3])}
 
     def _edges(self, processed: Processed, images: tuple[Path, ...], lengths: Sequence[int]) -> Iterator[Trial]:
         for length in lengths:

@@ -89,7 +89,7 @@ TASKS = {
             "text": PartKind(fed_by="vision", has_tables=True, needs_buckets=True),
         },
         hosts={
-            "vision": "edgekiln.host.tasks.image_choice:VisionHost",
+            "vision": "edgekiln.host.tasks.image_choice.vision:VisionHost",
             "image-choice": "edgekiln.host.tasks.image_choice:ChoiceHost",
         },
         settings=Settings,

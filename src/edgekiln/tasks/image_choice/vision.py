@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from edgekiln.errors import KilnError
 from edgekiln.graphs.part import Part
 from edgekiln.host.files import HOST_FILE
-from edgekiln.host.tasks.image_choice import POSITIONS, ROTARY, Processed, VisionFile, check_budget, tiles
+from edgekiln.host.tasks.image_choice import Processed
+from edgekiln.host.tasks.image_choice.vision import POSITIONS, ROTARY, VisionFile, check_budget, tiles
 from edgekiln.tasks.image_choice.base import VisionLanguage, blamed_on, image_features, key_mask
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.span import Span

@@ -19,11 +19,12 @@ from edgekiln.graphs.part import Batch, Part
 from edgekiln.host.files import HOST_FILE
 from edgekiln.host.images import Picture, is_plain, read_image
 from edgekiln.host.tasks.images import IMAGE
+from edgekiln.host.vectors import Input
 from edgekiln.tasks.answers import CHOICE_METRICS, Answer
 from edgekiln.tasks.images.library import Library, Transformers
 from edgekiln.tasks.images.preprocessing import Preprocessing, observe
 from edgekiln.tasks.labels import Matches, check_matched, numbers_of
-from edgekiln.tasks.own_inputs import picture
+from edgekiln.tasks.own_inputs import picture, saved_pictures
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.samples.media import read_images
 from edgekiln.tasks.scores import ACCURACY, RANK_CORRELATION, Scorer
@@ -84,6 +85,9 @@ class ImageEncoder(Task):
 
     def golden_trials(self, span: Span, folder: Path) -> list[Trial]:
         return [self._trial("a disc", picture(), None)]
+
+    def vector_inputs(self, host: Any, folder: Path) -> dict[str, Input]:
+        return saved_pictures(folder)
 
     def metrics(self, samples: Sequence[Sample]) -> set[str]:
         return {"neighbor_agreement"} if self.output == "embedding" else set()

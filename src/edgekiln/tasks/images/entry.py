@@ -56,7 +56,12 @@ _PARTS = {"encoder": PartKind(is_fixed=True, takes_image=True)}
 _HOSTS = {"image": "edgekiln.host.tasks.images:ImageHost"}
 TASKS = {
     "image-classifier": TaskEntry(
-        "edgekiln.tasks.images:ImageClassifier", _PARTS, _HOSTS, ClassifierSettings, recognise=recognise_classifier
+        "edgekiln.tasks.images:ImageClassifier",
+        _PARTS,
+        _HOSTS,
+        ClassifierSettings,
+        recognise=recognise_classifier,
+        has_clients=True,
     ),
     "image-encoder": TaskEntry(
         "edgekiln.tasks.images:ImageEncoder",
@@ -65,5 +70,6 @@ TASKS = {
         EncoderSettings,
         recognise=recognise_encoder,
         heads={"pooled": None},
+        has_clients=True,
     ),
 }

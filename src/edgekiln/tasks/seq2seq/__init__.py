@@ -15,6 +15,7 @@ from edgekiln.errors import KilnError
 from edgekiln.graphs.part import Part
 from edgekiln.host.generation.decoding import Advance
 from edgekiln.host.tasks.seq2seq import output_limit
+from edgekiln.host.vectors import Input
 from edgekiln.limits import MAX_CHARACTERS, USUAL_LENGTH
 from edgekiln.tasks import stock
 from edgekiln.tasks.answers import Answer
@@ -24,6 +25,7 @@ from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.stock import decoder as stock_decoder
 from edgekiln.tasks.task import Task, Trial
 from edgekiln.tasks.text_encoder import TextEncoder
+from edgekiln.tasks.vector_texts import limit_texts
 from edgekiln.weights.layout import Layout
 
 
@@ -102,6 +104,11 @@ class Seq2Seq(TextGeneration):
             "cross_mask": torch.zeros(1, 1, 1, positions),
         }
 
+    def limit_inputs(self, host: Any) -> dict[str, Input]:
+        tokenizer, prefix = host.encoder.tokenizer, host.settings.prefix
+        texts = limit_texts(tokenizer, lambda text: len(tokenizer.encode(prefix + text)), host.encoder.limit)
+        return {name: Input(text=text) for name, text in texts.items()}
+
     def for_part(self, name: str) -> Task:
         return _Encoder(self) if name == "encoder" else self
 
@@ -171,6 +178,9 @@ class _Encoder(TextEncoder):
 
     def build(self) -> nn.Module:
         return self._whole.build()
+
+    def vector_inputs(self, host: Any, folder: Path) -> dict[str, Input]:
+        return {}  # Those of the decoder go through the encoder.
 
     def embeddings(self, model: Any) -> nn.Embedding:
         return self._whole.embeddings(model)

@@ -13,7 +13,7 @@ _SPECIAL_TOKENS = 8
 def awkward_texts(library: Any) -> list[str]:
     """They include the tokenizer's special tokens, written out as a user might type them."""
     special = library.all_special_tokens[:_SPECIAL_TOKENS]
-    texts = [text for text in AWKWARD_TEXTS if is_in_alphabet(library, text)]
+    texts = [text for text in AWKWARD_TEXTS.values() if is_in_alphabet(library, text)]
     return [*texts, f"a {' and '.join(special)} b", *(f"a{token}b" for token in special[:2])]
 
 

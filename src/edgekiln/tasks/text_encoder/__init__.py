@@ -18,6 +18,7 @@ from edgekiln.errors import KilnError
 from edgekiln.graphs.part import Part, Tokens
 from edgekiln.host.files import EMBEDDINGS, HOST_FILE, TOKENIZER, Scoring
 from edgekiln.host.tasks.text_encoder import DYNAMIC_NAMES, TYPES, HostFile
+from edgekiln.host.vectors import Input
 from edgekiln.limits import USUAL_LENGTH
 from edgekiln.tasks import stock
 from edgekiln.tasks.answers import Answer
@@ -37,6 +38,7 @@ from edgekiln.tasks.text_encoder.labelling import Labelling, texts_of
 from edgekiln.tasks.text_encoder.neighbours import zeros_as_padding
 from edgekiln.tasks.text_encoder.pooling import pool, unit_length
 from edgekiln.tasks.text_encoder.sentence_folder import Embedding, is_cross_encoder, read_activation, read_embedding
+from edgekiln.tasks.text_encoder.vectors import frames_of, text_inputs
 from edgekiln.weights.layout import Layout
 from edgekiln.weights.modules import untied
 from edgekiln.weights.precision import narrowed
@@ -177,6 +179,9 @@ class TextEncoder(Task):
         if samples:
             yield from self._unpadded(samples, lengths)
 
+    def vector_inputs(self, host: Any, folder: Path) -> dict[str, Input]:
+        return text_inputs(host)
+
     def tried_lengths(self, samples: Sequence[Sample], span: Span) -> dict[str, int]:
         return {"length": span.buckets[-1] if span.buckets else self._longest(samples, span.limit)}
 
@@ -243,6 +248,7 @@ class TextEncoder(Task):
             scoring=self._scoring,
             splits_special_tokens=self.tokenizer.split_special_tokens,
             unplaced_id=self._unplaced_id(),
+            frames=frames_of(portable(self.tokenizer), pairs=self.pairs),
         )
 
     @property

@@ -120,8 +120,8 @@ def _plan(saved: SavedModel, keys: dict[str, Any], why: str, samples: SampleKind
 
 _HOSTS = {
     "text-encoder": "edgekiln.host.tasks.text_encoder:EncoderHost",
-    "sentence-embedding": "edgekiln.host.tasks.text_encoder:SentenceHost",
-    "question-answering": "edgekiln.host.tasks.text_encoder:QuestionHost",
+    "sentence-embedding": "edgekiln.host.tasks.text_encoder.sentences:SentenceHost",
+    "question-answering": "edgekiln.host.tasks.text_encoder.questions:QuestionHost",
 }
 _HEADS = dict.fromkeys(("token-classification", "sequence-classification", "masked-lm", "pooled")) | {
     "sentence-embedding": TaskEntry(
@@ -129,9 +129,13 @@ _HEADS = dict.fromkeys(("token-classification", "sequence-classification", "mask
         hosts=_HOSTS,
         names_files=False,
         extra="sentence",
+        has_clients=True,
     ),
     "question-answering": TaskEntry(
-        "edgekiln.tasks.text_encoder.question_answering:QuestionAnswering", hosts=_HOSTS, names_files=False
+        "edgekiln.tasks.text_encoder.question_answering:QuestionAnswering",
+        hosts=_HOSTS,
+        names_files=False,
+        has_clients=True,
     ),
 }
 TASKS = {
@@ -142,5 +146,6 @@ TASKS = {
         recognise=recognise,
         heads=_HEADS,
         names_files=False,
+        has_clients=True,
     )
 }

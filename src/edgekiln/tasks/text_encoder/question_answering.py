@@ -9,12 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from edgekiln.errors import KilnError
-from edgekiln.host.tasks.text_encoder import LONGEST_ANSWER, overlap
+from edgekiln.host.tasks.text_encoder.questions import LONGEST_ANSWER, overlap
+from edgekiln.host.vectors import Input
 from edgekiln.tasks.answers import CHOICE_METRICS, Answer
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.samples.rows import listed_texts
 from edgekiln.tasks.scores import EXACT_MATCH, Scorer
 from edgekiln.tasks.text_encoder import TextEncoder
+from edgekiln.tasks.text_encoder.vectors import text_inputs
 
 
 class QuestionAnswering(TextEncoder):
@@ -29,6 +31,9 @@ class QuestionAnswering(TextEncoder):
         if bare := next((sample for sample in samples if not sample.pair), None):
             raise KilnError(f"{bare.place}: has no context. Use .jsonl, .csv or .tsv with `text` and `pair`.")
         return samples
+
+    def vector_inputs(self, host: Any, folder: Path) -> dict[str, Input]:
+        return text_inputs(host, needs_pair=True)
 
     def metrics(self, samples: Sequence[Sample]) -> set[str]:
         return CHOICE_METRICS

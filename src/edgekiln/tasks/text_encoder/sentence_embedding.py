@@ -14,7 +14,8 @@ from torch import Tensor, nn
 
 from edgekiln.compat.sentence_transformers import around
 from edgekiln.errors import KilnError
-from edgekiln.host.tasks.text_encoder import POOLED, HostFile, SentenceFile
+from edgekiln.host.tasks.text_encoder import POOLED, HostFile
+from edgekiln.host.tasks.text_encoder.sentences import SentenceFile
 from edgekiln.tasks.answers import Answer
 from edgekiln.tasks.labels import numbers_of
 from edgekiln.tasks.samples import Sample

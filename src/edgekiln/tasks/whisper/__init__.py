@@ -18,10 +18,11 @@ from edgekiln.graphs.part import Batch, Part
 from edgekiln.host.audio import read_audio
 from edgekiln.host.files import EMBEDDINGS, HOST_FILE, TOKENIZER, TOKENS
 from edgekiln.host.tasks.whisper import LONGEST_SECONDS, MEL_FILTERS, MelFile, WhisperFile
+from edgekiln.host.vectors import Input
 from edgekiln.tasks import stock
 from edgekiln.tasks.answers import Answer, Texts, Timing
 from edgekiln.tasks.generation.config import read_generation_config
-from edgekiln.tasks.own_inputs import PHRASES, sound
+from edgekiln.tasks.own_inputs import PHRASES, save_sound, sound
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.samples.media import read_clips
 from edgekiln.tasks.scores import Scorer
@@ -139,6 +140,10 @@ class Whisper(Task):
         case = _Case(self._own_clip(), self._host_file.start_ids, words)
         return [Trial("a hum", "L1", partial(self._values, case), partial(_values, case))]
 
+    def vector_inputs(self, host: Any, folder: Path) -> dict[str, Input]:
+        save_sound(folder / "hum.wav", 1, self.extractor.sampling_rate)
+        return {"a hum": Input(file="hum.wav", max_new_tokens=3)}
+
     def metrics(self, samples: Sequence[Sample]) -> set[str]:
         return speech_metrics(samples) | {"label_agreement", "sherpa_cer_increase"}
 
@@ -239,6 +244,9 @@ class _Encoder(Whisper):
 
     def golden_trials(self, span: Span, folder: Path) -> list[Trial]:
         return [Trial("a hum", "L1", partial(self._memory, self._own_clip()), partial(_memory, self._own_clip()))]
+
+    def vector_inputs(self, host: Any, folder: Path) -> dict[str, Input]:
+        return {}  # Those of the decoder go through the encoder.
 
     def write_host_files(self, folder: Path, tables: Weights | None, dtype: str, labels: list[str] | None) -> None:
         folder.mkdir()

@@ -13,8 +13,9 @@ from edgekiln.errors import KilnError
 from edgekiln.host.release.provenance import Provenance
 from edgekiln.targets.onnx.build import coded, folding, layers
 from edgekiln.targets.onnx.build.convolutions import quantize_convolutions
+from edgekiln.targets.onnx.build.versions import oldest_runtime
 from edgekiln.targets.onnx.build.writer import Writer, replace
-from edgekiln.targets.onnx.template import MAX_LENGTH, WEIGHT
+from edgekiln.targets.onnx.template import MAX_LENGTH, OLDEST_RUNTIME, WEIGHT
 from edgekiln.weights.quantized.codes import Codes
 from edgekiln.weights.quantized.treatments import Layer, layer_name
 from edgekiln.weights.tensor_file import TRANSPOSED, Weights
@@ -69,6 +70,7 @@ def save(model: ir.Model, form: Format, provenance: Provenance, path: Path, data
             "edgekiln.recipe": form.recipe,
             "edgekiln.opset": str(model.opset_imports[""]),
             "edgekiln.ir_version": str(model.ir_version),
+            OLDEST_RUNTIME: oldest_runtime(model),
             "edgekiln.weights": json.dumps(provenance.model_dump(mode="json"), sort_keys=True),
         }
         | form.metadata

@@ -7,7 +7,6 @@ from typing import Any
 
 from edgekiln.host.files import HOST_FILE
 from edgekiln.host.generation.settings import DecoderFile
-from edgekiln.host.release.manifest import ShippedGraph
 from edgekiln.host.text.runtime_tokenizer import write_for_runtime
 
 CONFIG = "genai_config.json"
@@ -43,22 +42,6 @@ def write_files(program: Path, host: Path, outputs: Mapping[str, Path], slots: i
         {"model": model, "search": search | settings.score_rules.model_dump(include=set(SCORE_RULES))},
     )
     write_for_runtime(host, outputs)
-
-
-def snippet(graph: ShippedGraph) -> str:
-    return """This folder is a model of onnxruntime-genai, for one sequence at a time.
-Its Java, C# and C APIs have the same calls.
-
-```python
-model = onnxruntime_genai.Model(folder)
-tokenizer = onnxruntime_genai.Tokenizer(model)
-generator = onnxruntime_genai.Generator(model, onnxruntime_genai.GeneratorParams(model))
-generator.append_tokens(tokenizer.encode(tokenizer.apply_chat_template(json.dumps(messages))))
-pieces = tokenizer.create_stream()
-while not generator.is_done():
-    generator.generate_next_token()
-    print(pieces.decode(generator.get_next_tokens()[0]), end="")
-```"""
 
 
 def _write(path: Path, content: Any) -> None:

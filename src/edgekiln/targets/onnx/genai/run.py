@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -40,6 +40,10 @@ class GenaiRunner(Runner):
             self._generator.rewind_to(start)
         self._generator.append_tokens(inputs["input_ids"][0].astype(np.int32))
         return {"logits": np.array(self._generator.get_logits())}
+
+    def needs(self) -> Mapping[str, Any]:
+        """It promises nothing of a folder that a later version was tried with."""
+        return {"oldest_runtime": f"onnxruntime-genai {genai.__version__.rpartition('.')[0]}"}
 
     def generate(self, text: str, prompt: Sequence[int], limit: int) -> list[int]:
         generator, written = self._new_generator(), list[int]()

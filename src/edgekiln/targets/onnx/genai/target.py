@@ -14,11 +14,11 @@ _BESIDE = {
 
 class GenaiTarget(OnnxTarget):
     name, runtime_of, rules, extra = "genai", "onnx", "genai.smk", "llm"
-    caps_attention = True
+    caps_attention, client = True, None
     artifact = "results/genai/{graph}_{recipe}/model.onnx"
     runner = "edgekiln.targets.onnx.genai.run:GenaiRunner"
     tokenizer = "edgekiln.targets.onnx.genai.tokenizer:GenaiTokenizer"
-    snippet = "edgekiln.targets.onnx.genai.folder:snippet"
+    snippet = "edgekiln.targets.onnx.genai.snippet:snippet"
 
     @property
     def files(self) -> dict[str, Path]:

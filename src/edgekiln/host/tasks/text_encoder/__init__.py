@@ -3,24 +3,27 @@
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from tokenizers import Tokenizer
 
-from edgekiln.errors import KilnError, nearest
+from edgekiln.errors import KilnError
+from edgekiln.errors import nearest as nearest
 from edgekiln.host.base import Host
 from edgekiln.host.files import EMBEDDINGS, HOST_FILE, TOKENIZER, AnyHostFile, Scoring
 from edgekiln.host.functions import PADDING, TruncatedInput
+from edgekiln.host.release.manifest import ShippedGraph
 from edgekiln.host.runner import DYNAMIC, Arrays, Runner
+from edgekiln.host.text.steps import token_steps
 from edgekiln.host.text.tokenizing import TOKEN_INPUTS, check_characters, open_tokenizer
+from edgekiln.host.vectors import Input, Observed, tied_labels
+from edgekiln.host.vectors import Ties as Ties
+from edgekiln.host.vectors import margin_of as margin_of
 
 TokenInputs = Mapping[str, Sequence[int]]  # For one text, its further inputs with a number for each token.
-LONGEST_ANSWER = 30  # In tokens.
-
-
 TYPES, POOLED = "token_type_ids", "pooling_mask"  # Inputs with a number for each token, which some encoders have.
 DYNAMIC_NAMES = {"hidden": "last_hidden_state"}  # As other tools name the outputs of an ONNX file.
 
@@ -38,12 +41,9 @@ class HostFile(AnyHostFile):
     splits_special_tokens: bool = False
     # The model gives this token no position wherever it stands, which a bucket's graph does only behind the text.
     unplaced_id: int | None = None
-
-
-class SentenceFile(HostFile):
-    prompts: dict[str, str]
-    default_prompt_name: str | None
-    special_ids: list[int]  # One of these at a prompt's end is no part of it.
+    # For clients whose tokenizer frames no text: the special tokens around one text, and around two. Each piece is an
+    # id and a type, and the ids -1 and -2 stand for the first and the second text's tokens.
+    frames: list[list[tuple[int, int]]] = []
 
 
 def _sigmoid(logits: np.ndarray) -> np.ndarray:
@@ -78,6 +78,35 @@ class EncoderHost(Host):
             self.max_length = min([self.max_length, *self._dynamic.tried.values()])
         looks_up = "x" in next(iter(runner.functions.values())).inputs
         self._table = np.load(folder / EMBEDDINGS, mmap_mode="r") if looks_up else None
+
+    @classmethod
+    def instructions(cls, folder: Path, graph: ShippedGraph) -> list[str]:
+        settings = HostFile.load(folder / HOST_FILE)
+        return [*token_steps(settings, graph, cuts=graph.truncate), *cls._reading(settings)]
+
+    @classmethod
+    def client_calls(cls, folder: Path) -> dict[str, str]:
+        settings = HostFile.load(folder / HOST_FILE)
+        if settings.pairs and not settings.per_token and len(settings.labels or ()) == 1:
+            return {"kotlin": "score(query, documents)", "swift": "score(query, documents)"}
+        return dict.fromkeys(("kotlin", "swift"), "labels(text)" if settings.output == "logits" else "encode(text)")
+
+    @staticmethod
+    def _reading(settings: HostFile) -> list[str]:
+        steps = ["Drop the output's rows for padding."] if settings.per_token else []
+        if settings.output == "logits":
+            names = "`labels` in `host.json`" if settings.labels else "the tokenizer's vocabulary"
+            row = "each token's row" if settings.per_token else "the output"
+            steps.append(f"The label is the one at the largest value of {row}, in the order of {names}.")
+        if settings.scoring in ("softmax", "sigmoid"):
+            steps.append(f"The labels' scores are the {settings.scoring} of those values.")
+        if settings.pairs and len(settings.labels or ()) == 1:
+            steps.append(f"A document's score is the {(settings.activation or 'bare value').lower()} of the output.")
+        return steps
+
+    @property
+    def label_names(self) -> list[str]:
+        return self.settings.labels or []
 
     def encode(self, text: str, pair: str | None = None) -> np.ndarray:
         """Gives float32 [tokens, width], or [width] if the head gives one row for the whole text."""
@@ -124,12 +153,11 @@ class EncoderHost(Host):
         """Gives the logits, and the labels that `labels` reads from them."""
         if self.settings.output != "logits":
             raise KilnError("This release has no head that gives labels. Use encode().")
-        tokens, known, scoring = self.tokenize(text, pair), self.settings.labels, self.settings.scoring
+        tokens, scoring = self.tokenize(text, pair), self.settings.scoring
         logits = self._encode(tokens)
 
         def label(row: np.ndarray, index: int) -> dict[str, Any]:
-            name = known[index] if known else self.tokenizer.id_to_token(index)
-            return {"label": name} | ({"score": float(self.scores_of(row)[index])} if scoring else {})
+            return {"label": self._name_of(index)} | ({"score": float(self.scores_of(row)[index])} if scoring else {})
 
         if not self.settings.per_token:
             order = np.argsort(-logits, kind="stable").tolist()
@@ -158,6 +186,33 @@ class EncoderHost(Host):
             return {"labels": labels, "probabilities": dict(shares)}
         output = self.encode(text, pair)
         return {"shape": list(output.shape), self.settings.output: output.tolist()}
+
+    def observe(self, given: Input, folder: Path) -> Observed:
+        tokens = self.tokenize(given.text, given.pair)
+        if self.settings.output != "logits":
+            return Observed({"output": self._encode(tokens)}, ids=tokens.ids, type_ids=self._types(tokens))
+        logits, labels = self.read_labels(given.text, given.pair)
+        if self.settings.per_token:
+            rows, scores = logits[np.equal(tokens.special_tokens_mask, 0)], {}
+        else:
+            rows, labels = logits[None], labels[:1]
+            scores = {"scores": self.scores_of(logits), "ranking": _ACTIVATIONS[self.settings.activation](logits)}
+        return Observed(
+            {"output": logits},
+            scores,
+            ids=tokens.ids,
+            type_ids=self._types(tokens),
+            spans=[(each["start"], each["end"]) for each in labels if "start" in each],
+            answer=[each["label"] or "" for each in labels],
+            ties=partial(tied_labels, rows, self._name_of),
+        )
+
+    def _types(self, tokens: Any) -> list[int]:
+        """Gives the token types, if the graph reads them."""
+        return tokens.type_ids if TYPES in next(iter(self.runner.functions.values())).inputs else []
+
+    def _name_of(self, index: int) -> str | None:
+        return self.settings.labels[index] if self.settings.labels else self.tokenizer.id_to_token(index)
 
     def _encode(self, tokens: Any) -> np.ndarray:
         return self.encode_ids(tokens.ids, token_inputs={TYPES: tokens.type_ids})
@@ -204,11 +259,11 @@ class EncoderHost(Host):
             raise KilnError("This release takes one text. Set `pairs: true` on its model, and build it again.")
         check_characters(text, pair)
         tokens = self.tokenizer.encode(text, pair or None)
-        if len(tokens) <= self._limit:
+        if len(tokens) <= self.limit:
             return tokens
         if not self.truncate:
-            raise _too_long(len(tokens), self._limit)
-        warnings.warn(f"{len(tokens)} tokens were cut to {self._limit}.", TruncatedInput, stacklevel=3)
+            raise _too_long(len(tokens), self.limit)
+        warnings.warn(f"{len(tokens)} tokens were cut to {self.limit}.", TruncatedInput, stacklevel=3)
         return self._cutting.encode(text, pair or None)
 
     def _open_tokenizer(self, folder: Path) -> Tokenizer:
@@ -216,13 +271,14 @@ class EncoderHost(Host):
         return open_tokenizer(content, splits_special_tokens=self.settings.splits_special_tokens)
 
     @property
-    def _limit(self) -> int:
+    def limit(self) -> int:
+        """Gives the most tokens that an input may have."""
         return min(self.max_length, self.settings.max_tokens or sys.maxsize)
 
     @cached_property
     def _cutting(self) -> Tokenizer:
         tokenizer = self._open_tokenizer(self._folder)
-        tokenizer.enable_truncation(self._limit, direction=self.settings.truncation_side)
+        tokenizer.enable_truncation(self.limit, direction=self.settings.truncation_side)
         return tokenizer
 
 
@@ -231,101 +287,3 @@ def _too_long(count: int, limit: int) -> KilnError:
         f"The input has {count} tokens, and this release takes 1 to {limit}. "
         "Split the text, add a bucket or raise `max_length`, or set `truncate: true` on the graph."
     )
-
-
-class SentenceHost(EncoderHost):
-    settings: SentenceFile
-
-    def __init__(self, folder: Path, runner: Runner, *, truncate: bool = False) -> None:
-        super().__init__(folder, runner, truncate=truncate)
-        self.settings = SentenceFile.load(folder / HOST_FILE)
-        self.truncate |= self._limit == self.settings.max_tokens
-
-    @classmethod
-    def instructions(cls, folder: Path) -> list[str]:
-        return ["Put the prompt from `host.json` in front of a text, if it names one, and cut it to `max_tokens`."]
-
-    def encode(
-        self, text: str, pair: str | None = None, *, prompt_name: str | None = None, prompt: str | None = None
-    ) -> np.ndarray:
-        """Gives the embedding, float32 [width].
-
-        The prompt is one of the model's by name, or any text, or else the model's default.
-        """
-        if pair:
-            raise KilnError(
-                "A sentence embedding is of one text. Name a prompt with prompt_name=, and embed each alone."
-            )
-        return self.encode_batch([text], prompt_name=prompt_name, prompt=prompt)[0]
-
-    def encode_batch(  # type: ignore[override]
-        self, texts: Sequence[str], *, prompt_name: str | None = None, prompt: str | None = None
-    ) -> list[np.ndarray]:
-        prompt = self._named(prompt_name or self.settings.default_prompt_name) if prompt is None else prompt
-        rows = [self.tokenize(prompt + text) for text in texts]
-        alone = self.tokenizer.encode(prompt).ids if prompt else []
-        skipped = [0] * (len(alone) - any(token in self.settings.special_ids for token in alone[-1:]))
-        token_inputs: list[TokenInputs] = [{TYPES: row.type_ids, POOLED: skipped} for row in rows]
-        return self.encode_rows([row.ids for row in rows], token_inputs)
-
-    def encode_query(self, text: str) -> np.ndarray:
-        return self._behind_first(text, ["query"])
-
-    def encode_document(self, text: str) -> np.ndarray:
-        return self._behind_first(text, ["document", "passage", "corpus"])
-
-    def answer(self, text: str, prompt_name: str | None = None) -> Any:
-        """Gives what `edgekiln run` prints."""
-        embedding = self.encode(text, prompt_name=prompt_name)
-        return {"shape": list(embedding.shape), "embedding": embedding.tolist()}
-
-    def _behind_first(self, text: str, names: Sequence[str]) -> np.ndarray:
-        return self.encode(text, prompt_name=next((name for name in names if name in self.settings.prompts), None))
-
-    def _named(self, name: str | None) -> str:
-        if name and name not in self.settings.prompts:
-            raise KilnError(f"The model has no prompt '{name}'. {nearest(name, self.settings.prompts)}")
-        return self.settings.prompts[name] if name else ""
-
-
-def overlap(limit: int) -> int:
-    return min(limit // 4, 128)
-
-
-class QuestionHost(EncoderHost):
-    def answer(self, question: str, context: str | None = None) -> str:
-        """Gives the part of the context that the model finds likeliest."""
-        if not context or not context.strip():
-            raise KilnError("A question needs the context that holds its answer. Give it as --pair.")
-        return self.read(question, context)[0]
-
-    def read(self, question: str, context: str) -> tuple[str, np.ndarray]:
-        """Gives the answer, and the start and end logits of all windows' tokens."""
-        windows = self._windows(question, context)
-        logits = [self._encode(window) for window in windows]
-        spans = [_best_span(*each) for each in zip(windows, logits, strict=True)]
-        _, start, end = max(spans, key=lambda span: span[0])
-        return context[start:end], np.concatenate(logits)
-
-    def _windows(self, question: str, context: str) -> Sequence[Any]:
-        check_characters(question, context)
-        whole, limit = self.tokenizer.encode(question, context), self._limit
-        if len(whole) <= limit:
-            return [whole]
-        if (taken := len(whole) - whole.sequence_ids.count(1)) + overlap(limit) >= limit:
-            raise KilnError(f"The question takes {taken} of {limit} tokens, which leaves too few for the context.")
-        sliding = self._open_tokenizer(self._folder)
-        sliding.enable_truncation(limit, stride=overlap(limit), strategy="only_second")
-        first = sliding.encode(question, context)
-        return [first, *first.overflowing]
-
-
-def _best_span(tokens: Any, logits: np.ndarray) -> tuple[float, int, int]:
-    """Gives the best span's score, and its place in the context."""
-    inside = np.flatnonzero([which == 1 for which in tokens.sequence_ids])
-    if not len(inside):
-        raise KilnError("The context gives no tokens. Give a text.")
-    reach = inside - inside[:, None]
-    scores = np.where((reach >= 0) & (reach < LONGEST_ANSWER), logits[inside, :1] + logits[inside, 1], -np.inf)
-    first, last = np.unravel_index(scores.argmax(), scores.shape)
-    return float(scores.max()), tokens.offsets[inside[first]][0], tokens.offsets[inside[last]][1]

@@ -1,9 +1,9 @@
 """Joins a vision tower and a text graph, and reads a probability for each option of a question."""
 
-import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,16 +17,16 @@ from edgekiln.host.base import Host
 from edgekiln.host.files import EMBEDDINGS, HOST_FILE, AnyHostFile
 from edgekiln.host.functions import Functions, padded
 from edgekiln.host.images import Picture, read_image
+from edgekiln.host.release.manifest import ShippedGraph
 from edgekiln.host.runner import Runner
+from edgekiln.host.tasks.image_choice.vision import ROTARY, Tile, VisionHost, rotary_rows
 from edgekiln.host.text import clock
+from edgekiln.host.vectors import Input, Observed, tied_labels
 
 Processed = dict[str, np.ndarray]  # Under the names that the stock model takes.
-_REMEMBERED = 64  # Tiles whose tokens are kept for the next question.
 _TURNS = ("system", "history", "template_options")
 
 
-POSITIONS = "positions.npy"
-ROTARY = "rotary.npy"
 READOUT = "readout.npy"
 PROCESSOR = "processor"
 
@@ -48,12 +48,6 @@ class Asking(BaseModel):
     answer_prefix: str
     labels: list[str]
     temperature: float
-
-
-class VisionFile(AnyHostFile):
-    patch: int  # Pixels a side.
-    merge: int  # So many patches a side become one token.
-    positions: Literal["nearest", "bilinear"]  # How positions.npy is laid over an image's grid.
 
 
 class ChoiceFile(AnyHostFile):
@@ -117,105 +111,6 @@ def process(
 
 
 @dataclass(frozen=True)
-class Tile:
-    """Holds what the tower sees at once. The patches that are merged into one token lie next to each other."""
-
-    patches: np.ndarray  # [count, values]
-    valid: np.ndarray  # [count]
-    grid: tuple[int, int]  # The rows and columns of patches that the image covers.
-    places: np.ndarray  # [count, 2]: each patch's row and column.
-
-
-def tiles(processed: Mapping[str, np.ndarray], patch: int, merge: int) -> Iterator[Tile]:
-    """A processor gives either each image's patches with its grid, or square pieces of the images."""
-    pixels = processed["pixel_values"]
-    if "image_grid_thw" in processed:
-        grids = processed["image_grid_thw"]
-        for (_, rows, columns), own in zip(grids, np.split(pixels, grids.prod(1).cumsum()[:-1]), strict=True):
-            yield Tile(own, np.ones(len(own), bool), (rows, columns), _places(rows, columns, merge))
-        return
-    masks = processed.get("pixel_attention_mask", np.ones_like(pixels[:, :, 0]))
-    for piece, mask in zip(pixels[0], masks[0], strict=True):
-        rows, columns = mask.shape[0] // patch, mask.shape[1] // patch
-        places = _places(rows, columns, merge)
-        cut = piece.reshape(-1, rows, patch, columns, patch).transpose(1, 3, 0, 2, 4)[*places.T]
-        valid = mask.reshape(rows, patch, columns, patch).any((1, 3))
-        yield Tile(cut.reshape(len(places), -1), valid[*places.T], (valid[:, 0].sum(), valid[0].sum()), places)
-
-
-def rotary_rows(places: np.ndarray, frequencies: np.ndarray, scale: float = 1.0) -> dict[str, np.ndarray]:
-    """`frequencies` is [axes, size], and each of its columns belongs to one axis."""
-    angles = places.astype(np.float32) @ frequencies
-    return {"cos": np.cos(angles) * scale, "sin": np.sin(angles) * scale}
-
-
-class VisionHost(Host):
-    """Runs a vision tower: patches, their positions and a mask go in, and image tokens come out."""
-
-    def __init__(self, folder: Path, runner: Runner, *, truncate: bool = False) -> None:
-        super().__init__(runner)
-        self.functions = Functions(runner)
-        self.settings = VisionFile.load(folder / HOST_FILE)
-        self._positions = np.load(folder / POSITIONS)  # [side, side, width]
-        self._rotary = np.load(folder / ROTARY) if (folder / ROTARY).exists() else None
-        self._encoded: dict[bytes, np.ndarray] = {}
-
-    def tiles(self, processed: Mapping[str, np.ndarray]) -> list[Tile]:
-        found = list(tiles(processed, self.settings.patch, self.settings.merge))
-        for tile in found:
-            check_budget(tile, self.functions.longest)
-        return found
-
-    def encode(self, tile: Tile) -> np.ndarray:
-        """Gives an image's features, float32 [tokens, width].
-
-        The tower runs once for an image that is asked about again.
-        """
-        key = hashlib.sha256(tile.patches.tobytes() + tile.valid.tobytes() + tile.places.tobytes()).digest()
-        self._encoded[key] = self._encoded.pop(key) if key in self._encoded else self.run(tile)
-        if len(self._encoded) > _REMEMBERED:
-            del self._encoded[next(iter(self._encoded))]
-        return self._encoded[key]
-
-    def run(self, tile: Tile, length: int | None = None, *, junk: bool = False) -> np.ndarray:
-        count = len(tile.patches)
-        length = length or self.functions.length_for(count) or count
-        rows = {"patches": tile.patches, "positions": self._position_rows(tile)}
-        rows |= {} if self._rotary is None else rotary_rows(tile.places, self._rotary)
-        inputs = {name: padded(values, length, junk=junk)[None] for name, values in rows.items()}
-        features = self.functions.call(length, inputs | {"key_valid": padded(tile.valid, length)[None]})["features"]
-        return features[0, : count // self.settings.merge**2].astype(np.float32)
-
-    def _position_rows(self, tile: Tile) -> np.ndarray:
-        side, grid = len(self._positions), np.array(tile.grid, np.float32)
-        if self.settings.positions == "nearest":
-            # In float32 as in the model, since a patch on a boundary goes where the rounding sends it.
-            boundaries = (np.arange(1, side) / side).astype(np.float32)
-            cells = np.searchsorted(boundaries, tile.places.astype(np.float32) * (1 / grid), "right")
-            return self._positions[*(cells * tile.valid[:, None]).T]
-        exact = tile.places * (side - 1) / np.maximum(grid - 1, 1)
-        low = exact.astype(int)
-        (top, left), (bottom, right) = low.T, np.minimum(low + 1, side - 1).T
-        down, across = (exact - low).T[..., None]
-        upper = self._positions[top, left] * (1 - across) + self._positions[top, right] * across
-        lower = self._positions[bottom, left] * (1 - across) + self._positions[bottom, right] * across
-        return upper * (1 - down) + lower * down
-
-
-def check_budget(tile: Tile, largest: int) -> None:
-    if len(tile.patches) > largest:
-        raise KilnError(
-            f"An image has {len(tile.patches)} patches, and the largest budget is {largest}. Add a bucket to the "
-            "vision graph, or let the processor scale images down with `choice.processor.size`."
-        )
-
-
-def _places(rows: int, columns: int, merge: int) -> np.ndarray:
-    blocks = np.indices((rows, columns)).reshape(2, rows // merge, merge, columns // merge, merge)
-    return blocks.transpose(1, 3, 2, 4, 0).reshape(-1, 2)
-
-
-@dataclass(frozen=True)
 class Decision:
     probabilities: np.ndarray
     tokens: int  # Of the whole prompt.
@@ -239,6 +134,14 @@ def check_length(tokens: int, largest: int) -> None:
 
 
 class ChoiceHost(Host):
+    input_meanings = {
+        "hidden": f"each token's row of `{EMBEDDINGS}`, with the tower's `features` in place of the image tokens",
+        "cos": f"the cosine of each token's position times `{ROTARY}`, times `rotary_scale`",
+        "sin": "likewise, the sine",
+        "key_valid": "1 on tokens and 0 on padding",
+        "last_onehot": "1 on the last token",
+    }
+
     def __init__(self, folder: Path, runner: Runner, *, encoder: VisionHost, truncate: bool = False) -> None:
         super().__init__(runner)
         self.functions = Functions(runner)
@@ -246,6 +149,14 @@ class ChoiceHost(Host):
         self.processor = read_processor(folder / PROCESSOR)
         self._table = np.load(folder / EMBEDDINGS, mmap_mode="r")
         self._readout, self._rotary = np.load(folder / READOUT), np.load(folder / ROTARY)
+
+    @classmethod
+    def instructions(cls, folder: Path, graph: ShippedGraph) -> list[str]:
+        return [
+            f"Put the question into the `template` of `host.json`, and that into the chat template in `{PROCESSOR}/`.",
+            f"An option's score is its row of `{READOUT}` times `last_hidden` with a 1 appended. The probabilities are "
+            "the softmax of the scores over `temperature`.",
+        ]
 
     def choose(
         self, images: Picture | Sequence[Picture], question: str, options: Sequence[str], **turns: Any
@@ -304,6 +215,18 @@ class ChoiceHost(Host):
             "tokens": decision.tokens,
             "image_tokens": decision.image_tokens,
         }
+
+    def observe(self, given: Input, folder: Path) -> Observed:
+        asked = self.settings.choice
+        processed = process(self.processor, asked, [folder / str(given.file)], given.text, given.options)
+        hidden = self.last_hidden(processed)
+        logits = self._readout[: len(given.options)] @ np.append(hidden, 1)
+        return Observed(
+            {"last_hidden": hidden},
+            ids=processed["input_ids"][0].tolist(),
+            answer=[given.options[int(logits.argmax())]],
+            ties=partial(tied_labels, logits[None], given.options.__getitem__),
+        )
 
     def _asking(self, turns: dict[str, Any]) -> Asking:
         if unknown := turns.keys() - _TURNS:

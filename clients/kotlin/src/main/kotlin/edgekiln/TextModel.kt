@@ -1,0 +1,177 @@
+package edgekiln
+
+import kotlinx.serialization.Serializable
+import java.io.File
+import kotlin.math.exp
+import kotlin.math.tanh
+
+/** A label with its score. For a token, [start] and [end] say where its [text] lies, as `substring` counts. */
+data class Label(
+    val label: String,
+    val score: Float?,
+    val text: String? = null,
+    val start: Int? = null,
+    val end: Int? = null,
+)
+
+@Serializable
+internal class TextSettings(
+    val host: String,
+    val output: String,
+    val perToken: Boolean,
+    val truncationSide: String,
+    val frames: List<List<List<Int>>> = emptyList(),
+    val labels: List<String>? = null,
+    val maxTokens: Int? = null,
+    val pairs: Boolean = false,
+    val activation: String? = null,
+    val scoring: String? = null,
+    val splitsSpecialTokens: Boolean = false,
+    val prompts: Map<String, String> = emptyMap(),
+    val defaultPromptName: String? = null,
+    val specialIds: List<Int> = emptyList(),
+)
+
+/** Holds one call: the [texts] as they were tokenized, their [tokens], and what the model gave. */
+internal class Encoded(val texts: List<String>, val tokens: List<Token>, val output: Output)
+
+/** Does for a text encoder what edgekiln's Python host does. */
+internal class TextModel(folder: File, graph: Graph, threads: Int) : AutoCloseable {
+    val settings = read<TextSettings>(inside(folder, graph.host).resolve(HostFile.NAME), HostFile.FORMAT)
+    val isEmbedder = settings.host == "sentence-embedding"
+    val answersQuestions = settings.host == "question-answering"
+    private val signature = graph.functions.getValue("forward")
+    private val limit = (signature.tried.values + listOfNotNull(signature.maxLength, settings.maxTokens))
+        .minOrNull() ?: Int.MAX_VALUE
+    private val truncates = graph.truncate || (isEmbedder && limit == settings.maxTokens)
+    private val frames = settings.frames.map(::Frame).ifEmpty {
+        throw UnsupportedRelease("$folder is from before this library. Build it again with today's edgekiln.")
+    }
+    private val tokenizer =
+        Tokenizer(inside(folder, graph.host).resolve("tokenizer.json"), settings.splitsSpecialTokens)
+    private val session = runCatching { Session(folder, graph, threads) }.onFailure { tokenizer.close() }.getOrThrow()
+
+    fun encode(text: String, pair: String?, promptName: String?): Encoded {
+        if (!pair.isNullOrEmpty() && !settings.pairs) throw RefusedInput("This release takes one text. Give no pair.")
+        val prompt = (promptName ?: settings.defaultPromptName)?.let {
+            settings.prompts[it] ?: throw RefusedInput("There is no prompt '$it'. Use one of ${settings.prompts.keys}.")
+        }.orEmpty()
+        val texts = listOfNotNull(prompt + text, pair?.ifEmpty { null })
+        val frame = frames[texts.size - 1]
+        var pieces = texts.map(::tokens)
+        val count = frame.size + pieces.sumOf { it.size }
+        if (count == 0 || (count > limit && !truncates) || frame.size > limit) {
+            throw RefusedInput("The input has $count tokens, and this release takes 1 to $limit. Split the text.")
+        }
+        if (count > limit) pieces = cut(pieces, limit - frame.size, fromTheLeft = settings.truncationSide == "left")
+        return call(texts, frame.around(pieces), unpooled = if (prompt.isEmpty()) 0 else promptLength(prompt))
+    }
+
+    fun labels(encoded: Encoded): List<Label> {
+        if (settings.output != "logits" || answersQuestions) {
+            throw UnsupportedRelease("This release has no head that gives labels. Use encode() or answer().")
+        }
+        if (!settings.perToken) {
+            val logits = encoded.output.values
+            val all = logits.indices.sortedByDescending { logits[it] }
+            return (if (settings.scoring in listOf("none", "sigmoid")) all else all.take(1)).map { label(logits, it) }
+        }
+        return encoded.tokens.withIndex().filter { it.value.text != null }.map { (index, token) ->
+            val logits = encoded.output.row(index)
+            val text = encoded.texts[token.text!!]
+            val (start, end) = listOf(token.start, token.end).map { text.offsetByCodePoints(0, it) }
+            label(logits, logits.best()).copy(text = text.substring(start, end), start = start, end = end)
+        }
+    }
+
+    fun scores(logits: FloatArray): FloatArray = applied(settings.scoring, logits)
+
+    /** Gives a reranker's scores, which have an activation of their own. */
+    fun ranking(logits: FloatArray): FloatArray = applied(settings.activation?.lowercase(), logits)
+
+    /** Reads a long context in windows that overlap, and gives the likeliest span of any of them. */
+    fun answer(question: String, context: String): Pair<String, List<Encoded>> {
+        if (!answersQuestions) throw UnsupportedRelease("This release answers no questions. Use labels() or encode().")
+        val (asked, given) = listOf(question, context).map(::tokens)
+        if (context.isBlank() || given.isEmpty()) throw RefusedInput("A question needs a context. Give a text.")
+        val room = limit - frames[1].size - asked.size
+        val overlap = minOf(limit / 4, 128)
+        if (given.size > room && room <= overlap) {
+            throw RefusedInput("The question leaves too few of $limit tokens for the context. Shorten it.")
+        }
+        val parts = if (given.size <= room) listOf(given) else windows(given, room, overlap)
+        val read = parts.map { call(listOf(question, context), frames[1].around(listOf(asked, it)), unpooled = 0) }
+        val (_, start, end) = read.map(::bestSpan).maxBy { it.first }
+        return context.substring(context.offsetByCodePoints(0, start), context.offsetByCodePoints(0, end)) to read
+    }
+
+    override fun close() {
+        session.close()
+        tokenizer.close()
+    }
+
+    private fun tokens(text: String): List<Token> {
+        if (text.length > 2 * MAX_CHARACTERS || text.codePointCount(0, text.length) > MAX_CHARACTERS) {
+            throw RefusedInput("The text has over $MAX_CHARACTERS characters. Split it.")
+        }
+        // The native library would end the process on one.
+        if (!Charsets.UTF_8.newEncoder().canEncode(text)) {
+            throw RefusedInput("The text holds half of a surrogate pair. Cut texts between whole characters.")
+        }
+        return tokenizer.tokens(text, withPlaces = settings.perToken && settings.output == "logits")
+    }
+
+    private fun promptLength(prompt: String): Int {
+        val alone = frames[0].around(listOf(tokens(prompt)))
+        return alone.size - if (alone.lastOrNull()?.id in settings.specialIds) 1 else 0
+    }
+
+    private fun call(texts: List<String>, tokens: List<Token>, unpooled: Int): Encoded {
+        val inputs = signature.inputs.keys.associateWith { name ->
+            LongArray(tokens.size) { index ->
+                when (name) {
+                    "input_ids" -> tokens[index].id.toLong()
+                    "token_type_ids" -> tokens[index].type.toLong()
+                    "pooling_mask" -> if (index < unpooled) 0 else 1
+                    else -> 1
+                }
+            }
+        }
+        val output = if (settings.output == "hidden") "last_hidden_state" else settings.output
+        return Encoded(texts, tokens, session.run(inputs, output))
+    }
+
+    private fun label(logits: FloatArray, index: Int): Label {
+        val name = settings.labels?.get(index) ?: tokenizer.vocabulary[index].orEmpty()
+        return Label(name, settings.scoring?.let { scores(logits)[index] })
+    }
+
+    private fun bestSpan(window: Encoded): Triple<Float, Int, Int> {
+        val inside = window.tokens.indices.filter { window.tokens[it].text == 1 }
+        val logits = window.output.values
+        return inside.flatMap { first ->
+            (first..minOf(first + LONGEST_ANSWER - 1, inside.last())).map { last ->
+                Triple(logits[2 * first] + logits[2 * last + 1], window.tokens[first].start, window.tokens[last].end)
+            }
+        }.maxBy { it.first }
+    }
+
+    private companion object {
+        const val MAX_CHARACTERS = 1_000_000
+        const val LONGEST_ANSWER = 30
+    }
+}
+
+internal fun FloatArray.best() = indices.maxBy { this[it] }
+
+private fun applied(function: String?, logits: FloatArray): FloatArray = when (function) {
+    "sigmoid" -> FloatArray(logits.size) { (1 + tanh(logits[it] / 2)) / 2 }
+    "tanh" -> FloatArray(logits.size) { tanh(logits[it]) }
+    "softmax" -> {
+        val highest = logits.max()
+        val weights = FloatArray(logits.size) { exp(logits[it] - highest) }
+        val total = weights.sum()
+        FloatArray(logits.size) { weights[it] / total }
+    }
+    else -> logits
+}
