@@ -61,7 +61,7 @@ def runners(graph: Graph, inputs: dict[str, Path], scratch: Path, *, is_hardened
     emulated = EmulatedRunner(folder / "a.mlpackage")
     yield from (
         emulated,
-        emulated.variants()["vendor_rounding"],
+        emulated.variants()["every_hardware_quirk"].variants()["vendor_rounding"],
         AssetRunner(folder / "a.aimodel"),
         ContextRunner(places[0]),
     )

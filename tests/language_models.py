@@ -16,6 +16,8 @@ CALIBRATION = ["The ferry left at six.", "Why is the sky blue?", "Name three kin
 EVALUATION = ["Grüße from the coast, and 12 more.", "What is half of ninety?", "Tell me about owls."]
 _SIZES = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "max_position_embeddings": 256}
 _SIZES |= {"vocab_size": 320, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0, "num_hidden_layers": 2}
+# Random weights have no likeliest token to agree on.
+GATES = {"label_agreement": 0.5, "rel_l2_mean": 0.4}
 KINDS = {
     "llama": {"num_key_value_heads": 2, "tie_word_embeddings": True},
     "qwen3": {"num_key_value_heads": 2, "head_dim": 32, "tie_word_embeddings": False},

@@ -34,7 +34,7 @@ def test_a_passing_report(built):
     graph = report["graphs"]["encoder_static"]
     assert graph["gates"] == {"rel_l2_mean": 0.01, "rel_l2_max": 0.03, "cosine_min": 0.99}
     assert graph["rewritten"]["metrics"]["rel_l2_max"] < 1e-5 < report["metrics"]["rel_l2_mean"] < 0.005
-    assert graph["variants"]["subnormals_flushed"]["metrics"]["rel_l2_mean"] < 0.005
+    assert graph["variants"]["every_hardware_quirk"]["metrics"]["rel_l2_mean"] < 0.005
 
 
 def test_without_norm_scaling_the_gate_fails(built):

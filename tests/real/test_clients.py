@@ -78,7 +78,15 @@ def on_arm(runner, target, cpu):
     """Has a runner's calls go to its runtime's aarch64 build under qemu. Gives that process, and each call's error."""
     if not (ARM / "executorch").exists():
         subprocess.run([ROOT / "tests/real/arm/setup.sh", ARM], check=True)
-    command = [ARM / "qemu/bin/qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", cpu, ARM / target, runner.path]
+    command = [
+        ARM / "qemu/bin/qemu-execve-aarch64",
+        "-L",
+        "/usr/aarch64-linux-gnu",
+        "-cpu",
+        cpu,
+        ARM / target,
+        runner.path,
+    ]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     process = subprocess.Popen(command, **pipes, env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"})
     here, errors = runner.run, []
@@ -111,7 +119,7 @@ def test_the_vectors_hold_on_arm(tmp_path, target, recipe):
         folder = project.release
     else:
         project = language_models.project(tmp_path, language_models.model())
-        assert project.ship(target, "decoder", recipe)["reasons"] == []
+        assert project.ship(target, "decoder", recipe, gates=language_models.GATES)["reasons"] == []
         folder = project / "results/release/app"
     ((graph, vectors),) = Vectors.of(folder).graphs.items()
     for name, cpu in CPUS.items():

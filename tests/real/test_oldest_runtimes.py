@@ -63,5 +63,5 @@ def test_convolutions_in_int8(tmp_path):
 
 def test_int4(tmp_path):
     project = language_models.project(tmp_path, language_models.model())
-    assert project.ship("onnx", "decoder", "int4")["reasons"] == []
+    assert project.ship("onnx", "decoder", "int4", gates=language_models.GATES)["reasons"] == []
     check("1.22")

@@ -31,8 +31,7 @@ from edgekiln.targets.onnx.build import coded
 MESSAGES = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Wo ist 東京?"}]
 TEXT = "A text that no build has seen, in two chunks."
 BUDGET_MB = 0.054
-# Random weights have no likeliest token to agree on.
-GATES = {"label_agreement": 0.5, "rel_l2_mean": 0.4}
+GATES = lm.GATES
 
 
 def kl(ours, theirs):

@@ -82,12 +82,11 @@ class Runner(Protocol):
     def run(self, function: str, inputs: Arrays) -> Arrays: ...
 
     def variants(self) -> Mapping[str, "Runner"]:
-        """Lists other ways in which real hardware may compute the same artifact. Parity must hold for each."""
-        return {}
+        """Lists other ways in which real hardware may compute the same artifact. Parity must hold for each.
 
-    def is_redundant(self) -> bool:
-        """Says whether this variant would have given the very same results for all calls of its original so far."""
-        return False
+        One that stands for several has those as its own variants. They are run in its place if it fails.
+        """
+        return {}
 
     def needs(self) -> Mapping[str, Any]:
         """Gives what an app's runtime must offer to load the artifact."""

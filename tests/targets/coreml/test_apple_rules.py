@@ -112,7 +112,7 @@ def test_values_that_overflow_on_an_m1_are_scaled_down_and_judged(tmp_path, monk
     report = project.ship("coreml", "net", "fp16")
     graph = report["graphs"]["net"]
     assert (report["verdict"], graph["neural_engine"]["L16"]["warnings"]) == ("pass", [])
-    assert graph["variants"]["m1_overflows"]["metrics"] == graph["metrics"]
+    assert list(graph["variants"]) == ["every_hardware_quirk"] and graph["fault"] is None
 
     monkeypatch.setattr("edgekiln.targets.coreml.build.headroom.with_headroom", lambda function, calibration: function)
     project.set("graphs.net.buckets", [17])

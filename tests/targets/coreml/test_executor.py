@@ -282,7 +282,7 @@ def test_executors_that_share_weights_each_see_their_own_subnormals():
     x = np.full((1, 4), 1024, np.float16)
     save(lambda x: mb.linear(x=x, weight=weight), x)
     exact = Executor(PATH)
-    turns = [each.run("main", {"x": x}).popitem()[1].max() for each in (exact.flushing(), exact) * 2]
+    turns = [each.run("main", {"x": x}).popitem()[1].max() for each in (exact.twin(flushes=True), exact) * 2]
     assert turns == [0, 0.125, 0, 0.125]
 
 

@@ -31,7 +31,7 @@ def test_a_mac_uses_predict_with_the_configured_units_and_the_report_says_so(bui
     built.build()
     assert set(Path("opened").read_text().splitlines()) == {"L8 CPU_AND_NE", "L16 CPU_AND_NE"}
     assert built.json(PARITY)["executed_by"] == "Apple Core ML runtime (compute units: cpu_and_ne)"
-    assert built.json(PARITY)["graphs"]["encoder_static"]["variants"].keys() >= {"subnormals_flushed", "m1_overflows"}
+    assert built.json(PARITY)["graphs"]["encoder_static"]["variants"].keys() == {"every_hardware_quirk"}
 
 
 @pytest.mark.parametrize(("system", "minimum_os"), [("14.6", "iOS18"), ("15.2", "iOS26")])

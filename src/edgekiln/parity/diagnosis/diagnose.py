@@ -29,7 +29,7 @@ def diagnose(setup: Setup, measured: Measurement, limits: Limits, other_route: s
         return Findings(stages=stages)
     variant, index = worst
     artifact = comparator.hosted("artifact", setup.saved("shipped"))
-    runners["artifact"] = artifact if variant == "artifact" else comparator.variants(artifact)[variant]
+    runners["artifact"] = artifact if variant == "artifact" else comparator.variant(artifact, variant)
     found = _located(setup, setup.trials[index], runners)
     earliest = stages.get("rewritten") or stages.get("baseline") or measured.artifact
     circumstances = Circumstances(

@@ -1,10 +1,15 @@
 """Puts a runner behind the host that ships, so that trials can be run on it."""
 
 import time
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from edgekiln.errors import first_line, some
 from edgekiln.host.hosts import open_host
@@ -93,3 +98,24 @@ class HostedRunner(Runner):
         if self.calls.keys().isdisjoint((trial.function, DYNAMIC)):
             self.problem = f"the host sent {trial.name} to {some(self.calls)}, not to {trial.function}"
         return actual
+
+
+@contextmanager
+def side_by_side(runners: Mapping[str, HostedRunner]) -> Iterator[Callable[[Trial], dict[str, Output]]]:
+    """Gives a function that runs a trial on all the runners, and leaves out those that fail.
+
+    They share the job's threads out among them. That is faster than taking turns with all, as most operators are small.
+    """
+    threads = torch.get_num_threads()
+    workers = min(len(runners), threads)
+    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(threads // workers,))
+
+    def attempt(trial: Trial) -> dict[str, Output]:
+        outputs = (pool.map if workers > 1 else map)(lambda hosted: hosted.attempt(trial), runners.values())
+        return {role: output for role, output in zip(runners, outputs, strict=True) if output is not None}
+
+    try:
+        with warnings.catch_warnings(), pool:  # Trials set filters, which threads would leave behind.
+            yield attempt
+    finally:
+        torch.set_num_threads(threads)

@@ -16,11 +16,12 @@ from edgekiln.errors import first_line
 from edgekiln.host.release.checksums import sha256
 from edgekiln.host.runner import DYNAMIC, Runner
 from edgekiln.machine import cpu
-from edgekiln.parity.measurement import NO_CHOICE, Excerpt, Measurement, Run, TrialScore, stored
+from edgekiln.parity.judge import Limits, judge
+from edgekiln.parity.measurement import NO_CHOICE, Excerpt, Instability, Measurement, Run, TrialScore, stored
 from edgekiln.parity.measuring.answers import Answers
 from edgekiln.parity.measuring.excerpts import excerpt
 from edgekiln.parity.measuring.grading import Answered, outcomes_of
-from edgekiln.parity.measuring.hosted import HostedRunner, RunnerSpec
+from edgekiln.parity.measuring.hosted import HostedRunner, RunnerSpec, side_by_side
 from edgekiln.parity.measuring.instability import Probe
 from edgekiln.parity.measuring.rounded import RoundedModel
 from edgekiln.parity.metrics.compare import Comparer, Comparison, Output
@@ -115,15 +116,18 @@ class Comparator:
             hosted.close()  # What follows takes further copies of the weights.
         return_freed_memory()
 
-        probe = Probe(self.model, self.trials, self.compare, self._answers.__getitem__)
+        probe, defaults = Probe(self.model, self.trials, self.compare, self._answers.__getitem__), self._default_limits
         # A function that no trial knows of is listed, so that the gate finds it untested.
         functions = dict.fromkeys([*self.functions, *(name for name in artifact.functions if name != DYNAMIC)])
-        runs, instability = {}, None
-        for role, scored in scores.items():
-            settled = probe.without_ties([score for _, score in scored])
-            scores[role] = [(trial, score) for (trial, _), score in zip(scored, settled, strict=True)]
-            runs[role] = self._run_of(scores[role], functions)
-            instability = probe.instability(runs[role], limits(self.recipe, {}, COMMON_GATES)) or instability
+        runs, instability = self._settled(scores, probe, functions)
+        failing = [
+            role for role in runners if runners[role].problem or judge(runs[role], defaults, instability).breaches
+        ]
+        if failing and "artifact" not in failing:
+            for role, parts in self._parts_of(saved, failing).items():
+                more, found = self._settled(self._run(parts, "Trying each quirk alone")[0], probe, functions)
+                del runs[role], runners[role]
+                runs, runners, instability = runs | more, runners | parts, found or instability
         problems = [artifact.problem] if artifact.problem else [v.problem for v in runners.values() if v.problem]
         has_no_choice = self.labels and "label_agreement" not in runs["artifact"].metrics and not problems
         answers = [
@@ -152,18 +156,36 @@ class Comparator:
             ],
         )
 
+    def _settled(
+        self, scores: dict[str, Scored], probe: Probe, functions: Iterable[str]
+    ) -> tuple[dict[str, Run], Instability | None]:
+        """Pools each runner's scores, once the model has shown where it has ties and where it is unstable."""
+        runs, instability = {}, None
+        for role, scored in scores.items():
+            settled = probe.without_ties([score for _, score in scored])
+            scores[role] = [(trial, score) for (trial, _), score in zip(scored, settled, strict=True)]
+            runs[role] = self._run_of(scores[role], functions)
+            instability = probe.instability(runs[role], self._default_limits) or instability
+        return runs, instability
+
+    @property
+    def _default_limits(self) -> Limits:
+        return limits(self.recipe, {}, COMMON_GATES)
+
+    def _parts_of(self, saved: RunnerSpec, roles: Sequence[str]) -> dict[str, dict[str, HostedRunner]]:
+        """Opens the artifact again, and gives the variants that each of these stands for."""
+        variants = self.variants(self.hosted("artifact", saved))
+        return {role: parts for role in roles if (parts := self.variants(variants[role]))}
+
     def _run(self, runners: Mapping[str, HostedRunner], description: str) -> tuple[dict[str, Scored], list[Excerpt]]:
-        artifact, excerpts = runners["artifact"], []
-        summaries = {sample.name: sample.summary for sample in self.samples}
+        summaries, excerpts = {sample.name: sample.summary for sample in self.samples}, []
         scores: dict[str, list[tuple[Trial, Comparison]]] = {role: [] for role in runners}
-        for index, trial in enumerate(progress(self.trials, description)):
-            expected = self._expected(index)
-            for role, hosted in runners.items():
-                if hosted.runner and hosted.runner.is_redundant() and not artifact.problem:
-                    scores[role].append(scores["artifact"][-1])
-                elif (actual := hosted.attempt(trial)) is not None:
+        with side_by_side(runners) as attempt:
+            for index, trial in enumerate(progress(self.trials, description)):
+                expected = self._expected(index)
+                for role, actual in attempt(trial).items():
                     scores[role].append(self._score(index, actual, expected))
-                    if hosted is artifact and not trial.edge:
+                    if role == "artifact" and not trial.edge:
                         sample = summaries.get(trial.name, "")
                         excerpts.append(excerpt(trial, sample, scores[role][-1][1].rel_l2, actual, expected))
                         self.timings.extend([actual.timing] if isinstance(actual, Answer) and actual.timing else [])
@@ -185,13 +207,18 @@ class Comparator:
     def hosted(self, role: str, spec: RunnerSpec) -> HostedRunner:
         return HostedRunner(_NAMES[role], spec, truncate=self.truncate)
 
-    def variants(self, artifact: HostedRunner) -> Mapping[str, HostedRunner]:
-        def hosted(name: str, runner: Runner) -> HostedRunner:
-            spec = replace(artifact.spec, open=[runner].pop)  # So that closing it frees the weights.
+    def variant(self, artifact: HostedRunner, name: str) -> HostedRunner:
+        """Finds a variant by its name, also among those that another stands for."""
+        first = self.variants(artifact)
+        return first.get(name) or next(parts[name] for parts in map(self.variants, first.values()) if name in parts)
+
+    def variants(self, hosted: HostedRunner) -> dict[str, HostedRunner]:
+        def variant(name: str, runner: Runner) -> HostedRunner:
+            spec = replace(hosted.spec, open=[runner].pop)  # So that closing it frees the weights.
             return HostedRunner(f"the artifact with {name}", spec, truncate=self.truncate)
 
-        runners = artifact.runner.variants() if artifact.runner and not artifact.problem else {}
-        return {name: hosted(name, runner) for name, runner in runners.items()}
+        runners = hosted.runner.variants() if hosted.runner and not hosted.problem else {}
+        return {name: variant(name, runner) for name, runner in runners.items()}
 
 
 def return_freed_memory() -> None:

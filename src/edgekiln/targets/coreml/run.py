@@ -27,6 +27,8 @@ from edgekiln.targets.coreml.program import SPEC, block_of, label_of, parse
 _KEPT_CALLS = 16
 _FIRST_MACOS = {9: 15, 10: 26}  # That loads each version of Core ML's specification.
 _FIRST_IOS = {9: 18, 10: 26}
+# The ways in which hardware may differ from the specification, each with its argument for `Executor.twin`.
+_QUIRKS = {"subnormals_flushed": "flushes", "m1_overflows": "on_m1", "vendor_rounding": "rounds_as_vendors"}
 _EMULATED = "edgekiln executor (emulated Core ML)"
 
 
@@ -85,7 +87,7 @@ class _PackageRunner(Runner):
 
 class EmulatedRunner(_PackageRunner):
     is_emulated, executed_by = True, _EMULATED
-    _original: "EmulatedRunner | None" = None  # Of the M1 variant.
+    _quirks: tuple[str, ...] = ()  # Those that this variant has.
 
     def __init__(self, path: Path, *, flush_subnormals: bool = False, rounds: bool = True) -> None:
         from edgekiln.targets.coreml.executor import Executor  # It needs torch, which a Mac's host does not.
@@ -103,22 +105,17 @@ class EmulatedRunner(_PackageRunner):
         self._executor.run(function, inputs, lambda _, name, tensor: observe(labels[name], tensor.numpy()))
 
     def variants(self) -> Mapping[str, Runner]:
-        variants = self.ways_to_compute() if self._is_narrow else {}
-        if variants:  # This runner's own calls show whether an M1 would differ at all.
-            variants["m1_overflows"]._original = self
-        return variants
+        if self._quirks:
+            return {quirk: self._with([quirk]) for quirk in self._quirks}
+        is_asked = VENDOR_ROUNDING in self._spec.description.metadata.userDefined
+        quirks = [quirk for quirk in _QUIRKS if is_asked or quirk != "vendor_rounding"]
+        return {"every_hardware_quirk": self._with(quirks)} if self._is_narrow else {}
 
-    def ways_to_compute(self) -> dict[str, "EmulatedRunner"]:
-        flushing, on_m1 = copy.copy(self), copy.copy(self)
-        flushing._executor, on_m1._executor = self._executor.flushing(), self._executor.as_on_m1()
-        variants = {"subnormals_flushed": flushing, "m1_overflows": on_m1}
-        if VENDOR_ROUNDING in self._spec.description.metadata.userDefined:
-            variants["vendor_rounding"] = copy.copy(self)
-            variants["vendor_rounding"]._executor = self._executor.rounding_as_vendors()
-        return variants
-
-    def is_redundant(self) -> bool:
-        return self._original is not None and not self._original._executor.overflows_on_m1
+    def _with(self, quirks: list[str]) -> "EmulatedRunner":
+        variant = copy.copy(self)
+        variant._quirks = tuple(quirks)
+        variant._executor = self._executor.twin(**{_QUIRKS[quirk]: True for quirk in quirks})
+        return variant
 
 
 class AppleRunner(_PackageRunner):
@@ -146,7 +143,7 @@ class AppleRunner(_PackageRunner):
 
     def variants(self) -> Mapping[str, Runner]:
         """This Mac is one device of many, so the ways in which others may compute are emulated here too."""
-        return EmulatedRunner(self.path).ways_to_compute() if self._is_narrow else {}
+        return EmulatedRunner(self.path).variants() if self._is_narrow else {}
 
     def placement(self, function: str) -> dict[str, int]:
         """Counts the operators that the compute plan gives to each kind of device."""

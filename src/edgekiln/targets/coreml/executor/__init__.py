@@ -24,27 +24,18 @@ class Executor:
     def __init__(self, package: Path, *, flush_subnormals: bool = False, rounds: bool = True) -> None:
         self.package, self.flush_subnormals, self.rounds = package, flush_subnormals, rounds
         self._on_m1, self._ops = False, OPS  # The second is for those in fp16.
-        self.overflows_on_m1 = False  # Whether any call so far would have.
         self.spec = read_as_tensors(package)
         self._loader = Loader(package, rounds=rounds)
         self._programs: dict[str, tuple[dict[str, torch.Tensor], list[Step]]] = {}
 
-    def as_on_m1(self) -> "Executor":
-        """Gives a twin that overflows where an M1's Neural Engine is reported to."""
-        twin = copy.copy(self)
-        twin._on_m1 = True
-        return twin
+    def twin(self, *, flushes: bool = False, on_m1: bool = False, rounds_as_vendors: bool = False) -> "Executor":
+        """Gives an executor of the same package that computes as some hardware does. The two may run at once.
 
-    def rounding_as_vendors(self) -> "Executor":
-        """Gives a twin that also rounds inside operators."""
+        It may flush subnormals, overflow where an M1's Neural Engine is reported to, and round inside operators.
+        """
         twin = copy.copy(self)
-        twin._ops = vendor_rounding.OPS
-        return twin
-
-    def flushing(self) -> "Executor":
-        """Gives a twin that flushes subnormals to zero."""
-        twin = copy.copy(self)
-        twin.flush_subnormals, twin._programs = True, {}
+        twin.flush_subnormals, twin._on_m1, twin._programs = flushes, on_m1, {}
+        twin._ops = vendor_rounding.OPS if rounds_as_vendors else OPS
         return twin
 
     @torch.inference_mode()
@@ -53,8 +44,7 @@ class Executor:
         if function not in self._programs:
             self._programs[function] = self._loader.load(definition, flush)
         constants, steps = self._programs[function]
-        self._loader.weights.flush(flush)
-        values, types, watches_m1 = dict(constants), {}, not flush and self._ops is OPS
+        values, types = dict(constants), {}
         for declared in map(Declared.of, definition.inputs):
             values[declared.name] = widened(np.array(inputs[declared.name], declared.dtype), flush)
             declared.check(values[declared.name], "input", self.package)
@@ -63,9 +53,8 @@ class Executor:
             for declared, result in zip(step.outputs, results, strict=True):
                 if step.op not in EXACT:
                     result = rounded(result, declared.dtype, flush=flush, rounds=self.rounds)
-                if watches_m1 and declared.dtype == FP16 and _overflows_on_m1(step, result):
-                    self.overflows_on_m1 = True
-                    result = _as_on_m1(step, in_fp32(result)) if self._on_m1 else result
+                if self._on_m1 and declared.dtype == FP16 and _overflows_on_m1(step, result):
+                    result = _as_on_m1(step, in_fp32(result))
                 declared.check(result, step.op, self.package)
                 values[declared.name], types[declared.name] = result, declared.dtype
                 if hook:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from edgekiln.targets.coreml.executor import indexing, recurrent, spatial
+from edgekiln.targets.coreml.executor import indexing, products, recurrent, spatial
 
 Ints = Sequence[int]
 
@@ -195,7 +195,7 @@ OPS: dict[str, Callable[..., Any]] = {
     "leaky_relu": lambda x, alpha=0.01: functional.leaky_relu(x, alpha),
     "less": lambda x, y: x < y,
     "less_equal": lambda x, y: x <= y,
-    "linear": lambda x, weight, bias=None: functional.linear(x, weight, bias),
+    "linear": products.linear,
     "linear_activation": lambda x, alpha, beta=0.0: alpha * x + beta,
     "log": lambda x, epsilon=1e-45: (x + epsilon).log(),
     "logical_and": lambda x, y: x & y,

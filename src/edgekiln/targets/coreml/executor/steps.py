@@ -12,11 +12,12 @@ import torch
 from edgekiln.errors import KilnError
 from edgekiln.targets.coreml import m1
 from edgekiln.targets.coreml.executor.ops import IN_HALF, OPS, TENSOR_PARAMETERS
-from edgekiln.targets.coreml.executor.subnormals import SharedWeights, flushed
+from edgekiln.targets.coreml.executor.products import packed
 from edgekiln.targets.coreml.executor.validity import first_fault
 from edgekiln.targets.coreml.program import BLOBS, Values, block_of, dtype_of, is_blob, shape_of
 
 FP16 = np.dtype(np.float16)
+_LARGEST_SUBNORMAL = 2.0**-14 - 2.0**-24
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Loader:
 
     def __init__(self, package: Path, *, rounds: bool) -> None:
         self._package, self._rounds = package, rounds
-        self.weights = SharedWeights()
+        self._weights: dict[object, Any] = {}
 
     def load(self, function: Any, flush: bool) -> tuple[dict[str, torch.Tensor], list[Step]]:
         block = block_of(function)
@@ -91,6 +92,8 @@ class Loader:
                 names = [argument.name for argument in given.arguments]
                 if parameter not in TENSOR_PARAMETERS and names[0] in stored and stored[names[0]].type == "const":
                     step.fixed[parameter] = _parameter(self._read(stored[names[0]].attributes["val"]), flush)
+                elif (step.op, parameter) == ("linear", "weight") and names[0] in stored and step.is_narrow:
+                    step.fixed[parameter] = self._constant(stored[names[0]], stored, flush, packs=self._rounds)
                 else:
                     step.variables[parameter] = names
             for names in step.variables.values():
@@ -104,14 +107,14 @@ class Loader:
                 step.frees.append(name)
         return constants, steps
 
-    def _constant(self, operation: Any, stored: Mapping[str, Any], flush: bool) -> torch.Tensor:
+    def _constant(self, operation: Any, stored: Mapping[str, Any], flush: bool, *, packs: bool = False) -> Any:
         if operation.type == "const" and not is_blob(operation.attributes["val"]):
             return self._value(operation, stored, flush)
-        if (key := _key(operation, stored)) not in self.weights:
-            exact = self._value(operation, stored, False)
-            is_plain = operation.type == "const" and dtype_of(operation.outputs[0].type) == FP16
-            self.weights.add(key, exact, flushed(exact) if is_plain else self._value(operation, stored, True))
-        return self.weights[key].reshape(shape_of(operation.outputs[0].type))
+        key = _key(operation, stored), shape_of(operation.outputs[0].type), flush, packs
+        if key not in self._weights:
+            weight = self._value(operation, stored, flush).reshape(key[1]).contiguous()
+            self._weights[key] = packed(weight) if packs else weight
+        return self._weights[key]
 
     def _value(self, operation: Any, stored: Mapping[str, Any], flush: bool) -> torch.Tensor:
         """A compressed weight comes as the device has it after loading."""
@@ -132,6 +135,11 @@ class Loader:
     def _read(self, value: Any) -> np.ndarray:
         """Uses a reader of its own, as what a reader has read stays in memory for as long as it lives."""
         return Values(self._package / BLOBS if is_blob(value) else None)(value)
+
+
+def flushed(tensor: torch.Tensor) -> torch.Tensor:
+    """Sets fp16's subnormals to zero, as some hardware does."""
+    return torch.nn.functional.hardshrink(tensor, _LARGEST_SUBNORMAL)
 
 
 def rounded(result: torch.Tensor, dtype: np.dtype, *, flush: bool, rounds: bool) -> torch.Tensor:
