@@ -23,6 +23,7 @@ dependencies:
       - pillow==13.0.0
       - protobuf==7.37.1
       - psutil==7.2.2
+      - pycocotools==2.0.11
       - pydantic==2.14.4
       - pyyaml==6.0.5
       - rich==15.0.0

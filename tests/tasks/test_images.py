@@ -20,10 +20,11 @@ import edgekiln.host
 from edgekiln import extras
 from edgekiln.commands.main import main
 from edgekiln.errors import KilnError
+from edgekiln.host.pixels import pixels_of
 from edgekiln.host.tasks import images as pixels
 from edgekiln.targets.coreml.program import block_of
 from edgekiln.targets.coreml.run import AppleRunner
-from edgekiln.tasks.images.preprocessing import observe
+from edgekiln.tasks.pictures.preprocessing import observe
 
 
 def odd_files():
@@ -72,7 +73,7 @@ def test_a_classifier_is_one_for_vision_too(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(
         ct.models, "MLModel", lambda path, function_name, compute_units: types.SimpleNamespace(predict=predict)
     )
-    image = pixels.pixels_of(load_image(file), host.settings)
+    image = pixels_of(load_image(file), host.settings)
     assert (
         AppleRunner(host.runner.path, "all").run("L1", {"image": image})["logits"] == image[0].transpose(1, 2, 0)
     ).all()
@@ -122,6 +123,6 @@ def test_a_processor_is_followed_without_code_of_its_own(name):
     def process(image):
         return processor(image, return_tensors="np")["pixel_values"]
 
-    assert np.abs(observe(process, "logits")(image) - process(image)).max() < 1e-5
+    assert np.abs(observe(process)(image) - process(image)).max() < 1e-5
     with pytest.raises(KilnError, match="does more than resize"):
-        observe(lambda image: process(image)[..., ::-1], "logits")
+        observe(lambda image: process(image)[..., ::-1])

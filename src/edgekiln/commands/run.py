@@ -25,6 +25,8 @@ _OPTIONS = {
     "writes no text. Leave out --max-new-tokens.": ("max_new_tokens",),
     "takes no second text. Leave out --pair.": ("pair", "context"),
     "has no prompts. Leave out --prompt-name.": ("prompt_name",),
+    "finds no boxes. Leave out --threshold.": ("threshold",),
+    "takes no labels. Leave out --label.": ("labels",),
     "has no languages. Leave out --language.": ("language",),
     "draws no tokens. Leave out --temperature.": ("temperature",),
     "draws no tokens. Leave out --top-k.": ("top_k",),
@@ -39,6 +41,8 @@ def run(options: argparse.Namespace) -> None:
         return _run_in_kotlin(options, folder)
     prepare_runtime(folder)
     host = load(folder, options.graph, trust_code=options.trust_code)
+    if options.save:
+        _save(options, host)
     if options.inputs:
         return _run_each(options, host)
     streams = hasattr(host, "stream") and not host.settings.own_class
@@ -52,6 +56,17 @@ def run(options: argparse.Namespace) -> None:
     if streams:
         return _show(host.stream(text, **given), host.executed_by, as_json)
     print(as_json(_printed(host, host.answer(text, **given))))
+
+
+def _save(options: argparse.Namespace, host: Any) -> None:
+    if options.inputs or not hasattr(host, "draw"):
+        raise KilnError("--save draws the boxes or the mask of one picture. Leave it out.")
+    if options.save.exists() and Path(options.input).exists() and options.save.samefile(options.input):
+        raise KilnError(f"{options.save}: is the input. Give --save another name.")
+    try:
+        host.draw(options.input, **_arguments(options, host.draw)).save(options.save)
+    except ValueError as error:
+        raise KilnError(f"{options.save}: is no picture's name. End it in .png or .jpg.") from error
 
 
 def _run_each(options: argparse.Namespace, host: Any) -> None:
@@ -68,14 +83,15 @@ def _run_each(options: argparse.Namespace, host: Any) -> None:
 
 
 def _run_in_kotlin(options: argparse.Namespace, folder: Path) -> None:
-    _arguments(options, lambda pair, prompt_name: None)
-    if options.system is not None:
-        raise KilnError(f"{options.release}: takes no messages. Leave out --system.")
+    _arguments(options, lambda pair, prompt_name, threshold, labels: None)
+    if options.system is not None or options.save:
+        raise KilnError("The Kotlin library takes no messages, and draws nothing. Leave out --system and --save.")
     samples = _inputs_in(options.inputs) if options.inputs else []
     texts = [(text, sample.pair) for sample, text in samples]
     if not options.inputs:
         texts = [(sys.stdin.read().strip() if options.input == "-" else options.input, None)]
-    inputs = [Input(text=text, pair=pair or options.pair, prompt_name=options.prompt_name) for text, pair in texts]
+    given = {"prompt_name": options.prompt_name, "options": options.labels or [], "threshold": options.threshold}
+    inputs = [Input(text=text, pair=pair or options.pair, **given) for text, pair in texts]
     answers = kotlin.answers(folder, options.graph, inputs)
     for sample, text in samples or [(None, "")]:
         try:

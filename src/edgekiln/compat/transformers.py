@@ -2,9 +2,12 @@
 
 import sys
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from edgekiln.compat.imports import hidden
 
@@ -18,16 +21,29 @@ def import_models() -> None:
     with hidden([name for name in _UNUSED if name not in sys.modules]):
         for name in _MODULES:
             import_module(f"transformers.{name}")
+    # It would now take timm to be absent too, which many detectors have their backbone from.
+    found = import_module("transformers.utils.import_utils")
+    with mock.patch.object(found, "is_torchvision_available", lambda: find_spec("torchvision") is not None):
+        found.is_timm_available.cache_clear()
+        found.is_timm_available()
 
 
-def image_processor(folder: Path) -> Any:
+def always_masking() -> AbstractContextManager[object]:
+    """Keeps transformers from looking whether a mask hides anything, which a graph cannot do."""
+    return mock.patch("transformers.masking_utils.is_tracing", lambda *_: True)
+
+
+def image_processor(folder: Path, settings: Mapping[str, Any]) -> Any:
     """Loads the processor that uses Pillow, so that every machine gets the same pixels.
 
     The top-level name would ask for torchvision.
     """
     from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
-    return AutoImageProcessor.from_pretrained(folder, backend="pil", trust_remote_code=False)
+    processor = AutoImageProcessor.from_pretrained(folder, backend="pil", trust_remote_code=False, **settings)
+    if unknown := settings.keys() - {*vars(processor), *processor.valid_kwargs.__annotations__}:
+        raise ValueError(f"it has no setting {min(unknown)}")
+    return processor
 
 
 def image_text_processor(folder: Path, settings: Mapping[str, Any]) -> Any:

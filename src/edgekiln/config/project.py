@@ -75,7 +75,7 @@ class Config(Section):
             except ValueError as error:
                 raise ValueError(f"graphs.{name}: {error}") from error
         for name, graph in self.graphs.items():
-            if not self.encoder_of(name) and graph.kind.fed_by and graph.kind.needs_buckets:
+            if not self.encoder_of(name) and graph.kind.fed_by and not graph.kind.has_cache:
                 raise ValueError(
                     f"graphs.{name}: it runs on another part's output. Add a graph of its model with "
                     f"`part: {graph.kind.fed_by}`."

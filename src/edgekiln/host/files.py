@@ -26,10 +26,12 @@ class AnyHostFile(Document):
 
 
 class ImageFile(AnyHostFile):
-    """Says how a picture becomes the input: it is resized with Pillow, and its centre is cut out."""
+    """Says how a picture becomes the input: it is resized, and its centre is cut out or it is laid on a canvas."""
 
     resize: int | tuple[int, int]  # The shorter side, or height and width.
-    resample: int  # One of Pillow's filters.
+    # If set, the longer side is at most this, and the picture lies in the top left corner of a black canvas.
+    longest: int | None = None
+    resample: int  # One of Pillow's filters, or 6 for torch's bilinear one, which neither widens nor rounds.
     size: tuple[int, int]  # Of the input.
     rounds_crop: bool  # An odd margin is halved to the nearest even number, and not rounded down.
     output: str

@@ -14,6 +14,7 @@ from edgekiln.host.text.clock import as_in_a_build
 from edgekiln.host.vectors import GraphVectors, Input, Observed, Values, Vector
 
 _MOST_VALUES = 200  # Of one array.
+_UNROUNDED_PIXELS = 0.1  # Those that are no whole numbers may differ in their last bits.
 
 
 def record(host: Host, inputs: Mapping[str, Input], folder: Path, tolerance: float) -> GraphVectors:
@@ -65,8 +66,10 @@ def _vector(name: str, given: Input, found: Observed, usual: Mapping[str, float]
     arrays = {key: _sampled(array) for key, array in found.arrays.items() if np.isfinite(array).all()}
     for key in found.outputs.keys() & arrays.keys():
         data = arrays[key].data
-        size = max(math.hypot(*data), usual.get(key, 0) * math.sqrt(len(data)))
+        size = max(math.hypot(*data), max(usual.get(key, 0), found.least_size) * math.sqrt(len(data)))
         arrays[key].within = float(f"{tolerance * size:.3g}")
+    for key in (key for key, array in found.prepared.items() if (array % 1).any()):
+        arrays[key].within = _UNROUNDED_PIXELS
     for key in found.scores.keys() & arrays.keys():  # No softmax, sigmoid or tanh widens a difference.
         source = arrays.get(next(iter(found.outputs)))
         arrays[key].within = source.within if source else math.inf
@@ -78,7 +81,8 @@ def _vector(name: str, given: Input, found: Observed, usual: Mapping[str, float]
         spans=list(found.spans),
         arrays={key: values for key, values in arrays.items() if math.isfinite(values.within)},
         answer=list(found.answer),
-        ties=found.ties(tolerance),
+        ties=(ties := found.ties(tolerance)),
+        entities=list(found.entities) if found.entities and not ties else None,
     )
 
 
@@ -103,6 +107,8 @@ def _difference(vector: Vector, found: Observed) -> str | None:
         distance = np.linalg.norm(found.arrays[name].ravel()[:: values.stride] - np.array(values.data))
         if not distance <= values.within:
             return f"its {name} is off by {distance:.3g}, beyond {values.within:g}"
+    if vector.entities is not None and list(found.entities) != vector.entities:
+        return "its entities differ"
     if len(found.answer) != len(vector.answer):
         return "its answer has another length"
     for place, (given, expected) in enumerate(zip(found.answer, vector.answer, strict=True)):

@@ -21,6 +21,7 @@ class Input(BaseModel):
     prompt_name: str | None = None
     file: str | None = None  # In the graph's folder under golden/.
     options: list[str] = []
+    threshold: float | None = None
     max_new_tokens: int | None = None
 
 
@@ -43,6 +44,7 @@ class Vector(BaseModel):
     arrays: dict[str, Values] = {}
     answer: list[str] = []
     ties: Ties = {}
+    entities: list[str] | None = None  # Their labels. None if a tie leaves them open.
 
 
 class GraphVectors(BaseModel):
@@ -77,6 +79,8 @@ class Observed:
     spans: Sequence[tuple[int, int]] = ()
     answer: Sequence[str] = ()
     ties: Callable[[float], Ties] = lambda tolerance: {}
+    entities: Sequence[str] = ()
+    least_size: float = 0.0  # Each output counts as having values at least so large.
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:

@@ -84,6 +84,7 @@ class Excerpt(BaseModel):
     artifact: str
     model: str
     truth: str = ""
+    drawings: list[str] = Field(default=[], exclude_if=lambda given: not given)  # The model's and the artifact's JPEG.
 
 
 class Culprit(BaseModel):

@@ -14,7 +14,7 @@ from edgekiln.errors import KilnError, nearest
 from edgekiln.pipeline.surroundings import Surroundings
 from edgekiln.store.dvc.pointers import pull_request, unpulled
 from edgekiln.store.job import ByName
-from edgekiln.tasks.samples.media import named_files
+from edgekiln.tasks.samples.named_files import named_files
 from edgekiln.weights import source
 from edgekiln.weights.checkpoints.select import Checkpoint, select, stored_config
 from edgekiln.weights.files import USUAL_NAMES, weight_files

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 from pydantic import BaseModel, Field
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 CHOICE_METRICS = {"probability_diff", "choice_agreement"}  # Of an answer with `probabilities`.
 
@@ -39,6 +42,30 @@ class Answer:
     predictions: Predictions | None = None
     result: Any = None  # What is scored and kept in the history, as JSON can hold it, where that is not the `text`.
     reading: tuple[str, ...] | None = None  # What the best label of each row of `values` is called, and where it lies.
+    has_own_scale: ClassVar[bool] = False  # Then an error is not held against how much the values vary.
+
+    def paired_with(self, expected: "Answer") -> "Pairing | None":
+        """A subclass whose answers cannot be compared row by row says here how this one meets the model's."""
+        return None
+
+    def drawn(self) -> "Image | None":
+        """Gives a small picture of the answer for the report's page."""
+        return None
+
+
+class Tally(Protocol):
+    """Counts, for one trial, what a task's own metrics are made of."""
+
+    @staticmethod
+    def pooled(tallies: Sequence[Any]) -> dict[str, float]: ...
+
+
+@dataclass(frozen=True)
+class Pairing:
+    actual: Answer  # These two are compared row by row.
+    expected: Answer
+    tally: Tally
+    misreading: str | None = None  # How the host reads the model's own outputs otherwise than its library does.
 
 
 def values_of(output: np.ndarray | Answer) -> np.ndarray:

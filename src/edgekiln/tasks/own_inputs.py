@@ -33,9 +33,14 @@ def picture(width: int = 320, height: int = 240) -> Image.Image:
     return Image.fromarray((colours + grain).astype(np.uint8))
 
 
+def flat_picture(width: int = 320, height: int = 240) -> Image.Image:
+    """Has few colours, which keeps a file of it small in an app."""
+    return ImageOps.posterize(picture(width, height), 3)
+
+
 def saved_pictures(folder: Path) -> dict[str, Input]:
-    """Saves pictures for test vectors. They have few colours, which keeps their files small in an app."""
-    wide, tall = (ImageOps.posterize(picture(*size), 3) for size in ((401, 263), (45, 77)))
+    """Saves the pictures of the test vectors."""
+    wide, tall = flat_picture(401, 263), flat_picture(45, 77)
     tall.putalpha(Image.linear_gradient("L").resize(tall.size).point(lambda value: 255 * (value > 40)))
     pictures = {"wide": wide, "small and transparent": tall, "grey": wide.resize((97, 96), 0).convert("L")}
     inputs = {name: Input(file=f"{name.split()[0]}.png") for name in pictures}

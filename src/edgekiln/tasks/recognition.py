@@ -8,7 +8,9 @@ from typing import Any, Literal
 from edgekiln.documents import read_json
 from edgekiln.errors import KilnError
 
-SampleKind = Literal["texts", "prompts", "chats", "documents", "questions", "hypotheses", "images", "audio"]
+SampleKind = Literal[
+    "texts", "prompts", "chats", "documents", "questions", "hypotheses", "images", "boxes", "masks", "captions", "audio"
+]
 
 BY_ITS_LIBRARY, BY_ITS_CLASS, AS_A_LAST_RESORT = 2, 1, 0  # How surely a task has recognised a model.
 
@@ -86,13 +88,12 @@ class SavedModel:
         given = read_json(self.folder / "tokenizer_config.json").get("model_max_length")
         return int(min(size for size in (positions, given or 0, 10**6) if size > 0))
 
-    @property
-    def greedy_keys(self) -> dict[str, Any]:
-        """A release decodes greedily, so these keys override the settings of a beam search."""
+    def generation_keys(self, *, has_beams: bool = False) -> dict[str, Any]:
+        """Gives the keys that override those generation settings which the task's host does not apply."""
         from edgekiln.tasks.generation.config import not_applied
 
         try:
-            overrides = not_applied(self.folder)
+            overrides = not_applied(self.folder, has_beams=has_beams)
         except KilnError:
             return {}  # The build says what is wrong with the file.
         return {"generation": {"overrides": overrides}} if overrides else {}

@@ -1,8 +1,8 @@
-"""Makes up the texts of a release's test vectors."""
+"""Makes up the texts of a release's test vectors, and those that show how a tokenizer frames a text."""
 
 from bisect import bisect_right
 from collections.abc import Callable
-from itertools import cycle, islice
+from itertools import cycle, groupby, islice
 
 from tokenizers import Tokenizer
 
@@ -25,6 +25,19 @@ def limit_texts(tokenizer: Tokenizer, count: Callable[[str], int], limit: int) -
     while count(full) < count(f"{full} a") <= limit:
         full += " a"
     return {"at the limit": full, "over the limit": " ".join(words[: fitting + 8])}
+
+
+def frames_of(tokenizer: Tokenizer, *, pairs: bool) -> list[list[tuple[int, int]]]:
+    """Finds how special tokens are put around one text and two, as a text encoder's host.json has that."""
+    text, frames = " ".join(short_texts(tokenizer)[name] for name in ("plain", "from the vocabulary")), []
+    for texts in ([text], [text, text])[: 1 + pairs]:
+        framed, pieces = tokenizer.encode(*texts), []
+        tokens = zip(framed.sequence_ids, framed.ids, framed.type_ids, strict=True)
+        for which, run in groupby(tokens, key=lambda token: token[0]):
+            own = [(token, kind) for _, token, kind in run]
+            pieces += own if which is None else [(-1 - which, own[0][1])]
+        frames.append(pieces)
+    return frames
 
 
 def _of_vocabulary(tokenizer: Tokenizer) -> str:

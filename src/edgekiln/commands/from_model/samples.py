@@ -15,16 +15,40 @@ from edgekiln.store.hashes import file_md5
 from edgekiln.store.keys.code import WORKFLOW
 from edgekiln.tasks.recognition import SampleKind
 from edgekiln.tasks.samples import Sample
-from edgekiln.tasks.samples.media import MEDIA_FIELDS, manifest_in, read_clips, read_images
+from edgekiln.tasks.samples.annotations import CAPTION_FIELDS, LABEL_FIELDS, read_boxes, read_captions, read_masks
+from edgekiln.tasks.samples.media import (
+    IMAGE_FIELDS,
+    IMAGE_SUFFIXES,
+    MEDIA_FIELDS,
+    manifest_in,
+    read_clips,
+    read_images,
+)
 from edgekiln.tasks.samples.rows import unread_fields
 from edgekiln.tasks.samples.texts import TEXT_FIELDS, has_pairs, read_pairs
 
 # The most for calibration and for evaluation. More would mainly slow the gate down.
-_LIMITS = {"images": (32, 96), "audio": (8, 24), "prompts": (16, 48), "chats": (128, 32)}
+_LIMITS = {
+    "images": (32, 96),
+    "captions": (32, 96),
+    "boxes": (16, 48),
+    "masks": (16, 48),
+    "audio": (8, 24),
+    "prompts": (16, 48),
+    "chats": (128, 32),
+}
 _TEXT_LIMITS = (128, 384)
 _SUFFIXES = {
-    "images": ".jpg .jpeg .png .webp .bmp .gif .tif .tiff .avif .ppm .pgm".split(),
+    **dict.fromkeys(("images", "boxes", "masks", "captions"), IMAGE_SUFFIXES),
     "audio": ".wav .flac .mp3 .ogg .opus .aiff".split(),
+}
+# How each kind of file is read, and the fields that a manifest of it may have.
+_MEDIA: dict[str, tuple[Any, Sequence[str]]] = {
+    "images": (read_images, MEDIA_FIELDS["images"]),
+    "audio": (read_clips, MEDIA_FIELDS["audio"]),
+    "boxes": (read_boxes, (*IMAGE_FIELDS, "boxes")),
+    "masks": (read_masks, (*IMAGE_FIELDS, "mask")),
+    "captions": (read_captions, (*IMAGE_FIELDS, *CAPTION_FIELDS, *LABEL_FIELDS)),
 }
 _SPLITS = ("calibration", "evaluation")
 
@@ -43,7 +67,7 @@ def starter(kind: SampleKind) -> Split:
     )
     if kind in _SUFFIXES:
         raise KilnError(
-            f"The model takes {kind}, so it needs samples. Add --samples with a folder of them, or a manifest."
+            f"The model takes {_noun(kind)}, so it needs samples. Add --samples with a folder of them, or a manifest."
         )
     if kind == "chats":
         chat, prompts = (WORKFLOW / f"examples/{name}/data" for name in ("chat", "generate"))
@@ -74,17 +98,16 @@ def split(kind: SampleKind, path: Path, *, labelled: bool = False) -> Split:
         raise KilnError(f"{path}: does not exist. Check --samples.")
     path = manifest_in(path)
     labelled |= kind == "texts" and has_pairs(path)  # An embedder is scored on the similarity of two texts.
-    known = MEDIA_FIELDS.get(kind, (*TEXT_FIELDS, *["label"] * labelled))
+    read, known = _MEDIA.get(kind, (partial(read_pairs, labelled=labelled), (*TEXT_FIELDS, *["label"] * labelled)))
     unread = unread_fields(path, known) if path.is_file() else []
-    read: Any = {"images": read_images, "audio": read_clips}.get(kind, partial(read_pairs, labelled=labelled))
     found = read(path, unread) if kind in _SUFFIXES or path.is_file() else []
     found = [each for each in found if each.line or each.files[0].suffix.lower() in _SUFFIXES[kind]]
     distinct = sorted({_essence(sample): sample for sample in found}.items())
     if len(distinct) < 2:
-        raise KilnError(f"{path}: holds {len(distinct)} different {kind}, and it takes two or more. Add some.")
+        raise KilnError(f"{path}: holds {len(distinct)} different {_noun(kind)}, and it takes two or more. Add some.")
 
     few_labels = len({sample.reference for sample in found}) <= len(found) / 4
-    has_classes = kind == "images" or (labelled and kind != "documents" and few_labels)
+    has_classes = kind in ("images", "captions") or (labelled and kind != "documents" and few_labels)
 
     def group(sample: Sample) -> str:
         return (sample.reference or "") if has_classes else ""
@@ -98,7 +121,7 @@ def split(kind: SampleKind, path: Path, *, labelled: bool = False) -> Split:
     chosen = turns[:count], turns[count : count + most_evaluated]
     manifests, keys = _manifests(
         [
-            [_row(x, name, files, "label" if labelled else "reference") for x in own]
+            [_row(x, name, files, kind if kind == "boxes" else "label" if labelled else "reference") for x in own]
             for name, own in zip(_SPLITS, chosen, strict=True)
         ]
     )
@@ -127,11 +150,20 @@ def _manifests(parts: Sequence[Sequence[dict[str, str]]]) -> tuple[dict[str, byt
 
 def _row(sample: Sample, name: str, files: dict[str, bytes], answer_field: str) -> dict[str, str]:
     """Adds the sample's file, if it has one, to `files`."""
-    row = {"text": sample.text, "pair": sample.pair} if sample.text else {}
+    row: dict[str, Any] = {"text": sample.text, "pair": sample.pair} if sample.text else {}
     if file := _file(sample):
         row["audio" if sample.audio else "file"] = copy = f"{name}/{len(files):03}_{file.name}"
         files[f"data/{copy}"] = file.read_bytes()
-    return {key: value for key, value in (row | {answer_field: sample.reference}).items() if value is not None}
+    for mask in sample.files[1:]:
+        row["mask"] = f"{name}/{len(files):03}_{mask.name}"
+        files[f"data/{row['mask']}"] = mask.read_bytes()
+    answer = json.loads(sample.reference) if answer_field == "boxes" and sample.reference else sample.reference
+    row |= {} if "mask" in row else {answer_field: answer}
+    return {key: value for key, value in row.items() if value is not None}
+
+
+def _noun(kind: SampleKind) -> str:
+    return "images" if _SUFFIXES.get(kind) is IMAGE_SUFFIXES else kind
 
 
 def _file(sample: Sample) -> Path | None:

@@ -2,10 +2,11 @@
 
 import math
 
-from edgekiln.graphs.graph import Graph, Node, Ref
+from edgekiln.graphs.graph import DType, Graph, Node, Ref
 from edgekiln.graphs.rewrites.builder import Builder, Makers, Rewrite, rewritten
 
 _MANY_KEYS, _RAISED = 1024, 16.0
+_SMALLEST_NORMAL = 2.0**-14
 # Least-squares cubics for the logarithm of the normal distribution's tail, and of its approximation by tanh.
 LOG_TAILS = {"none": (-0.016617, -0.34829, -0.77983, -0.6965), "tanh": (-0.026907, -0.31845, -0.80311, -0.69149)}
 TAIL_ENDS = 6.0
@@ -104,6 +105,17 @@ def _log(new: Builder, node: Node, makers: Makers) -> Ref | None:
     return rewrite(new, inner, makers) if rewrite and inner else None
 
 
+def _guarded_division(new: Builder, node: Node, makers: Makers) -> Ref | None:
+    """In x / (y + eps), an eps below fp16's normal numbers may be lost, and 0 / 0 is NaN. Nothing else changes."""
+    x, divisor = node.args[:2]
+    inner = makers.get(divisor.name) if isinstance(divisor, Ref) and isinstance(x, Ref) else None
+    eps = inner.args[1] if inner and inner.op == "add.Tensor" else None
+    if not (isinstance(eps, float) and 0 < eps < _SMALLEST_NORMAL):
+        return None
+    is_zero = new.op("to.dtype", new.op("eq.Scalar", divisor, 0.0, dtype="bool"), DType("float32"))
+    return new.op("div.Tensor", x, new.add(divisor, new.mul(is_zero, _SMALLEST_NORMAL)))
+
+
 def _long_attention(new: Builder, node: Node, makers: Makers) -> Ref | None:
     """Over many keys, much of a row's weight lies in subnormal probabilities. So they are computed larger."""
     softmax, shape = makers.get(node.inputs[0]), new.shape(node.args[0])
@@ -173,4 +185,5 @@ _IN_FP16: dict[str, Rewrite] = {
     "log_softmax.int": _log_softmax,
     "special_log_softmax.default": _log_softmax,
     "log.default": _log,
+    "div.Tensor": _guarded_division,
 }

@@ -1,5 +1,6 @@
 """Holds the decode loop and the cache that every task that generates shares."""
 
+import copy
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -108,6 +109,12 @@ class Cache:
         """Hiding is not enough: a NaN from an earlier input would come through the mask."""
         self.keys[:] = self.values[:] = self.length = 0
 
+    def reorder(self, parents: Sequence[int]) -> None:
+        """Has each beam take over its parent's entries. The first axis has a layer's beams next to each other."""
+        for stored in (self.keys, self.values):
+            beams = stored.reshape(-1, len(parents), *stored.shape[1:])[..., : self.length, :]
+            beams[:] = beams[:, parents]
+
     def write(self, keys: np.ndarray, values: np.ndarray, count: int) -> None:
         place = np.s_[:, :, self.length : self.length + count]
         self.keys[place], self.values[place] = keys[:, :, :count], values[:, :, :count]
@@ -185,11 +192,13 @@ class Decoder:
             sorted((each.inputs[self._tokens].shape[1], name) for name, each in runner.functions.items())
         )
         self._context: dict[str, np.ndarray] = {}
+        self._batch = self.inputs[self._tokens].shape[0]  # The beams that one call takes.
+        self._beams: list[Cache] = []  # Each one's cache, if a call takes only one.
 
     def begin(self, **context: np.ndarray) -> None:
         """`context` is given to every step."""
         self.cache.clear()
-        self._context = context
+        self._context, self._beams = context, []
 
     def feed(self, rows: np.ndarray, is_placed: np.ndarray | None = None) -> np.ndarray:
         """Takes embedded tokens, [count, width], or their ids if it `takes_ids`, and gives the output for the last.
@@ -214,18 +223,32 @@ class Decoder:
             output, rows = self._step(self._functions[size], size, rows[:size]), rows[size:]
         return output
 
+    def feed_beams(self, rows: np.ndarray, parents: Sequence[int], is_placed: np.ndarray) -> np.ndarray:
+        """Takes one embedded token for each beam, which continues the beam of the last call that is its parent."""
+        assert isinstance(self.cache, Cache)
+        function = self._functions.get(1, DYNAMIC)
+        if self._batch == len(rows):
+            self.cache.reorder(parents)
+            return self._call(function, rows[:, None], 1, is_placed)
+        self._beams, outputs = [copy.deepcopy((self._beams or [self.cache])[parent]) for parent in parents], []
+        for cache, row, placed in zip(self._beams, rows, is_placed, strict=True):
+            self.cache = cache
+            outputs.append(self._step(function, 1, row[None], placed))
+        return np.stack(outputs)
+
     def _step(self, function: str, size: int, rows: np.ndarray, is_placed: bool = True) -> np.ndarray:
-        cache, places = self.cache, np.arange(size)
-        given = self._context | {
-            # Nothing real attends to the padding, which comes after it.
-            self._tokens: rows.take(places, 0, mode="clip")[None],
-            **cache.inputs(),
-            "last": (places == len(rows) - 1)[None, None],
-            **{
-                name: table.take(cache.length + places, 0, mode="clip")[None] for name, table in self._positions.items()
-            },
-        }
-        given |= {} if is_placed else {name: np.zeros_like(given[name]) for name in self._positions}
+        """A graph for several beams gets the same tokens for each."""
+        tokens = rows.take(np.arange(size), 0, mode="clip")[None]  # Nothing real attends to the padding behind it.
+        batch = max(self._batch, 1)
+        return self._call(function, tokens.repeat(batch, 0), len(rows), np.full(batch, is_placed))[0]
+
+    def _call(self, function: str, tokens: np.ndarray, count: int, is_placed: np.ndarray) -> np.ndarray:
+        """`tokens` is [beams, size, ...], of which so many are real. It gives each beam's output for the last."""
+        cache, places = self.cache, np.arange(tokens.shape[1])
+        given = self._context | {self._tokens: tokens, **cache.inputs(), "last": (places == count - 1)[None, None]}
+        for name, table in self._positions.items():
+            own = table.take(cache.length + places, 0, mode="clip")
+            given[name] = np.stack([own if placed else np.zeros_like(own) for placed in is_placed])
         outputs = self._runner.run(function, {n: given[n].astype(t.dtype, copy=False) for n, t in self.inputs.items()})
-        cache.take(outputs, len(rows))
-        return outputs["logits" if "logits" in outputs else "hidden"][0, -1].astype(np.float32)
+        cache.take(outputs, count)
+        return outputs["logits" if "logits" in outputs else "hidden"][:, -1].astype(np.float32)

@@ -1,6 +1,8 @@
 """Defines the settings in a decoder's host.json."""
 
-from pydantic import BaseModel
+from typing import Literal
+
+from pydantic import BaseModel, PositiveInt
 
 from edgekiln.config.generation import Ban
 from edgekiln.host.files import AnyHostFile
@@ -19,6 +21,15 @@ class ScoreRules(BaseModel):
     forced_eos_token_id: int | list[int] | None = None
     suppress_tokens: list[int] = []
     begin_suppress_tokens: list[int] = []
+
+
+class Beams(BaseModel):
+    """Holds the settings of a generation config for beam search, with transformers' defaults."""
+
+    num_beams: PositiveInt = 1
+    length_penalty: float = 1.0
+    early_stopping: bool | Literal["never"] = False
+    renormalize_logits: bool = False
 
 
 class Sampling(BaseModel):
@@ -44,6 +55,7 @@ class DecoderFile(AnyHostFile):
     strip: bool = False  # Whether the chat template trims a message.
     clean_up: list[tuple[str, str]] = []  # Replacements in the decoded text, in order.
     sampling: Sampling = Sampling()
+    beams: Beams = Beams()
     special_tokens: dict[str, str] = {}  # For CHAT_TEMPLATE.
     rolling_slots: int | None = None  # See RollingCache.
     resumes: bool = True  # If not, only a prompt's first piece has several tokens.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from edgekiln.config.generation import Ban
-from edgekiln.host.generation.settings import ScoreRules
+from edgekiln.host.generation.settings import Beams, ScoreRules
 
 
 @dataclass(frozen=True)
@@ -16,9 +16,13 @@ class Rules:
     settings: ScoreRules = field(default_factory=ScoreRules)
     last_step: Callable[[np.ndarray, Sequence[int]], np.ndarray] = lambda scores, new: scores  # A task's own.
     choose: Callable[[np.ndarray], int] = lambda scores: int(scores.argmax())  # Or a sampler.
+    beams: Beams = field(default_factory=Beams)
 
     def best(self, scores: np.ndarray, before: Sequence[int], new: Sequence[int] = (), is_last: bool = False) -> int:
         """`before` is the prompt, or an encoder-decoder's start tokens. `is_last` is whether the limit is reached."""
+        return self.choose(self.adjusted(scores, before, new, is_last))
+
+    def adjusted(self, scores: np.ndarray, before: Sequence[int], new: Sequence[int], is_last: bool) -> np.ndarray:
         scores, history, given = scores.astype(np.float32), [*before, *new], self.settings
         for tokens, bias in given.sequence_bias:
             scores[tokens[-1]] += bias if _continues(history, tokens) else 0
@@ -34,7 +38,7 @@ class Rules:
         suppressed = [*given.suppress_tokens, *(given.begin_suppress_tokens if len(new) == first else ())]
         scores[[token for token in suppressed if token < len(scores)]] = -np.inf
         scores[banned(self.bans, history)] = -np.inf
-        return self.choose(self.last_step(scores, new))
+        return self.last_step(scores, new)
 
     def _excluded(self, history: list[int], new: int) -> list[int]:
         given, size = self.settings, self.settings.no_repeat_ngram_size

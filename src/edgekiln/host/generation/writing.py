@@ -15,9 +15,10 @@ import numpy as np
 from edgekiln.errors import KilnError
 from edgekiln.host.base import Host
 from edgekiln.host.files import EMBEDDINGS, HOST_FILE, TOKENIZER
+from edgekiln.host.generation.beams import search
 from edgekiln.host.generation.decoding import STEP_INPUTS, Decoded, Decoder, Rules, observed_steps, steps
 from edgekiln.host.generation.sampling import sampler
-from edgekiln.host.generation.settings import DecoderFile
+from edgekiln.host.generation.settings import Beams, DecoderFile
 from edgekiln.host.release.manifest import ShippedGraph
 from edgekiln.host.runner import Runner
 from edgekiln.host.text.chat import Messages
@@ -25,6 +26,10 @@ from edgekiln.host.text.tokenizing import TOKEN_INPUTS, open_tokenizer
 from edgekiln.host.vectors import Input, Observed
 
 _OPEN_END = re.compile(r"\s+(\S{0,3}\s*)?$")  # Where a space may yet be taken out, as in "do n't".
+_BEAMS = (
+    "That is done for {num_beams} beams at once, as in transformers, with `length_penalty` {length_penalty} and "
+    "`early_stopping` {early_stopping}. If `x` has a row for each, `keys` and `values` have each layer's beams in turn."
+)
 
 
 class TruncatedOutput(UserWarning):
@@ -44,7 +49,9 @@ class WritingHost(Host, ABC):
             folder, runner, self.settings.positions, self.settings.rolling_slots, self.settings.resumes
         )
         self._table = None if self._decoder.takes_ids else np.load(folder / EMBEDDINGS, mmap_mode="r")
-        self.rules = Rules(self.settings.end_ids, self.settings.bans, self.settings.score_rules)
+        self.rules = Rules(
+            self.settings.end_ids, self.settings.bans, self.settings.score_rules, beams=self.settings.beams
+        )
         self._inputs_begun = 0
 
     @classmethod
@@ -62,7 +69,7 @@ class WritingHost(Host, ABC):
             f"Give the decoder {start}, and then each token that it chooses, up to one of {settings.end_ids}.",
             "It chooses the token with the largest of the `logits`"
             + (f", after {rules} from `host.json` as transformers applies them." if rules else "."),
-        ]
+        ] + ([_BEAMS.format(**dict(settings.beams))] if settings.beams.num_beams > 1 else [])
 
     def generate(
         self,
@@ -75,7 +82,8 @@ class WritingHost(Host, ABC):
     ) -> str:
         """Gives the new text.
 
-        It is greedy unless asked otherwise. Overrunning the cache is an error without `truncate`.
+        It is greedy, or searches with the model's beams, unless asked to draw.
+        Overrunning the cache is an error without `truncate`.
         """
         return "".join(self.stream(text, max_new_tokens, temperature, top_k, top_p, seed))
 
@@ -92,7 +100,9 @@ class WritingHost(Host, ABC):
         if max_new_tokens is not None and max_new_tokens < 0:
             raise KilnError(f"max_new_tokens is {max_new_tokens}. Give 0 or more.")
         draw = sampler(self.settings.sampling, temperature, top_k, top_p, seed)
-        return self._pieces(self.prompt(text), max_new_tokens, replace(self.rules, choose=draw) if draw else self.rules)
+        return self._pieces(
+            self.prompt(text), max_new_tokens, replace(self.rules, choose=draw, beams=Beams()) if draw else self.rules
+        )
 
     @abstractmethod
     def prompt(self, text: str | Messages) -> list[int]:
@@ -119,7 +129,9 @@ class WritingHost(Host, ABC):
         prompt = self.prompt(given.text)
         if not given.max_new_tokens:
             return Observed(ids=prompt)
-        return replace(observed_steps(self.decode(prompt, given.max_new_tokens), given.max_new_tokens), ids=prompt)
+        decoded = self.decode(prompt, given.max_new_tokens)
+        decoded.scores = decoded.scores or self.decode(prompt, 0, decoded.tokens).scores
+        return replace(observed_steps(decoded, given.max_new_tokens), ids=prompt)
 
     def _pieces(self, prompt: Sequence[int], max_new_tokens: int | None, rules: Rules) -> Iterator[str]:
         limit = self._usual_limit(prompt) if max_new_tokens is None else max_new_tokens
@@ -166,6 +178,16 @@ class WritingHost(Host, ABC):
             rows, unplaced = ids if self._table is None else self._table[ids], self.settings.unplaced_id
             return self._decoder.feed(rows, None if unplaced is None else ids != unplaced)
 
-        for decoded in steps(advance, limit, rules, start, forced, room):
+        def advance_beams(beams: Sequence[Sequence[int]], parents: Sequence[int]) -> np.ndarray:
+            if not beams[0]:
+                return np.stack([advance(())] * len(beams))
+            assert self._table is not None
+            ids = np.array([beam[-1] for beam in beams])
+            origins = parents if len(beams[0]) > 1 else [0] * len(beams)
+            return self._decoder.feed_beams(self._table[ids], origins, ids != self.settings.unplaced_id)
+
+        is_search = forced is None and rules.beams.num_beams > 1
+        found = [search(advance_beams, min(limit, room), rules, start)] if is_search else None
+        for decoded in found or steps(advance, limit, rules, start, forced, room):
             decoded.encoder_seconds = seconds
             yield decoded

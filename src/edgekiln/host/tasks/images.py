@@ -1,39 +1,20 @@
-"""Runs an image classifier or encoder. The artifact takes RGB values of 0 to 255, and normalises them itself."""
+"""Runs an image classifier or encoder."""
 
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from edgekiln.errors import KilnError
 from edgekiln.host.base import Host
 from edgekiln.host.files import HOST_FILE, ImageFile
 from edgekiln.host.functions import Functions
-from edgekiln.host.images import MAX_PIXELS, Picture, read_image
+from edgekiln.host.images import Picture, read_image
+from edgekiln.host.pixels import IMAGE, picture_steps, pixels_of
 from edgekiln.host.release.manifest import ShippedGraph
 from edgekiln.host.runner import Arrays, Runner
 from edgekiln.host.vectors import Input, Observed, tied_labels
-
-IMAGE = "image"
-_FILTERS = ("nearest", "Lanczos", "bilinear", "bicubic", "box", "Hamming")  # By Pillow's numbers.
-
-
-def pixels_of(image: Image.Image, settings: ImageFile) -> np.ndarray:
-    """Gives the prepared picture, float32 [1, 3, height, width]."""
-    if isinstance(side := settings.resize, int):
-        longer = int(side * max(image.size) / min(image.size))
-        width, height = (side, longer) if image.width <= image.height else (longer, side)
-    else:
-        height, width = side
-    if width * height > MAX_PIXELS:
-        raise KilnError(f"An image of {image.width} x {image.height} is too narrow to be resized. Crop it.")
-    margins = height - settings.size[0], width - settings.size[1]
-    top, left = (round(margin / 2) if settings.rounds_crop else margin // 2 for margin in margins)
-    resized = image.convert("RGB").resize((width, height), settings.resample)
-    cut = resized.crop((left, top, left + settings.size[1], top + settings.size[0]))
-    return np.ascontiguousarray(np.asarray(cut, np.float32).transpose(2, 0, 1)[None])
 
 
 class ImageHost(Host):
@@ -46,19 +27,9 @@ class ImageHost(Host):
     @classmethod
     def instructions(cls, folder: Path, graph: ShippedGraph) -> list[str]:
         settings = ImageFile.load(folder / HOST_FILE)
-        if isinstance(settings.resize, int):
-            size = f"a shorter side of {settings.resize}, with the longer side rounded down"
-        else:
-            size = f"a height of {settings.resize[0]} and a width of {settings.resize[1]}"
-        halved = "to the nearest even number" if settings.rounds_crop else "down"
-        steps = [
-            "Turn the picture upright by its EXIF data, and lay any transparent parts on white.",
-            f"Resize it to {size}. The filter is Pillow 13's {_FILTERS[settings.resample]}.",
-            f"Cut out the centre, {settings.size[0]} high and {settings.size[1]} wide. Half a pixel rounds {halved}.",
-            "`image` is the planes of red, green and blue, from 0 to 255. The artifact normalises them.",
-        ]
         scores = "logits" if settings.is_regression else "probabilities"
-        return steps + [f"`{scores}` has a value for each of the `labels` in `host.json`."] * bool(settings.labels)
+        reading = [f"`{scores}` has a value for each of the `labels` in `host.json`."] * bool(settings.labels)
+        return picture_steps(settings) + reading
 
     @classmethod
     def client_calls(cls, folder: Path) -> dict[str, str]:

@@ -57,7 +57,7 @@ class Answers:
                 return _load(path)
         with torch.inference_mode():
             output = trial.reference(self._model)
-        if path and self._written < _LARGEST_BYTES:
+        if path and self._written < _LARGEST_BYTES and type(output) in (np.ndarray, Answer):
             self._written += sum(array.nbytes for array in arrays_of(output))
             with suppress(OSError):
                 _save(output, path)

@@ -1,8 +1,11 @@
 """Picks what a report shows of a trial's input and outputs."""
 
+import base64
+import io
 import math
 
 import numpy as np
+from PIL.Image import Image
 
 from edgekiln.parity.measurement import Excerpt, stored
 from edgekiln.parity.metrics.compare import Output
@@ -18,6 +21,8 @@ def excerpt(trial: Trial, sample: str, error: float, actual: Output, expected: O
     ours, theirs = (values_of(each).ravel().astype(np.float32, copy=False) for each in (actual, expected))
     start = int(np.nan_to_num(np.abs(ours - theirs), nan=math.inf).argmax()) if ours.size == theirs.size > 0 else 0
 
+    drawings = [each.drawn() for each in (expected, actual) if isinstance(each, Answer)]
+
     def shown(output: Output, flat: np.ndarray) -> str:
         if not isinstance(output, Answer) or result_of(output) is None:
             return " ".join(f"{value:.4g}" for value in flat[start : start + _VALUES])
@@ -32,4 +37,11 @@ def excerpt(trial: Trial, sample: str, error: float, actual: Output, expected: O
         artifact=shown(actual, ours),
         model=shown(expected, theirs),
         truth=shown_answer(trial.truth)[:_CHARACTERS],
+        drawings=[_in_base64(picture) for picture in drawings if picture],
     )
+
+
+def _in_base64(picture: Image) -> str:
+    content = io.BytesIO()
+    picture.save(content, "JPEG", quality=70)
+    return base64.b64encode(content.getvalue()).decode()

@@ -12,7 +12,7 @@ from edgekiln.parity.metrics.distance import EXACT, Distance, Labels, distance, 
 from edgekiln.parity.metrics.divergence import Divergence, divergence
 from edgekiln.parity.metrics.ranking import Ranked
 from edgekiln.parity.metrics.yardstick import Yardstick
-from edgekiln.tasks.answers import Answer, Texts, arrays_of, result_of
+from edgekiln.tasks.answers import Answer, Tally, Texts, arrays_of, result_of
 
 Output = np.ndarray | Answer
 
@@ -40,6 +40,7 @@ class Comparison:
     ranked: Ranked | None = None
     divergence: Divergence | None = None
     runtime_kl_ratio: float | None = None  # See `RoundedModel`.
+    tally: Tally | None = None
 
     @property
     def rel_l2(self) -> float:
@@ -72,10 +73,10 @@ class Comparer:
         for wanted, most in ((False, _LOOKED_AT), (True, _LOOKED_AT // 2)):
             indices = [index for index, edge in enumerate(is_edge) if edge == wanted]
             looked_at += indices[:: math.ceil(len(indices) / most) or 1]
-        arrays = {index: arrays_of(answer_to(index)) for index in sorted(looked_at)}
+        arrays = {index: _measured_by_variation(answer_to(index)) for index in sorted(looked_at)}
         if all(array.nbytes <= _SMALL_BYTES for own in arrays.values() for array in own):
             rest = (index for index, edge in enumerate(is_edge) if not edge and index not in arrays)
-            arrays |= {index: arrays_of(answer_to(index)) for index in rest}
+            arrays |= {index: _measured_by_variation(answer_to(index)) for index in rest}
         yardsticks = []
         for output in range(max(map(len, arrays.values()), default=0)):
             having = {index: own[output] for index, own in arrays.items() if output < len(own)}
@@ -84,6 +85,13 @@ class Comparer:
         return cls(yardsticks, gives_labels, recipe)
 
     def __call__(self, actual: Output, expected: Output, truth: Any = None) -> Comparison:
+        if isinstance(actual, Answer) and isinstance(expected, Answer) and (pairing := actual.paired_with(expected)):
+            found = self._of_rows(pairing.actual, pairing.expected, truth)
+            distance = Distance.undefined(pairing.misreading) if pairing.misreading else found.distance
+            return replace(found, distance=distance, tally=pairing.tally)
+        return self._of_rows(actual, expected, truth)
+
+    def _of_rows(self, actual: Output, expected: Output, truth: Any) -> Comparison:
         found = self._of_arrays(actual, expected)
         if isinstance(actual, Answer) and isinstance(expected, Answer):
             return self._with_answers(found, actual, expected, truth)
@@ -143,6 +151,10 @@ class Comparer:
         best, chosen = theirs.max(0), np.take_along_axis(theirs, ours.argmax(0, keepdims=True), 0)
         is_tie = (ours.argmax(0) != theirs.argmax(0)).any() and (chosen >= best * (1 - self._tie)).all()
         return replace(found, probability_diff=float(np.abs(ours - theirs).max()), is_tie=found.is_tie or bool(is_tie))
+
+
+def _measured_by_variation(output: Output) -> list[np.ndarray]:
+    return [] if isinstance(output, Answer) and output.has_own_scale else arrays_of(output)
 
 
 def integers_of(output: Output) -> np.ndarray:

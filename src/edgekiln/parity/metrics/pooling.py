@@ -48,6 +48,8 @@ def pool(comparisons: Sequence[Comparison], text_metrics: TextMetrics | None = N
     metrics |= pooled_divergences([each.divergence for each in comparisons if each.divergence])
     if from_rounded := [each.runtime_kl_ratio for each in comparisons if each.runtime_kl_ratio is not None]:
         metrics["runtime_kl_ratio"] = np.max(from_rounded)
+    if tallies := [each.tally for each in comparisons if each.tally]:
+        metrics |= tallies[0].pooled(tallies)
     metrics |= neighbor_agreement([each.embeddings for each in comparisons if each.embeddings])
     metrics |= ranking_agreement([each.ranked for each in comparisons if each.ranked])
     return {name: stored(value) for name, value in metrics.items()}

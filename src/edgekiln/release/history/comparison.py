@@ -141,6 +141,9 @@ def _flips(before: Outcomes, now: Outcomes) -> Iterator[Flip]:
             continue
         gain = None if old.merit is None or new.merit is None else new.merit - old.merit
         # Numbers differ on every sample, so theirs count only where the score has felt it.
-        is_number = new.answer is None or (isinstance(new.answer, list) and float in map(type, new.answer))
-        if gain if is_number else old.answer != new.answer:
+        if gain if new.answer is None or _has_numbers(new.answer) else old.answer != new.answer:
             yield Flip(sample=new.sample, truth=new.truth, before=old.answer, now=new.answer, gain=gain)
+
+
+def _has_numbers(answer: Any) -> bool:
+    return any(map(_has_numbers, answer)) if isinstance(answer, list) else isinstance(answer, float)

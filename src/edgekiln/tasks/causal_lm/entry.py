@@ -15,7 +15,7 @@ _OTHER_ATTENTION = ("alibi", "attention_chunk_size", "kv_lora_rank", "mamba_d_st
 def recognise(saved: SavedModel) -> Plan | None:
     if not (saved.takes_only_text and saved.is_for("CAUSAL_LM")):
         return None
-    slots, keys = min(_CACHE, saved.token_limit), dict[str, Any](task="causal-lm", **saved.greedy_keys)
+    slots, keys = min(_CACHE, saved.token_limit), dict[str, Any](task="causal-lm", **saved.generation_keys())
     is_chat = any(map(_has_chat_template, filter(None, (saved.folder, saved.adapter))))
     chunk = min(_CHAT_CHUNK if is_chat else _PLAIN_CHUNK, slots)
     graphs = {"decoder": {"part": "decoder", "buckets": [chunk], "cache_length": slots}}

@@ -1,4 +1,4 @@
-"""Reads a model's generation config. Each setting that changes a greedy result is applied by the host, or refused."""
+"""Reads a model's generation config. Each setting that changes the result is applied by the host, or refused."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,7 +8,7 @@ import transformers
 from pydantic import ValidationError
 
 from edgekiln.errors import KilnError, first_line, nearest
-from edgekiln.host.generation.settings import Sampling, ScoreRules
+from edgekiln.host.generation.settings import Beams, Sampling, ScoreRules
 
 FILE = "generation_config.json"
 # The caller of a host gives the length. The others are read elsewhere, or do not change the tokens.
@@ -21,16 +21,21 @@ _OTHERWISE_MET = (
 _ONLY_SAMPLING = "do_sample temperature top_k top_p min_p top_h typical_p epsilon_cutoff eta_cutoff"
 _ONLY_BEAMS = "length_penalty early_stopping num_beam_groups diversity_penalty num_return_sequences"
 _HARMLESS = frozenset(f"{_OTHERWISE_MET} {_ONLY_SAMPLING} {_ONLY_BEAMS}".split())
-_NEUTRAL = {"num_beams": 1, "guidance_scale": 1, "encoder_repetition_penalty": 1}  # For the rest, it is 0 or null.
+_NEUTRAL = {
+    "num_beams": 1,
+    "num_beam_groups": 1,
+    "guidance_scale": 1,
+    "encoder_repetition_penalty": 1,
+}  # For the rest, it is 0 or null.
 
 
-def read_generation_config(source: Path, overrides: Mapping[str, Any]) -> Any:
+def read_generation_config(source: Path, overrides: Mapping[str, Any], *, has_beams: bool = False) -> Any:
     config, known = _read(source), transformers.GenerationConfig().to_dict()
     for key, value in overrides.items():
         if key not in known:
             raise KilnError(f"config.yaml: `generation.overrides` has the unknown key '{key}'. {nearest(key, known)}")
         setattr(config, key, value)
-    for key in _not_applied(config):
+    for key in _not_applied(config, has_beams):
         raise KilnError(
             f"{source / FILE}: sets `{key}` to {getattr(config, key)}, which the host does not apply, so its texts "
             f"would differ from those of `generate`. To ship without it, set `generation.overrides: {{{key}: "
@@ -39,13 +44,15 @@ def read_generation_config(source: Path, overrides: Mapping[str, Any]) -> Any:
     return config
 
 
-def not_applied(source: Path) -> dict[str, Any]:
+def not_applied(source: Path, *, has_beams: bool) -> dict[str, Any]:
     """Gives the overrides without which the model is refused."""
-    return {key: _NEUTRAL.get(key) for key in _not_applied(_read(source))}
+    return {key: _NEUTRAL.get(key) for key in _not_applied(_read(source), has_beams)}
 
 
-def _not_applied(config: Any) -> list[str]:
+def _not_applied(config: Any, has_beams: bool) -> list[str]:
     keys = transformers.GenerationConfig().to_dict().keys() - _HARMLESS - ScoreRules.model_fields.keys()
+    if has_beams and (config.num_beams or 1) != 1:
+        keys = keys - {"num_beams"} | {"num_beam_groups"}
     active = (key for key in sorted(keys) if not key.startswith(("_", "output_", "assistant_", "num_assistant_")))
     return [key for key in active if (value := getattr(config, key)) and value != _NEUTRAL.get(key)]
 
@@ -65,6 +72,14 @@ def _read(source: Path) -> Any:
 
 def score_rules(config: Any) -> ScoreRules:
     return _settings(ScoreRules, config)
+
+
+def saved_beams(source: Path) -> int:
+    return beams(_read(source)).num_beams
+
+
+def beams(config: Any) -> Beams:
+    return _settings(Beams, config) if (config.num_beams or 1) != 1 else Beams()
 
 
 def sampling(config: Any) -> Sampling:

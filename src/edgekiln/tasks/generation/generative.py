@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from edgekiln.errors import KilnError
 from edgekiln.graphs.masks import MASKED
 from edgekiln.graphs.part import Part
+from edgekiln.host.generation.beams import search
 from edgekiln.host.generation.decoding import Advance, Decoded, Rules, decode
 from edgekiln.tasks.answers import Answer, Timing
 from edgekiln.tasks.samples import Sample
@@ -98,8 +99,15 @@ class Generative(Task):
         return lambda tokens: self.logits(model, prompt, tokens)[-1].numpy()
 
     def decoded(self, model: nn.Module, prompt: Prompt, limit: int) -> Decoded:
-        """Gives the model's own greedy output."""
-        return decode(self.advance(model, prompt), limit, self.rules(), self.history(prompt))
+        """Gives the model's own output. After a beam search it has no scores."""
+        rules, before = self.rules(), self.history(prompt)
+        if rules.beams.num_beams == 1:
+            return decode(self.advance(model, prompt), limit, rules, before)
+
+        def advance(beams: Sequence[Sequence[int]], parents: Sequence[int]) -> np.ndarray:
+            return np.stack([self.logits(model, prompt, beam)[-1].numpy() for beam in beams])
+
+        return search(advance, limit, rules, before)
 
     def part(self, model: nn.Module, name: str, length: int) -> Part:
         if length > 1 and not self.prefills:
@@ -108,7 +116,8 @@ class Generative(Task):
         with torch.no_grad():
             own = self.decoder_inputs(model, length)
             tables = {
-                key: torch.zeros(1, length, *rows.shape[1:]) for key, rows in self.positions(model, slots).items()
+                key: torch.zeros(len(own["x"]), length, *rows.shape[1:])
+                for key, rows in self.positions(model, slots).items()
             }
         inputs = {
             "x": own["x"],
@@ -180,7 +189,8 @@ class Generative(Task):
 
     def _answer(self, case: Case, model: nn.Module) -> Answer:
         decoded = self._decode(case, model)
-        return Answer(np.stack(decoded.scores), self.text_of(decoded.tokens))
+        scores = np.stack(decoded.scores) if decoded.scores else self._forced(case, model).numpy()
+        return Answer(scores, self.text_of(decoded.tokens))
 
     def _hosts_values(self, case: Case, host: Any) -> np.ndarray | Answer:
         return _values(case, host)

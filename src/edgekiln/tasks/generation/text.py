@@ -23,7 +23,7 @@ from edgekiln.host.generation.token_rules import banned
 from edgekiln.host.vectors import Input
 from edgekiln.tasks import stock
 from edgekiln.tasks.answers import Texts
-from edgekiln.tasks.generation.config import read_generation_config, sampling, score_rules
+from edgekiln.tasks.generation.config import beams, read_generation_config, sampling, score_rules
 from edgekiln.tasks.generation.generative import Generative
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.scores import Graded, Scorer
@@ -38,6 +38,8 @@ _VECTOR_TOKENS = 4
 
 
 class TextGeneration(Generative):
+    has_beams = False  # Whether its host can search with them.
+
     @cached_property
     def config(self) -> Any:
         return stock.read_config(self.source, self.checkpoint_config)
@@ -53,7 +55,7 @@ class TextGeneration(Generative):
 
     @cached_property
     def generation_config(self) -> Any:
-        return read_generation_config(self.source, self.generation.overrides)
+        return read_generation_config(self.source, self.generation.overrides, has_beams=self.has_beams)
 
     def remarks(self) -> list[str]:
         samples = self.generation_config.do_sample
@@ -90,6 +92,9 @@ class TextGeneration(Generative):
         given = {"attention_mask": torch.ones_like(ids), "logits_processor": [apply_bans]}
         if self.config.is_encoder_decoder:  # The one that `generate` makes has only as many layers as T5's encoder.
             given["cache"] = transformers.EncoderDecoderCache(transformers.DynamicCache(), transformers.DynamicCache())
+        if (config.num_beams or 1) > 1:
+            config.output_logits = False
+            return Decoded(model.generate(ids, **given).sequences[0, len(self.history(prompt)) :].tolist())
         output = model.generate(ids, **given)
         return Decoded(output.sequences[0, -len(output.logits) :].tolist(), [row[0].numpy() for row in output.logits])
 
@@ -111,7 +116,9 @@ class TextGeneration(Generative):
         size = self.target_tokenizer.get_vocab_size()
         if unknown := [token for ban in self.bans() for token in ban.forbid if token >= size]:
             raise KilnError(f"config.yaml: a ban names id {unknown[0]}, but the vocabulary has {size}. Remove it.")
-        return Rules(self.end_ids(), self.bans(), score_rules(self.generation_config))
+        return Rules(
+            self.end_ids(), self.bans(), score_rules(self.generation_config), beams=beams(self.generation_config)
+        )
 
     def text_of(self, tokens: Sequence[int]) -> str:
         ends = self.end_ids()
@@ -146,6 +153,7 @@ class TextGeneration(Generative):
             np.save(folder / EMBEDDINGS, narrowed(table, dtype, lambda: "The decoder's embedding table"))
         file = DecoderFile(end_ids=list(rules.end_ids), bans=list(rules.bans), score_rules=rules.settings, **settings)
         file.clean_up, file.sampling = self._clean_up(), sampling(self.generation_config)
+        file.beams = rules.beams
         file.splits_special_tokens = self.tokenizer.split_special_tokens
         file.save(folder / HOST_FILE)
 

@@ -1,11 +1,8 @@
-"""Implements the tasks `image-classifier` and `image-encoder`.
-
-Their reference is the library's, from the file on, so the host's preprocessing is judged too.
-"""
+"""Implements the tasks `image-classifier` and `image-encoder`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,29 +10,33 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
-from transformers.image_utils import load_image
 
-from edgekiln.graphs.part import Batch, Part
-from edgekiln.host.files import HOST_FILE
-from edgekiln.host.images import Picture, is_plain, read_image
-from edgekiln.host.tasks.images import IMAGE
-from edgekiln.host.vectors import Input
+from edgekiln.graphs.part import Batch as Batch
+from edgekiln.graphs.part import Part as Part
+from edgekiln.host.files import HOST_FILE as HOST_FILE
+from edgekiln.host.files import ImageFile
+from edgekiln.host.images import Picture
+from edgekiln.host.images import is_plain as is_plain
+from edgekiln.host.images import read_image as read_image
+from edgekiln.host.vectors import Input as Input
 from edgekiln.tasks.answers import CHOICE_METRICS, Answer
 from edgekiln.tasks.images.library import Library, Transformers
-from edgekiln.tasks.images.preprocessing import Preprocessing, observe
 from edgekiln.tasks.labels import Matches, check_matched, numbers_of
-from edgekiln.tasks.own_inputs import picture, saved_pictures
+from edgekiln.tasks.own_inputs import picture as picture
+from edgekiln.tasks.own_inputs import saved_pictures as saved_pictures
+from edgekiln.tasks.pictures import PictureTask
 from edgekiln.tasks.samples import Sample
-from edgekiln.tasks.samples.media import read_images
+from edgekiln.tasks.samples.media import read_images as read_images
 from edgekiln.tasks.scores import ACCURACY, RANK_CORRELATION, Scorer
-from edgekiln.tasks.span import Span
-from edgekiln.tasks.task import Task, Trial
+from edgekiln.tasks.span import Span as Span
+from edgekiln.tasks.task import Task as Task
+from edgekiln.tasks.task import Trial
 from edgekiln.weights.layout import Layout
 from edgekiln.weights.source import is_timm
-from edgekiln.weights.tensor_file import Weights
+from edgekiln.weights.tensor_file import Weights as Weights
 
 
-class ImageEncoder(Task):
+class ImageEncoder(PictureTask):
     pooled_metrics = frozenset({"neighbor_agreement"})
 
     def __init__(self, source: Path, head: str | None = None, num_labels: int | None = None) -> None:
@@ -58,86 +59,26 @@ class ImageEncoder(Task):
     def load_with_library(self, folder: Path) -> nn.Module | None:
         return self.library.load(folder)
 
-    def part(self, model: nn.Module, name: str, length: int) -> Part:
-        return self._part(model, 1)
-
-    def dynamic_part(self, model: nn.Module, name: str) -> Part:
-        return self._part(model, 2)
-
-    def samples(self, path: Path) -> list[Sample]:
-        return read_images(path, self.ignored_fields)
-
-    def batches(self, samples: Sequence[Sample]) -> Iterator[Batch]:
-        for sample in samples:
-            pixels = torch.from_numpy(self.library.process(read_image(sample.files[0])))
-            yield Batch(partial(self.library.call, pixels=pixels))
-
-    def trials(self, samples: Sequence[Sample], lengths: Sequence[int], *, truncate: bool) -> Iterator[Trial]:
-        for sample in samples:
-            first = read_image(sample.files[0])  # So that a bad file is named before anything is converted.
-            yield self._trial(sample.name, sample.files[0], self._truth(sample))
-        if samples:
-            made = {
-                "a narrow image": first.resize((61, 200)),
-                "a wide, grey image": first.resize((517, 301)).convert("L"),
-            }
-            yield from (self._trial(name, image, None, golden=image.mode == "L") for name, image in made.items())
-
-    def golden_trials(self, span: Span, folder: Path) -> list[Trial]:
-        return [self._trial("a disc", picture(), None)]
-
-    def vector_inputs(self, host: Any, folder: Path) -> dict[str, Input]:
-        return saved_pictures(folder)
-
     def metrics(self, samples: Sequence[Sample]) -> set[str]:
         return {"neighbor_agreement"} if self.output == "embedding" else set()
 
-    def write_host_files(self, folder: Path, tables: Weights | None, dtype: str, labels: list[str] | None) -> None:
-        folder.mkdir()
-        self._steps.settings.model_copy(update=self._described()).save(folder / HOST_FILE)
+    def process(self, image: Image.Image) -> np.ndarray:
+        return self.library.process(image)
 
-    def _described(self) -> dict[str, Any]:
-        """Gives the host's settings, besides those for preparing a picture."""
-        return {}
+    def outputs(self, model: Any, pixels: Tensor, **extent: Tensor) -> dict[str, Tensor]:
+        return {self.output: self.library.call(model, pixels)}
 
-    @cached_property
-    def _steps(self) -> Preprocessing:
-        return observe(self.library.process, self.output)
+    def models_answer(self, model: Any, image: Image.Image, sample: Sample | None) -> Answer:
+        return Answer(self._values(model, image), is_embedding=self.output == "embedding" and sample is not None)
 
-    def _part(self, model: nn.Module, rows: int) -> Part:
-        steps = self._steps
-        scale, bias = torch.tensor(steps.scale), torch.tensor(steps.bias)
+    def hosts_answer(self, host: Any, image: Picture, sample: Sample | None) -> Answer:
+        return Answer(host.run(image)[self.output])
 
-        def forward(image: Tensor) -> dict[str, Tensor]:
-            if steps.channels != [0, 1, 2]:
-                image = torch.cat([image[:, index : index + 1] for index in steps.channels], 1)
-            return self._outputs(self.library.call(model, image * scale + bias))
+    def host_file(self, steps: ImageFile) -> ImageFile:
+        return steps.model_copy(update={"output": self.output})
 
-        return Part(forward, {IMAGE: torch.zeros(rows, 3, *steps.settings.size)}, axes={IMAGE: ("batch",)})
-
-    def _outputs(self, values: Tensor) -> dict[str, Tensor]:
-        return {self.output: values}
-
-    def _truth(self, sample: Sample) -> Any:
-        return None
-
-    def _trial(self, name: str, image: Picture, truth: Any, *, golden: bool = False) -> Trial:
-        is_made = isinstance(image, Image.Image)
-
-        def reference(model: nn.Module) -> Answer:
-            pixels = torch.from_numpy(self.library.process(_as_the_library_opens_it(image)))
-            return self._models_answer(model, self.library.call(model, pixels)[0].numpy(), is_made)
-
-        def run(host: Any) -> Answer:
-            return self._hosts_answer(host, host.run(image), is_made)
-
-        return Trial(name, "L1", reference, run, is_made, golden, truth=truth, identity=f"{name}, {is_made}")
-
-    def _models_answer(self, model: nn.Module, values: np.ndarray, is_made: bool) -> Answer:
-        return Answer(values, is_embedding=self.output == "embedding" and not is_made)
-
-    def _hosts_answer(self, host: Any, outputs: Any, is_made: bool) -> Answer:
-        return Answer(outputs[self.output])
+    def _values(self, model: Any, image: Image.Image) -> np.ndarray:
+        return self.library.call(model, torch.from_numpy(self.process(image)))[0].numpy()
 
 
 class ImageClassifier(ImageEncoder):
@@ -161,7 +102,7 @@ class ImageClassifier(ImageEncoder):
     def scorer(self) -> Scorer:
         return RANK_CORRELATION if self.library.scoring == "none" else ACCURACY
 
-    def _truth(self, sample: Sample) -> Any:
+    def truth(self, sample: Sample) -> Any:
         if sample.reference is None:
             return None
         if self.library.scoring == "none":  # Only a manifest gives values. Folders just keep the pictures in order.
@@ -169,8 +110,9 @@ class ImageClassifier(ImageEncoder):
         right = list(dict.fromkeys(self._labels[index] for index in self._matches.of(sample.reference)))
         return right if right[1:] else next(iter(right), None)
 
-    def _described(self) -> dict[str, Any]:
-        return {"labels": self._labels, "is_regression": self.library.scoring == "none"}
+    def host_file(self, steps: ImageFile) -> ImageFile:
+        given = {"labels": self._labels, "is_regression": self.library.scoring == "none"}
+        return super().host_file(steps).model_copy(update=given)
 
     @cached_property
     def _labels(self) -> list[str]:
@@ -180,18 +122,21 @@ class ImageClassifier(ImageEncoder):
     def _matches(self) -> Matches:
         return Matches(self._labels)
 
-    def _outputs(self, values: Tensor) -> dict[str, Tensor]:
+    def outputs(self, model: Any, pixels: Tensor, **extent: Tensor) -> dict[str, Tensor]:
+        values = self.library.call(model, pixels)
         if self.library.scoring == "none":
             return {"logits": values}
         shares = values.sigmoid() if self.library.scoring == "sigmoid" else values.softmax(-1)
         return {"logits": values, "probabilities": shares}
 
-    def _models_answer(self, model: nn.Module, values: np.ndarray, is_made: bool) -> Answer:
-        return self._answer(values, self.library.scores(model, values), self._labels, is_made)
+    def models_answer(self, model: Any, image: Image.Image, sample: Sample | None) -> Answer:
+        values = self._values(model, image)
+        return self._answer(values, self.library.scores(model, values), self._labels, sample is None)
 
-    def _hosts_answer(self, host: Any, outputs: Any, is_made: bool) -> Answer:
+    def hosts_answer(self, host: Any, image: Picture, sample: Sample | None) -> Answer:
+        outputs = host.run(image)
         logits = outputs["logits"]
-        return self._answer(logits, outputs.get("probabilities", logits), host.labels, is_made)
+        return self._answer(logits, outputs.get("probabilities", logits), host.labels, sample is None)
 
     def _answer(self, logits: np.ndarray, scores: np.ndarray, labels: Sequence[str], is_made: bool) -> Answer:
         best = int(logits.argmax())
@@ -199,11 +144,3 @@ class ImageClassifier(ImageEncoder):
             values = [float(f"{value:.7g}") for value in np.nan_to_num(logits)]
             return Answer(logits, others=(scores,), reading=(labels[best],), result=values)
         return Answer(logits, None if is_made else labels[best], probabilities=scores, reading=(labels[best],))
-
-
-def _as_the_library_opens_it(image: Picture) -> Image.Image:
-    """The library would make a 16-bit or a transparent picture blank, so such a one is read as the host reads it."""
-    if isinstance(image, Image.Image):
-        return load_image(image)
-    with Image.open(image) as opened:
-        return load_image(str(Path(image).absolute())) if is_plain(opened) else read_image(image)

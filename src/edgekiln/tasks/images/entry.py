@@ -4,7 +4,7 @@ from typing import Any
 
 from edgekiln.config.task_settings import TaskSettings
 from edgekiln.registry import PartKind, TaskEntry
-from edgekiln.tasks.recognition import BY_ITS_LIBRARY, Plan, SavedModel
+from edgekiln.tasks.recognition import AS_A_LAST_RESORT, BY_ITS_LIBRARY, Plan, SavedModel
 
 
 class ClassifierSettings(TaskSettings):
@@ -39,7 +39,10 @@ def recognise_encoder(saved: SavedModel) -> Plan | None:
         return Plan(keys, "It is a timm model without a classifier.", "images", certainty=BY_ITS_LIBRARY)
     is_backbone = saved.model_type in MODEL_FOR_IMAGE_MAPPING_NAMES and not saved.config.get("is_encoder_decoder")
     if saved.is_for("") and saved.takes_images and (is_backbone or saved.is_for("ZERO_SHOT_IMAGE_CLASSIFICATION")):
-        return Plan(keys, f"{saved.saved_as}. Without `head`, it gives its hidden states.", "images")
+        why = f"{saved.saved_as}. Without `head`, it gives its hidden states."
+        if not saved.is_for("ZERO_SHOT_IMAGE_CLASSIFICATION"):
+            return Plan(keys, why, "images")
+        return Plan(keys, f"{why} This is only its image tower.", "images", certainty=AS_A_LAST_RESORT)
     return None
 
 

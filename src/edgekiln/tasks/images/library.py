@@ -11,10 +11,10 @@ import transformers
 from PIL import Image
 from torch import Tensor, nn
 
-from edgekiln.compat.transformers import image_processor
-from edgekiln.errors import KilnError, first_line
+from edgekiln.errors import KilnError
 from edgekiln.host.files import Scoring
 from edgekiln.tasks import stock
+from edgekiln.tasks.pictures.stock import read_processor
 from edgekiln.tasks.stock.pipelines import image_scores, scoring_of
 from edgekiln.weights.layout import Layout
 
@@ -108,12 +108,7 @@ class Transformers(Library):
 
     @cached_property
     def _processor(self) -> Any:
-        try:
-            return image_processor(self.source)
-        except (OSError, ValueError, TypeError, ImportError) as error:
-            raise KilnError(
-                f"{self.source}: has no usable image processor ({first_line(error)}). Save one into `source`."
-            ) from error
+        return read_processor(self.source)
 
 
 def _has_dense_pooler(model: nn.Module) -> bool:

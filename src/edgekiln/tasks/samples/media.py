@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,9 +13,10 @@ from edgekiln.tasks.samples.texts import read_samples
 
 _TRANSCRIPTS = ("text", "reference", "transcript", "transcription", "sentence")
 _AUDIO = ("audio", "path", "audio_filepath", "file", "file_name")
-_IMAGE, _LABEL = ("file", "image", "path", "file_name"), ("reference", "label")
-FILE_FIELDS = (*_IMAGE, *_AUDIO)
-MEDIA_FIELDS = {"images": (*_IMAGE, *_LABEL), "audio": (*_AUDIO, *_TRANSCRIPTS)}
+IMAGE_FIELDS, _LABEL = ("file", "image", "path", "file_name"), ("reference", "label")
+FILE_FIELDS = (*IMAGE_FIELDS, *_AUDIO)
+MEDIA_FIELDS = {"images": (*IMAGE_FIELDS, *_LABEL), "audio": (*_AUDIO, *_TRANSCRIPTS)}
+IMAGE_SUFFIXES = ".jpg .jpeg .png .webp .bmp .gif .tif .tiff .avif .ppm .pgm".split()
 _HIDDEN = re.compile(r"(^|/)(\.|__MACOSX/|Thumbs\.db$|desktop\.ini$)")  # What file managers leave in a folder.
 
 
@@ -26,11 +26,9 @@ def read_images(path: Path, ignored: Collection[str] = ()) -> list[Sample]:
         return read_any(path)
     if path.suffix.lower() == ".txt":
         raise KilnError(f"{path}: an image model needs images. Give a folder, or a .jsonl, .csv or .tsv with `file`.")
-    field = first_field(path, _IMAGE)
+    field = first_field(path, IMAGE_FIELDS)
     return [
-        Sample(
-            path, line, "", optional_text(row.get("reference", row.get("label"))), files=(_beside(path, row[field]),)
-        )
+        Sample(path, line, "", optional_text(row.get("reference", row.get("label"))), files=(beside(path, row[field]),))
         for line, row in known_rows(path, field, _LABEL, ignored)
     ]
 
@@ -51,7 +49,7 @@ def read_clips(path: Path, ignored: Collection[str] = ()) -> list[Sample]:
         given = [row[name] for name in _TRANSCRIPTS if row.get(name) is not None]
         if not row[field].strip() or len(given) > 1 or not all(isinstance(each, str) for each in given):
             raise KilnError(f"{path}, line {line}: needs an `audio` file, and one text as `reference` or `text`.")
-        clips.append(Sample(path, line, "", given[0].strip() if given else None, _beside(path, row[field])))
+        clips.append(Sample(path, line, "", given[0].strip() if given else None, beside(path, row[field])))
     if any(clip.reference for clip in clips) and (bare := [clip for clip in clips if clip.reference is None]):
         raise KilnError(f"{bare[0].place}: has no transcript, but other clips do. Add it, or remove the clip.")
     return clips
@@ -74,7 +72,7 @@ def read_questions(path: Path, ignored: Collection[str] = ()) -> list[Sample]:
         reference = optional_text(row.get("reference"))
         if reference and reference not in options:
             raise KilnError(f"{path}, line {line}: its `reference` is none of its options. Write that option in full.")
-        files = tuple(_beside(path, image) for image in images)
+        files = tuple(beside(path, image) for image in images)
         questions.append(Sample(path, line, row["text"].strip(), reference, files=files, options=options))
     return questions
 
@@ -95,23 +93,11 @@ def read_any(path: Path, ignored: Collection[str] = ()) -> list[Sample]:
             line,
             str(row.get("text", "")).strip(),
             optional_text(row.get("reference")),
-            files=(_beside(path, row["file"]),),
+            files=(beside(path, row["file"]),),
         )
         for line, row in known_rows(path, "file", ["text", "reference"], ignored)
     ]
 
 
-def named_files(path: Path) -> dict[str, Path]:
-    """Lists the files that a manifest names, by their place.
-
-    It gives None if this is no manifest: its task will read it, or say what is wrong.
-    """
-    for read in (read_questions, read_clips, read_images, read_any) if path.is_file() else ():
-        with suppress(KilnError):
-            listed = [(each.line, [each.audio] if each.audio else each.files) for each in read(path, ["*"])]
-            return {f"{line}{'+' * index}": file for line, files in listed for index, file in enumerate(files)}
-    return {}
-
-
-def _beside(manifest: Path, name: str) -> Path:
+def beside(manifest: Path, name: str) -> Path:
     return manifest.parent / Path(name.strip().replace("\\", "/")).expanduser()

@@ -19,6 +19,7 @@ from edgekiln.host.vectors import Input
 from edgekiln.limits import MAX_CHARACTERS, USUAL_LENGTH
 from edgekiln.tasks import stock
 from edgekiln.tasks.answers import Answer
+from edgekiln.tasks.generation.config import saved_beams
 from edgekiln.tasks.generation.generative import Case
 from edgekiln.tasks.generation.text import TextGeneration
 from edgekiln.tasks.samples import Sample
@@ -31,6 +32,13 @@ from edgekiln.weights.layout import Layout
 
 class Seq2Seq(TextGeneration):
     """Takes stock models as it stands. docs/generation.md lists what to override for a model of your own."""
+
+    has_beams = True
+    _beams: int | None = None  # If the config overrides the model's own number.
+
+    def __init__(self, source: Path, beams: int | None = None) -> None:
+        super().__init__(source)
+        self._beams = beams
 
     def build(self) -> nn.Module:
         kind = transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING.get(type(self.config), None)
@@ -95,10 +103,10 @@ class Seq2Seq(TextGeneration):
     def decoder_inputs(self, model: nn.Module, length: int) -> dict[str, Tensor]:
         ids = torch.zeros(1, self._source_length, dtype=torch.long)
         memory = torch.zeros(self.memory(model, ids, torch.ones_like(ids))[0].shape)
-        layers, heads, positions, size = memory.shape
+        (layers, heads, positions, size), beams = memory.shape, self._batch
         return {
-            "x": torch.zeros(1, length, self.target_embeddings(model).shape[1]),
-            "keys": torch.zeros(layers, heads, self.sizes.cache, size),
+            "x": torch.zeros(beams, length, self.target_embeddings(model).shape[1]),
+            "keys": torch.zeros(layers * beams, heads, self.sizes.cache, size),
             "cross_keys": memory,
             "cross_values": memory.clone(),
             "cross_mask": torch.zeros(1, 1, 1, positions),
@@ -133,6 +141,11 @@ class Seq2Seq(TextGeneration):
 
     def _unplaced_id(self, model: Any) -> int | None:
         return stock.unplaced_id(model.get_decoder()) if stock.is_stock(model) else None
+
+    @property
+    def _batch(self) -> int:
+        """Gives the beams that one call takes. A user's own `step` is written for one, and gets them in turns."""
+        return (self._beams or saved_beams(self.source)) if self.is_built_in else 1
 
     @property
     def _room(self) -> int:

@@ -20,7 +20,17 @@ def recognise(saved: SavedModel) -> Plan | None:
         "decoder": {"part": "decoder", "cache_length": slots},
     }
     why_graphs = f"Inputs have up to {longest} tokens, and the cache holds twice that."
-    return Plan({"task": "seq2seq"} | saved.greedy_keys, f"{saved.saved_as}.", "prompts", graphs, why_graphs)
+    return Plan(
+        {"task": "seq2seq"} | saved.generation_keys(has_beams=True), f"{saved.saved_as}.", "prompts", graphs, why_graphs
+    )
+
+
+class Settings(GenerationSettings):
+    @classmethod
+    def class_options(cls, model: Any) -> dict[str, Any]:
+        """The number of beams shapes the decoder's graph."""
+        overrides = model.generation.overrides
+        return {"beams": overrides["num_beams"] or 1} if model.is_built_in and "num_beams" in overrides else {}
 
 
 TASKS = {
@@ -31,7 +41,7 @@ TASKS = {
             "seq2seq-encoder": "edgekiln.host.tasks.seq2seq:MemoryHost",
             "seq2seq": "edgekiln.host.tasks.seq2seq:Seq2SeqHost",
         },
-        settings=GenerationSettings,
+        settings=Settings,
         gates=TEXT_GATES,
         recognise=recognise,
         names_files=False,

@@ -32,8 +32,10 @@ class _Given(DynamicLayer):
         return torch.cat([self.keys, keys], -2), torch.cat([self.values, values], -2)
 
 
-def given_cache(keys: Tensor, values: Tensor) -> Any:
-    return Cache(layers=[_Given(keys[index : index + 1], values[index : index + 1]) for index in range(len(keys))])
+def given_cache(keys: Tensor, values: Tensor, beams: int = 1) -> Any:
+    """The first axis has each layer's beams next to each other."""
+    starts = range(0, len(keys), beams)
+    return Cache(layers=[_Given(keys[start : start + beams], values[start : start + beams]) for start in starts])
 
 
 def new_entries(cache: Any) -> tuple[Tensor, Tensor]:
@@ -48,7 +50,7 @@ def entries(cache: Any) -> tuple[Tensor, Tensor]:
 
 def cross_step(model: Any, x: Tensor, mask: Tensor, keys: Tensor, values: Tensor, **more: Tensor) -> tuple[Tensor, ...]:
     """Gives an encoder-decoder's logits and new entries. `more` has the positions, the memory and perhaps its mask."""
-    own, cross = given_cache(keys, values), given_cache(more["cross_keys"], more["cross_values"])
+    own, cross = given_cache(keys, values, x.shape[0]), given_cache(more["cross_keys"], more["cross_values"])
     unread = torch.zeros(1, more["cross_keys"].shape[2], x.shape[-1])  # The cache has all that comes of it.
     with positions_given(model.get_decoder(), more):
         logits = model(

@@ -1,5 +1,7 @@
 """Reads a model's logits as transformers' pipelines do, by their own code. That is where a user's program ends."""
 
+import copy
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -37,6 +39,21 @@ def token_labels(
     pipeline = transformers.TokenClassificationPipeline(model=model, tokenizer=tokenizer, device="cpu")
     with _labelled(model, names):
         return pipeline.postprocess([{**tokens, **_outputs(logits), "sentence": text}], ignore_labels=[])
+
+
+def entities(
+    model: Any, tokenizer: Any, text: str, names: Sequence[str], limit: int, stride: int
+) -> tuple[np.ndarray, list[dict[str, Any]]]:
+    """Runs the whole pipeline on a text of any length. It gives the logits of all windows, and the entities."""
+    tokenizer = copy.copy(tokenizer)
+    tokenizer.model_max_length = limit
+    pipeline = transformers.TokenClassificationPipeline(model=model, tokenizer=tokenizer, device="cpu")
+    before, _, after = pipeline._sanitize_parameters(aggregation_strategy="first", stride=stride)
+    before["tokenizer_params"]["padding"] = False
+    windows = [pipeline._forward(window) for window in pipeline.preprocess(text, **before)]
+    with _labelled(model, names), warnings.catch_warnings(action="ignore"):  # It warns of tokenizers without ##.
+        found = pipeline.postprocess(windows, **after)
+    return np.concatenate([window["logits"][0].numpy() for window in windows]), found
 
 
 def _outputs(logits: np.ndarray) -> dict[str, torch.Tensor]:

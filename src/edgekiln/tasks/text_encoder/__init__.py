@@ -18,6 +18,7 @@ from edgekiln.errors import KilnError
 from edgekiln.graphs.part import Part, Tokens
 from edgekiln.host.files import EMBEDDINGS, HOST_FILE, TOKENIZER, Scoring
 from edgekiln.host.tasks.text_encoder import DYNAMIC_NAMES, TYPES, HostFile
+from edgekiln.host.tasks.text_encoder.entities import has_marked_pieces
 from edgekiln.host.vectors import Input
 from edgekiln.limits import USUAL_LENGTH
 from edgekiln.tasks import stock
@@ -38,7 +39,8 @@ from edgekiln.tasks.text_encoder.labelling import Labelling, texts_of
 from edgekiln.tasks.text_encoder.neighbours import zeros_as_padding
 from edgekiln.tasks.text_encoder.pooling import pool, unit_length
 from edgekiln.tasks.text_encoder.sentence_folder import Embedding, is_cross_encoder, read_activation, read_embedding
-from edgekiln.tasks.text_encoder.vectors import frames_of, text_inputs
+from edgekiln.tasks.text_encoder.vectors import text_inputs
+from edgekiln.tasks.vector_texts import frames_of
 from edgekiln.weights.layout import Layout
 from edgekiln.weights.modules import untied
 from edgekiln.weights.precision import narrowed
@@ -170,6 +172,8 @@ class TextEncoder(Task):
         if samples:
             first, *others = Edges(samples, self.tokenizer, self.token_inputs, self._reference).padded(lengths)
             yield from (replace(first, run=partial(self._after_awkward_texts, first)), *others)
+            if self._labelling and self.per_token:
+                yield self._labelling.long_text(samples, longest, f"L{lengths[-1]}")
 
     def dynamic_trials(
         self, samples: Sequence[Sample], lengths: Sequence[int], limit: int | None, *, truncate: bool
@@ -249,6 +253,8 @@ class TextEncoder(Task):
             splits_special_tokens=self.tokenizer.split_special_tokens,
             unplaced_id=self._unplaced_id(),
             frames=frames_of(portable(self.tokenizer), pairs=self.pairs),
+            unknown_id=self.tokenizer.unk_token_id,
+            marks_pieces=has_marked_pieces(portable(self.tokenizer)),
         )
 
     @property

@@ -4,21 +4,24 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
+from itertools import compress, cycle, islice
 from typing import Any
 
 import numpy as np
 from torch import nn
 
 from edgekiln.host.files import Scoring
+from edgekiln.host.tasks.text_encoder import TYPES, overlap
 from edgekiln.tasks.answers import Answer
 from edgekiln.tasks.labels import Matches, numbers_of
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.samples.rows import listed_texts
 from edgekiln.tasks.scores import ACCURACY, ENTITY_F1, RANK_CORRELATION, SUBSET_ACCURACY, WORD_ACCURACY, Scorer
-from edgekiln.tasks.stock.pipelines import text_scores, token_labels
+from edgekiln.tasks.stock.pipelines import entities, text_scores, token_labels
+from edgekiln.tasks.task import Trial
 from edgekiln.tasks.text_encoder.words import tagged_words, tags_of
 
+_READ_CHARACTERS = 2000  # Of each sample.
 _FLAGS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 
 
@@ -80,6 +83,23 @@ class Labelling:
             return self._tagged(sample, logits, labels)
         return self._classified(sample, logits, labels[0]["label"], host.scores_of(logits))
 
+    def long_text(self, samples: Sequence[Sample], limit: int, function: str) -> Trial:
+        """Makes up a text of more than one window, on which the host must find the pipeline's entities."""
+        whole = " ".join(islice(cycle(sample.text[:_READ_CHARACTERS] for sample in samples), limit))
+        places = self.tokenizer(whole, return_offsets_mapping=True, add_special_tokens=False, verbose=False)
+        text = whole[: places["offset_mapping"][: limit + limit // 4][-1][1]]
+
+        def reference(model: nn.Module) -> Answer:
+            logits, found = entities(model, self.tokenizer, text, self.labels, limit, overlap(limit))
+            return _spans(logits, found)
+
+        def run(host: Any) -> Answer:
+            windows = host.windows(text, limit)
+            logits = [host.encode_ids(window.ids, token_inputs={TYPES: window.type_ids}) for window in windows]
+            return _spans(np.concatenate(logits), host.read_entities(text, windows, logits))
+
+        return Trial("a text of two windows", function, reference, run, edge=True)
+
     def _classified(self, sample: Sample, logits: np.ndarray, best: str, scores: np.ndarray) -> Answer:
         answer = Answer(logits, reading=(best,), query=sample.text if self.ranks else None)
         if self._gives_values:
@@ -93,6 +113,11 @@ class Labelling:
     def _tagged(self, sample: Sample, logits: np.ndarray, tokens: Sequence[dict[str, Any]]) -> Answer:
         reading = tuple(f"{each['label']} at {each['start']} to {each['end']}" for each in tokens)
         return Answer(logits, reading=reading, result=tags_of(tagged_words(sample, self._matches)[0], tokens))
+
+
+def _spans(logits: np.ndarray, found: Sequence[dict[str, Any]]) -> Answer:
+    """Of two entities in one place the surer is kept, so only the places are sure to be the same."""
+    return Answer(logits, reading=tuple(f"an entity at {each['start']} to {each['end']}" for each in found))
 
 
 def texts_of(sample: Sample) -> list[str]:

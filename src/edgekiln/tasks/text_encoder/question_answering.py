@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from edgekiln.errors import KilnError
-from edgekiln.host.tasks.text_encoder.questions import LONGEST_ANSWER, overlap
+from edgekiln.host.tasks.text_encoder import overlap
+from edgekiln.host.tasks.text_encoder.questions import LONGEST_ANSWER
 from edgekiln.host.vectors import Input
 from edgekiln.tasks.answers import CHOICE_METRICS, Answer
 from edgekiln.tasks.samples import Sample

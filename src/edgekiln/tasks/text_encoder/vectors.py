@@ -1,9 +1,6 @@
-"""Chooses a text encoder's test vectors, and finds the frames by which a client puts special tokens around texts."""
+"""Chooses a text encoder's test vectors."""
 
-from itertools import groupby
 from typing import Any
-
-from tokenizers import Tokenizer
 
 from edgekiln.host.vectors import Input
 from edgekiln.tasks.own_inputs import PHRASES
@@ -25,16 +22,3 @@ def text_inputs(host: Any, *, needs_pair: bool = False) -> dict[str, Input]:
         inputs |= {f"a pair, {name}": Input(text=PHRASES[0], pair=text) for name, text in seconds.items()}
         inputs["two long texts"] = Input(text=seconds["over the limit"], pair=seconds["at the limit"])
     return inputs
-
-
-def frames_of(tokenizer: Tokenizer, *, pairs: bool) -> list[list[tuple[int, int]]]:
-    """See `HostFile.frames`."""
-    text, frames = " ".join(short_texts(tokenizer)[name] for name in ("plain", "from the vocabulary")), []
-    for texts in ([text], [text, text])[: 1 + pairs]:
-        framed, pieces = tokenizer.encode(*texts), []
-        tokens = zip(framed.sequence_ids, framed.ids, framed.type_ids, strict=True)
-        for which, run in groupby(tokens, key=lambda token: token[0]):
-            own = [(token, kind) for _, token, kind in run]
-            pieces += own if which is None else [(-1 - which, own[0][1])]
-        frames.append(pieces)
-    return frames

@@ -34,7 +34,7 @@ def recognise(saved: SavedModel) -> Plan | None:
         return None
     decoder = {"part": "decoder", "cache_length": saved.config.get("max_target_positions", 448)}
     return Plan(
-        {"task": "whisper"} | saved.greedy_keys,
+        {"task": "whisper"} | saved.generation_keys(),
         f"{saved.saved_as}.",
         "audio",
         {"encoder": {"part": "encoder"}, "decoder": decoder},

@@ -17,6 +17,7 @@ from edgekiln.host.files import EMBEDDINGS, HOST_FILE, TOKENIZER, AnyHostFile, S
 from edgekiln.host.functions import PADDING, TruncatedInput
 from edgekiln.host.release.manifest import ShippedGraph
 from edgekiln.host.runner import DYNAMIC, Arrays, Runner
+from edgekiln.host.tasks.text_encoder.entities import entities_in, without_overlaps
 from edgekiln.host.text.steps import token_steps
 from edgekiln.host.text.tokenizing import TOKEN_INPUTS, check_characters, open_tokenizer
 from edgekiln.host.vectors import Input, Observed, tied_labels
@@ -44,6 +45,8 @@ class HostFile(AnyHostFile):
     # For clients whose tokenizer frames no text: the special tokens around one text, and around two. Each piece is an
     # id and a type, and the ids -1 and -2 stand for the first and the second text's tokens.
     frames: list[list[tuple[int, int]]] = []
+    unknown_id: int | None = None  # Such a token always starts a word of an entity.
+    marks_pieces: bool = False  # For clients: the tokenizer marks the pieces within a word, as WordPiece does with ##.
 
 
 def _sigmoid(logits: np.ndarray) -> np.ndarray:
@@ -89,7 +92,8 @@ class EncoderHost(Host):
         settings = HostFile.load(folder / HOST_FILE)
         if settings.pairs and not settings.per_token and len(settings.labels or ()) == 1:
             return {"kotlin": "score(query, documents)", "swift": "score(query, documents)"}
-        return dict.fromkeys(("kotlin", "swift"), "labels(text)" if settings.output == "logits" else "encode(text)")
+        method = "entities" if settings.per_token and settings.labels else "labels"
+        return dict.fromkeys(("kotlin", "swift"), f"{method if settings.output == 'logits' else 'encode'}(text)")
 
     @staticmethod
     def _reading(settings: HostFile) -> list[str]:
@@ -100,6 +104,10 @@ class EncoderHost(Host):
             steps.append(f"The label is the one at the largest value of {row}, in the order of {names}.")
         if settings.scoring in ("softmax", "sigmoid"):
             steps.append(f"The labels' scores are the {settings.scoring} of those values.")
+        if settings.per_token and settings.labels:
+            steps.append(
+                "A word has its first token's label. An entity is a B- word with the I- words of its type behind it."
+            )
         if settings.pairs and len(settings.labels or ()) == 1:
             steps.append(f"A document's score is the {(settings.activation or 'bare value').lower()} of the output.")
         return steps
@@ -170,6 +178,40 @@ class EncoderHost(Host):
             if not special
         ]
 
+    def entities(self, text: str) -> list[dict[str, Any]]:
+        """Gives a tagger's spans, each with `label`, `score`, `text`, `start` and `end`.
+
+        They are those of transformers' pipeline with `aggregation_strategy="first"`. A text of any length is read in
+        windows, as that pipeline reads it with a `stride`.
+        """
+        if not self.is_tagger:
+            raise KilnError("entities() needs a release with `head: token-classification`.")
+        windows = self.windows(text)
+        return self.read_entities(text, windows, [self._encode(window) for window in windows if len(window)])
+
+    def windows(self, text: str, limit: int | None = None) -> list[Any]:
+        """Splits a text's tokens into windows that overlap, each with its special tokens."""
+        check_characters(text)
+        size, tokens = limit or self.limit, self.tokenizer.encode(text, add_special_tokens=False)
+        room = size - self.tokenizer.num_special_tokens_to_add(False)
+        if len(tokens) <= room:
+            return [self.tokenizer.encode(text)]
+        sliding = self._open_tokenizer(self._folder)
+        sliding.enable_truncation(size, stride=overlap(size))
+        first = sliding.encode(text)
+        return [first, *first.overflowing]
+
+    def read_entities(self, text: str, windows: Sequence[Any], logits: Sequence[np.ndarray]) -> list[dict[str, Any]]:
+        read = zip(windows, map(_softmax, logits), strict=False)
+        found = [
+            each for window, scores in read for each in entities_in(text, window, scores, self.settings, self.tokenizer)
+        ]
+        return without_overlaps(found) if windows[1:] else found
+
+    @property
+    def is_tagger(self) -> bool:
+        return bool(self.settings.per_token and self.settings.labels)
+
     def scores_of(self, logits: np.ndarray) -> np.ndarray:
         """Gives a classifier's score for each label."""
         return _SCORINGS[self.settings.scoring or "none"](logits)
@@ -178,6 +220,9 @@ class EncoderHost(Host):
         """Gives what `edgekiln run` prints."""
         if pair and not self.settings.per_token and len(self.settings.labels or ()) == 1:
             return {"score": self.score(text, [pair]).item()}
+        if self.is_tagger and not pair:
+            fits = len(self.windows(text)) == 1
+            return {"entities": self.entities(text)} | ({"labels": self.labels(text)} if fits else {})
         if self.settings.output == "logits":
             logits, labels = self.read_labels(text, pair)
             if self.settings.per_token or self.settings.scoring not in ("softmax", "sigmoid"):
@@ -197,6 +242,7 @@ class EncoderHost(Host):
         else:
             rows, labels = logits[None], labels[:1]
             scores = {"scores": self.scores_of(logits), "ranking": _ACTIVATIONS[self.settings.activation](logits)}
+        has_entities = self.is_tagger and not given.pair and len(self.windows(given.text)) == 1
         return Observed(
             {"output": logits},
             scores,
@@ -205,6 +251,7 @@ class EncoderHost(Host):
             spans=[(each["start"], each["end"]) for each in labels if "start" in each],
             answer=[each["label"] or "" for each in labels],
             ties=partial(tied_labels, rows, self._name_of),
+            entities=[each["label"] for each in self.entities(given.text)] if has_entities else [],
         )
 
     def _types(self, tokens: Any) -> list[int]:
@@ -280,6 +327,11 @@ class EncoderHost(Host):
         tokenizer = self._open_tokenizer(self._folder)
         tokenizer.enable_truncation(self.limit, direction=self.settings.truncation_side)
         return tokenizer
+
+
+def overlap(limit: int) -> int:
+    """Gives the number of tokens that a window of a long text repeats from the one before."""
+    return min(limit // 4, 128)
 
 
 def _too_long(count: int, limit: int) -> KilnError:

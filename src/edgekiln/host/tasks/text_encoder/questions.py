@@ -10,16 +10,12 @@ import numpy as np
 from edgekiln.errors import KilnError
 from edgekiln.host.files import HOST_FILE
 from edgekiln.host.release.manifest import ShippedGraph
-from edgekiln.host.tasks.text_encoder import EncoderHost, HostFile
+from edgekiln.host.tasks.text_encoder import EncoderHost, HostFile, overlap
 from edgekiln.host.text.steps import most_tokens, token_steps
 from edgekiln.host.text.tokenizing import check_characters
 from edgekiln.host.vectors import Input, Observed, Ties, margin_of
 
 LONGEST_ANSWER = 30  # In tokens.
-
-
-def overlap(limit: int) -> int:
-    return min(limit // 4, 128)
 
 
 class QuestionHost(EncoderHost):
