@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import pictures
+import scenes
 import tiny
 import torch
 import transformers as tf
@@ -112,6 +113,10 @@ PROJECTS = {
     "hidden states": partial(_text_project, auto=tf.AutoModel, kind="unigram"),
     "image classifier": _image_classifier,
     "image encoder": lambda folder: pictures.project(folder, pictures.vit()),
+    "image boxes": partial(scenes.project, kind="detr"),
+    "image boxes with suppression": partial(scenes.own_project, kind="grid"),
+    "image mask": partial(scenes.project, kind="segformer"),
+    "image and text": partial(scenes.project, kind="clip"),
 }
 
 
@@ -119,7 +124,8 @@ def released(folder, head, target, recipe="fp32", **settings):
     """Gives the project, with its release `app` built."""
     project = PROJECTS[head](folder)
     project.graph = next(iter(project.settings()["graphs"]))
-    report = project.ship(target, project.graph, recipe, **settings)
+    graphs = ["vision", "text"] if head == "image and text" else [project.graph]
+    report = project.ship(target, None, None, graphs=dict.fromkeys(graphs, recipe), **settings)
     assert not report["reasons"], report["reasons"]
     return project
 

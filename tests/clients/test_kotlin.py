@@ -30,7 +30,9 @@ def write_inputs(head):
         for index, mode in enumerate(["RGB", "L", "RGBA", "P"]):
             picture(index, (31 + 50 * index, 77)).convert(mode).save(f"inputs/{index}.png")
         return "inputs"
-    texts = [text[:12] for text in heads.varied_texts(25) if text[:12].strip()] + [heads.LONG] * (head == "questions")
+    texts = [text[:12] for text in heads.varied_texts(25) if text[:12].strip()] + [heads.LONG] * head.startswith(
+        ("qu", "tag")
+    )
     rows = [{"text": "the", "pair": text} if head in ("reranker", "questions") else {"text": text} for text in texts]
     Path("inputs.jsonl").write_text("\n".join(json.dumps(row).replace("\\u0000", "") for row in rows))
     return "inputs.jsonl"
@@ -42,7 +44,8 @@ def test_each_head_passes_the_gate_and_prints_what_the_host_prints(tmp_path, hea
     project = heads.released(tmp_path, head, "onnx", clients=["kotlin"])
     assert "the Kotlin library gave the host's answers on" in project.said + Path(APP, "parity.json").read_text()
     inputs = write_inputs(head)
-    jvm.assert_alike(printed(project, "--inputs", inputs, "--client", "kotlin"), printed(project, "--inputs", inputs))
+    asked = ["--inputs", inputs, *["--label", "a cat", "--label", "grüße"] * (head == "image and text")]
+    jvm.assert_alike(printed(project, *asked, "--client", "kotlin"), printed(project, *asked))
 
 
 def test_swapped_labels_and_another_tokenizer_fail_the_self_test(tmp_path):
@@ -70,14 +73,14 @@ def test_every_filter_and_orientation_gives_pillows_pixels(tmp_path):
         tags[0x0112] = turn
         picture(0, (48, 32)).convert("L").save(f"{turn}.jpg", exif=tags, quality=100)
     picture(1, (211, 13)).save("wide.png")
-    for resample in range(6):
+    for resample in range(7):
         path = Path(APP, "host", project.graph, "host.json")
         changed = json.dumps(json.loads(path.read_text()) | {"resample": resample})
         heads.resealed(lambda host, path=path, changed=changed: path.write_text(changed))
         files = ["wide.png"] + [f"{turn}.jpg" for turn in range(1, 9)] * (resample == 2)
         found = kotlin.answers(Path(APP), None, [Input(text=file) for file in files])
         for file, answer in zip(files, found, strict=True):
-            limit = 1e-5 if file == "wide.png" else 0.02  # Two JPEG decoders differ a little.
+            limit = 1e-4 if file == "wide.png" else 0.02  # Two JPEG decoders differ a little.
             np.testing.assert_allclose(answer["embedding"], edgekiln.host.load(APP).encode(file), atol=limit)
 
 

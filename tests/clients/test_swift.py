@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import warnings
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import heads
@@ -36,16 +37,14 @@ class Recording:
     def __init__(self, folder):
         self.folder, self.calls = Path(folder).absolute(), {}
         self.host = host = edgekiln.host.load(folder)
-        run = host.runner.run
-
-        def recorded(function, inputs):
-            outputs = run(function, inputs)
-            self.calls[_key(function, {name: x.tobytes() for name, x in inputs.items()})] = outputs
-            return outputs
-
-        host.runner.run = recorded
+        for runner in (host.runner, *([host.vision.runner] if hasattr(host, "vision") else [])):
+            runner.run = partial(self._recorded, runner.run)
         ((graph, vectors),) = Vectors.of(self.folder).graphs.items()
         list(replay(host, vectors, self.folder / "golden" / graph))
+
+    def _recorded(self, run, function, inputs):
+        outputs = self.calls[_key(function, {name: x.tobytes() for name, x in inputs.items()})] = run(function, inputs)
+        return outputs
 
     def drive(self, calls=()):
         """Runs the self-test and then each call. Gives the calls' results, or else the error."""
@@ -87,10 +86,14 @@ def calls_for(head):
             tags = Image.Exif()
             tags[0x0112] = turn
             picture(turn, (30 + 20 * turn, 70)).save(f"{turn}.jpg", exif=tags)
-        return [["classify", str(Path(f"{turn}.jpg").absolute())] for turn in range(1, 9) if "classifier" in head]
+        method = {"boxes": "detect", "mask": "segment", "encoder": None}.get(head.split()[1], "classify")
+        labels = ["a cat", "grüße"] * (head == "image and text")
+        return [[method, str(Path(f"{turn}.jpg").absolute()), *labels] for turn in range(1, 9) if method]
     texts = [*heads.TEXTS, "Café 東京, the fog", "  the\tfog ", heads.LONG]
     method = {"reranker": "score", "questions": "answer", "embedder": "encode_query", "hidden states": "encode"}
     method = method.get(head, "labels")
+    if head.startswith("tagger"):
+        return [[method, text] for method in ("labels", "entities") for text in texts]
     return [[method, "the fog", text] if method in ("score", "answer") else [method, text] for text in texts]
 
 
@@ -100,13 +103,17 @@ def test_each_head_passes_its_self_test_and_gives_the_hosts_answers(tmp_path, he
     recording, expected = Recording(APP), {}
     for method, first, *others in calls_for(head):
         with warnings.catch_warnings(action="ignore"), suppress(KilnError):
-            found = getattr(recording.host, method)(first, *([others] if method == "score" else others))
+            found = getattr(recording.host, method)(first, *([others] if others and method != "answer" else others))
             expected[method, first, *others] = found
     results = recording.drive(list(expected))
     assert not isinstance(results, str), results
     for rows, found in zip(results, expected.values(), strict=True):
         if isinstance(found, str):
             assert rows[0][0].strip() == found.strip()
+        elif "boxes" in head:
+            assert [row[0] for row in rows] == [each["label"] for each in found]
+            numbers = [[each["score"], *each["box"]] for each in found]
+            np.testing.assert_allclose(np.array([row[1:] for row in rows], float), numbers, atol=1e-3)
         elif isinstance(found, list):
             assert [(row[0], row[2]) for row in rows] == [(x["label"] or "", x.get("text", "").strip()) for x in found]
             np.testing.assert_allclose([float(row[1]) for row in rows], [x.get("score", 0) for x in found], atol=1e-5)

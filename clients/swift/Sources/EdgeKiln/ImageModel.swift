@@ -15,52 +15,77 @@ enum Resize: Decodable {
 }
 
 struct ImageSettings: Decodable {
+    let host: String
     let resize: Resize
-    let resample: Filter
+    let resample: Int
     let size: [Int]
     let roundsCrop: Bool
     let output: String
     let labels: [String]?
     let isRegression: Bool?
+    let longest: Int?
+    // The rest is a detector's.
+    let oneLabelEach: Bool?
+    let most: Int?
+    let mostPerLabel: Int?
+    let nmsOverlap: Float?
+    let lowestScore: Float?
 }
 
-/// Does for an image classifier or encoder what edgekiln's Python host does.
+/// Prepares pictures as edgekiln's Python host does, and runs a graph on them.
 struct ImageModel {
     let settings: ImageSettings
+    private let types: [String: TensorType]
     private let runner: Runner
 
     var scoresName: String { settings.isRegression == true ? "logits" : "probabilities" }
 
     init(_ folder: URL, _ graph: Graph, _ runner: Runner) throws {
-        (settings, self.runner) = (try graph.settings(in: folder), runner)
+        (settings, types, self.runner) = (try graph.settings(in: folder), graph.functions["L1"]?.inputs ?? [:], runner)
     }
 
-    /// Resizes a picture and cuts out its centre. It gives the planes of red, green and blue, from 0 to 255.
+    /// Gives the planes of red, green and blue, from 0 to 255.
     func pixels(_ picture: Picture) throws -> [Float] {
         let (height, width) = resizedSize(picture)
-        if width * height > mostPixels {
+        if !(1...mostPixels).contains(width * height) {
             throw ReleaseError.refusedInput("The picture is too narrow to resize. Crop it.")
         }
-        let (rows, columns) = (centre(height, settings.size[0]), centre(width, settings.size[1]))
-        return picture.resized(height: height, width: width, filter: settings.resample, rows: rows, columns: columns)
+        guard let filter = Filter(rawValue: settings.resample) else {
+            let shape = [picture.height, picture.width]
+            return (0..<3).flatMap {
+                stretched(picture.channel($0).map(Float.init), shape, height: height, width: width)
+            }
+        }
+        let (rows, columns) = (kept(height, settings.size[0]), kept(width, settings.size[1]))
+        return picture.resized(height: height, width: width, filter: filter, rows: rows, columns: columns)
     }
 
-    func run(_ pixels: [Float]) throws -> [String: Output] {
-        try runner.run(
-            "L1", ["image": Tensor(pixels, as: TensorType(dtype: "float32", shape: [1, 3] + settings.size))])
+    func run(_ picture: Picture) throws -> [String: Output] {
+        let (height, width) = resizedSize(picture)
+        let inputs = try types.map { name, type in
+            (name, Tensor(name == "extent" ? [Float(height), Float(width)] : try pixels(picture), as: type))
+        }
+        return try runner.run("L1", Dictionary(uniqueKeysWithValues: inputs))
     }
 
     private func resizedSize(_ picture: Picture) -> (height: Int, width: Int) {
         switch settings.resize {
         case .exactly(let height, let width): return (height, width)
         case .shorterSide(let side):
-            let longer = side * max(picture.width, picture.height) / min(picture.width, picture.height)
-            return picture.width <= picture.height ? (longer, side) : (side, longer)
+            let (short, long) = (Double(min(picture.width, picture.height)), Double(max(picture.width, picture.height)))
+            let longest = settings.longest.map(Double.init) ?? .infinity
+            let exact = long / short * Double(side) > longest ? longest * short / long : Double(side)
+            let shorter = Int(exact.rounded(.toNearestOrEven))
+            let isKept = settings.longest != nil && shorter == Int(short)
+            let longer = isKept ? min(Int(long), settings.size[0]) : Int(exact * long / short)
+            return picture.width <= picture.height ? (longer, shorter) : (shorter, longer)
         }
     }
 
-    private func centre(_ whole: Int, _ kept: Int) -> Range<Int> {
-        let start = Int((Double(whole - kept) / 2).rounded(settings.roundsCrop ? .toNearestOrEven : .down))
-        return start..<start + kept
+    /// Gives the part of an axis that the graph takes: its centre, or on a canvas its start.
+    private func kept(_ whole: Int, _ count: Int) -> Range<Int> {
+        let margin = settings.longest == nil ? Double(whole - count) / 2 : 0
+        let start = Int(margin.rounded(settings.roundsCrop ? .toNearestOrEven : .down))
+        return start..<start + count
     }
 }

@@ -62,6 +62,7 @@ package struct Graph: Decodable {
     let host: String
     let golden: String
     let truncate: Bool
+    let encoder: String?
     let functions: [String: Signature]
 
     func settings<Content: Decodable>(in folder: URL) throws -> Content {

@@ -1,6 +1,6 @@
 import Foundation
 
-/// An edgekiln release for Core ML: a text encoder with any head, an image classifier or an image encoder.
+/// An edgekiln release for Core ML: a text encoder with any head, or a model of pictures.
 ///
 /// Open it once, and call it from any number of threads. Each method gives what the Python host's of that name gives.
 public final class Release: @unchecked Sendable {
@@ -10,8 +10,9 @@ public final class Release: @unchecked Sendable {
     private let platform: Platform
     private var text: TextModel?
     private var image: ImageModel?
+    private var towers: ImageTextModel?
 
-    /// The names of a classifier's or a tagger's labels, in the order of its scores.
+    /// The names of the model's labels, in the order of its scores.
     public var labelNames: [String] { text?.settings.labels ?? image?.settings.labels ?? [] }
 
     package init(_ folder: URL, graph named: String?, platform: Platform) throws {
@@ -20,19 +21,23 @@ public final class Release: @unchecked Sendable {
         if manifest.target != "coreml" {
             throw ReleaseError.unsupported("\(folder.path) is for \(manifest.target). Build one with `target: coreml`.")
         }
-        let names = manifest.graphs.keys.sorted()
+        let names = Set(manifest.graphs.keys).subtracting(manifest.graphs.values.compactMap(\.encoder)).sorted()
         guard let name = named ?? (names.count == 1 ? names[0] : nil), let graph = manifest.graphs[name] else {
             throw ReleaseError.unsupported("\(folder.path) holds the graphs \(names). Name one of them.")
         }
         (self.folder, self.name, self.graph, self.platform) = (folder, name, graph, platform)
         let settings: HostFile = try graph.settings(in: folder)
-        func runner() throws -> Runner {
+        func runner(_ graph: Graph) throws -> Runner {
             try platform.runner(for: graph, in: folder, contentId: manifest.contentId(of: graph))
         }
         switch settings.ownClass ?? settings.host {
         case "text-encoder", "sentence-embedding", "question-answering":
-            text = try TextModel(folder, graph, runner(), platform)
-        case "image": image = try ImageModel(folder, graph, runner())
+            text = try TextModel(folder, graph, runner(graph), platform)
+        case "image", "detector", "segmenter": image = try ImageModel(folder, graph, runner(graph))
+        case "image-text":
+            let tower = try Self.required(manifest.graphs[graph.encoder ?? ""])
+            let vision = try ImageModel(folder, tower, runner(tower))
+            towers = try ImageTextModel(folder, graph, runner(graph), platform, vision: vision)
         default: throw ReleaseError.unsupported("This library has no host for '\(settings.host)'. See the README.md.")
         }
     }
@@ -53,6 +58,9 @@ public final class Release: @unchecked Sendable {
         try textModel().labels(textModel().encode(text, pair: pair, promptName: nil))
     }
 
+    /// Gives a tagger's entities in a text of any length, each with its place.
+    public func entities(_ text: String) throws -> [Label] { try textModel().entities(textModel().tagged(text)) }
+
     /// Gives a reranker's score for each document.
     public func score(_ query: String, _ documents: [String]) throws -> [Float] {
         let model = try textModel()
@@ -72,7 +80,7 @@ public final class Release: @unchecked Sendable {
     public func classify(_ picture: Picture) throws -> [Float] {
         let model = try imageModel()
         if labelNames.isEmpty { throw ReleaseError.unsupported("This release has no labels. Use encode().") }
-        return try model.run(model.pixels(picture)).required(model.scoresName).values
+        return try model.run(picture).required(model.scoresName).values
     }
 
     public func classify(_ file: URL) throws -> [Float] { try classify(platform.picture(file)) }
@@ -80,10 +88,47 @@ public final class Release: @unchecked Sendable {
     /// Gives a picture's embedding or hidden states. A classifier gives its logits.
     public func encode(_ picture: Picture) throws -> [Float] {
         let model = try imageModel()
-        return try model.run(model.pixels(picture)).required(model.settings.output).values
+        return try model.run(picture).required(model.settings.output).values
     }
 
     public func encode(_ file: URL) throws -> [Float] { try encode(platform.picture(file)) }
+
+    /// Gives the objects whose score is above the `threshold`, the best first.
+    public func detect(_ picture: Picture, threshold: Float = 0.5) throws -> [Detection] {
+        let model = try imageModel("detector")
+        return try model.detections(model.run(picture), in: picture, threshold: threshold)
+    }
+
+    public func detect(_ file: URL, threshold: Float = 0.5) throws -> [Detection] {
+        try detect(platform.picture(file), threshold: threshold)
+    }
+
+    /// Gives each pixel's label.
+    public func segment(_ picture: Picture) throws -> Mask {
+        let model = try imageModel("segmenter")
+        return try model.mask(model.run(picture), of: picture)
+    }
+
+    public func segment(_ file: URL) throws -> Mask { try segment(platform.picture(file)) }
+
+    /// Gives a unit vector, whose dot product with that of a text says how well the two match.
+    public func encodeImage(_ picture: Picture) throws -> [Float] { try Self.required(towers).encodeImage(picture) }
+
+    public func encodeImage(_ file: URL) throws -> [Float] { try encodeImage(platform.picture(file)) }
+
+    /// Gives a unit vector. A text that is too long is cut.
+    public func encodeText(_ text: String) throws -> [Float] { try Self.required(towers).encodeText(text) }
+
+    /// Gives a probability for each of the `labels`, which are put into the `template`.
+    public func classify(_ picture: Picture, _ labels: [String], template: String = labelTemplate) throws -> [Float] {
+        let model = try Self.required(towers)
+        return applied(
+            model.settings.scoring, to: try model.logits(model.encodeImage(picture), labels, template: template))
+    }
+
+    public func classify(_ file: URL, _ labels: [String], template: String = labelTemplate) throws -> [Float] {
+        try classify(platform.picture(file), labels, template: template)
+    }
 
     /// Replays the release's test vectors on this device, and gives their number.
     @discardableResult
@@ -103,11 +148,9 @@ public final class Release: @unchecked Sendable {
 
     private func problem(with vector: Vector) throws -> String? {
         do {
-            guard let file = vector.input.file else {
-                return vector.difference(to: try textModel().observe(vector.input))
-            }
-            let picture = try platform.picture(inside(folder, "\(graph.golden)/\(file)"))
-            return vector.difference(to: try imageModel().observe(picture))
+            let picture = try vector.input.file.map { try platform.picture(inside(folder, "\(graph.golden)/\($0)")) }
+            let found = try towers?.observe(vector.input, picture) ?? text?.observe(vector.input)
+            return vector.difference(to: try found ?? Self.required(image).observe(Self.required(picture)))
         } catch ReleaseError.refusedInput(let message) {
             return vector.isRefused == true ? nil : message
         }
@@ -118,13 +161,16 @@ public final class Release: @unchecked Sendable {
         return try encode(text, promptName: prompts.first { known[$0] != nil })
     }
 
-    private func textModel() throws -> TextModel {
-        guard let text else { throw ReleaseError.unsupported("This release takes pictures. Give it one.") }
-        return text
+    private func textModel() throws -> TextModel { try Self.required(text) }
+
+    private func imageModel(_ host: String = "image") throws -> ImageModel {
+        try Self.required(image?.settings.host == host ? image : nil)
     }
 
-    private func imageModel() throws -> ImageModel {
-        guard let image else { throw ReleaseError.unsupported("This release takes texts. Give it one.") }
-        return image
+    private static func required<Model>(_ model: Model?) throws -> Model {
+        guard let model else {
+            throw ReleaseError.unsupported("This release has no such method. Its README.md shows the one to call.")
+        }
+        return model
     }
 }

@@ -4,7 +4,7 @@ import Foundation
 private let bits = 22
 
 /// The filters, by Pillow's numbers for them.
-enum Filter: Int, Decodable {
+enum Filter: Int {
     case nearest, lanczos, bilinear, bicubic, box, hamming
 
     /// How far it reaches to either side.
@@ -79,5 +79,26 @@ private struct Resampler {
         var sum = 1 << (bits - 1)
         for tap in weights.indices { sum += weights[tap] * Int(pixels[start + tap * step]) }
         return UInt8(clamping: sum >> bits)
+    }
+}
+
+/// Resizes a plane of this `shape` as torch's bilinear filter does, which neither widens nor rounds.
+func stretched(_ plane: [Float], _ shape: [Int], height: Int, width: Int) -> [Float] {
+    func neighbours(_ size: Int, _ resized: Int) -> [(first: Int, second: Int, weight: Float)] {
+        (0..<resized).map { index in
+            let place: Float = max(Float(size) / Float(resized) * (Float(index) + 0.5) - 0.5, 0)
+            let first = min(Int(place), size - 1)
+            return (first, min(first + 1, size - 1), place - Float(first))
+        }
+    }
+    func mixed(_ first: Float, _ second: Float, _ weight: Float) -> Float { first * (1 - weight) + second * weight }
+
+    let (size, columns) = (shape[1], neighbours(shape[1], width))
+    return neighbours(shape[0], height).flatMap { top, bottom, down in
+        columns.map { (left: Int, right: Int, across: Float) -> Float in
+            let upper = mixed(plane[top * size + left], plane[top * size + right], across)
+            let lower = mixed(plane[bottom * size + left], plane[bottom * size + right], across)
+            return mixed(upper, lower, down)
+        }
     }
 }

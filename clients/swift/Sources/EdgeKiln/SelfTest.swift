@@ -15,6 +15,7 @@ struct Vector: Decodable {
         let pair: String?
         let promptName: String?
         let file: String?
+        let options: [String]?
     }
 
     /// Holds every `stride`th of `count` values. Another device's may be `within` that distance of them.
@@ -34,6 +35,7 @@ struct Vector: Decodable {
     let arrays: [String: Values]?
     let answer: [String]?
     let ties: [String: [String]]?
+    let entities: [String]?
 
     /// Says how a result differs, if it does.
     func difference(to found: Observed) -> String? {
@@ -53,45 +55,12 @@ struct Vector: Decodable {
             let distance = squares.reduce(0, +).squareRoot()
             if !(distance <= values.within) { return "its \(name) is off by \(distance), beyond \(values.within)" }
         }
+        if let entities, found.entities != entities { return "its entities differ" }
         if found.answer.count != (answer ?? []).count { return "its answer has another length" }
         for (place, (given, expected)) in zip(found.answer, answer ?? []).enumerated() {
             let allowed = ties?[String(place)] ?? [expected]
             if !allowed.isEmpty && !allowed.contains(given) { return "it answers '\(given)', and not '\(expected)'" }
         }
         return nil
-    }
-}
-
-/// Holds all that a model makes of one vector's input.
-struct Observed {
-    var arrays: [String: [Float]]
-    var tokens: [Token] = []
-    var answer: [String] = []
-}
-
-extension ImageModel {
-    func observe(_ picture: Picture) throws -> Observed {
-        let pixels = try pixels(picture)
-        let outputs = try run(pixels).mapValues(\.values)
-        let best = settings.labels.map { [$0[outputs[scoresName, default: []].best]] }
-        return Observed(arrays: outputs.merging(["pixels": pixels]) { $1 }, answer: best ?? [])
-    }
-}
-
-extension TextModel {
-    func observe(_ input: Vector.Input) throws -> Observed {
-        if answersQuestions {
-            let (text, windows) = try answer(input.text ?? "", input.pair ?? "")
-            return Observed(
-                arrays: ["output": windows.flatMap(\.output.values)], tokens: windows.flatMap(\.tokens),
-                answer: [text.trimmingCharacters(in: .whitespacesAndNewlines)])
-        }
-        let encoded = try encode(input.text ?? "", pair: input.pair, promptName: input.promptName)
-        let output = encoded.output.values
-        var found = Observed(arrays: ["output": output], tokens: encoded.tokens)
-        guard settings.output == "logits" else { return found }
-        found.answer = try labels(encoded).prefix(settings.perToken ? .max : 1).map(\.label)
-        if !settings.perToken { found.arrays.merge(["scores": scores(output), "ranking": ranking(output)]) { $1 } }
-        return found
     }
 }

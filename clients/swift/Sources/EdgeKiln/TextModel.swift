@@ -25,6 +25,8 @@ struct TextSettings: Decodable {
     let prompts: [String: String]?
     let defaultPromptName: String?
     let specialIds: [Int]?
+    let unknownId: Int?
+    let marksPieces: Bool?
 }
 
 /// Holds one call: the `texts` as they were tokenized, their `tokens`, and what the model gave.
@@ -46,10 +48,12 @@ struct TextModel {
     private let graph: Graph
     private let buckets: [Int]
     private let table: Table?
-    private let tokenizer: Tokenizing
+    let tokenizer: Tokenizing
     private let runner: Runner
 
     var answersQuestions: Bool { settings.host == "question-answering" }
+    var isTagger: Bool { settings.perToken && settings.labels != nil }
+    var overlap: Int { min(limit / 4, 128) }
 
     init(_ folder: URL, _ graph: Graph, _ runner: Runner, _ platform: Platform) throws {
         (self.graph, self.runner) = (graph, runner)
@@ -119,7 +123,7 @@ struct TextModel {
         if context.allSatisfy(\.isWhitespace) || given.isEmpty {
             throw ReleaseError.refusedInput("A question needs a context. Give a text.")
         }
-        let (room, overlap) = (limit - frames[1].size - asked.count, min(limit / 4, 128))
+        let room = limit - frames[1].size - asked.count
         if given.count > room && room <= overlap {
             throw ReleaseError.refusedInput(
                 "The question leaves too few of \(limit) tokens for the context. Shorten it.")

@@ -48,6 +48,12 @@ func result(of call: [String], from release: Release) throws -> [[String]] {
     func numbers(_ values: [Float]) -> [[String]] { [values.map { "\($0)" }] }
     switch call[0] {
     case "labels": return try release.labels(call[1]).map { [$0.label, "\($0.score ?? 0)", $0.text ?? ""] }
+    case "entities": return try release.entities(call[1]).map { [$0.label, "\($0.score ?? 0)", $0.text ?? ""] }
+    case "detect":
+        return try release.detect(URL(fileURLWithPath: call[1])).map { [$0.label, "\($0.score)"] + numbers($0.box)[0] }
+    case "segment": return numbers(try release.segment(URL(fileURLWithPath: call[1])).labels.map(Float.init))
+    case "classify" where call.count > 2:
+        return numbers(try release.classify(URL(fileURLWithPath: call[1]), Array(call[2...])))
     case "score": return numbers(try release.score(call[1], Array(call[2...])))
     case "answer": return [[try release.answer(call[1], call[2])]]
     case "classify": return numbers(try release.classify(URL(fileURLWithPath: call[1])))

@@ -33,46 +33,79 @@ private fun printing(work: () -> Map<String, Any?>?) {
 }
 
 private fun answer(release: Release, input: Input): Map<String, Any?> = release.withModel { model ->
-    val names = release.labelNames
     when {
-        model is ImageModel && names.isEmpty() -> {
-            val output = model.run(model.pixels(Picture.read(File(input.text)))).getValue(model.settings.output)
-            values(model.settings.output, output, hasRows = model.settings.output != "embedding")
+        model is ImageModel -> answer(release, model, Picture.read(File(input.text)), input.threshold ?: 0.5f)
+        model is ImageTextModel && input.options.isEmpty() -> {
+            val file = File(input.text)
+            val embedding = if (file.isFile) release.encodeImage(file) else release.encodeText(input.text)
+            values("embedding", Tensor(embedding, listOf(embedding.size)), hasRows = false)
         }
-        model is ImageModel -> {
-            val scores = release.classify(File(input.text))
-            val field = if (model.settings.isRegression) "score" else "probability"
-            val best = scores.indices.sortedByDescending { scores[it] }.take(5)
-            mapOf("labels" to best.map { mapOf("label" to names[it], field to Math.rint(scores[it] * 1e4) / 1e4) })
+        model is ImageTextModel -> {
+            val scored = input.options.zip(release.classify(File(input.text), input.options).toList())
+            mapOf(
+                "labels" to
+                    scored.sortedByDescending { it.second }.map { mapOf("label" to it.first, "score" to it.second) },
+            )
         }
         (model as TextModel).answersQuestions -> mapOf("text" to release.answer(input.text, input.pair.orEmpty()))
-        !input.pair.isNullOrEmpty() && !model.settings.perToken && names.size == 1 ->
+        model.isTagger && input.pair.isNullOrEmpty() -> {
+            val windows = model.tagged(input.text)
+            val entities = mapOf("entities" to model.entities(windows).map { printed(it, input.text) })
+            entities + windows.singleOrNull()?.let { answer(model, it) }.orEmpty()
+        }
+        !input.pair.isNullOrEmpty() && !model.settings.perToken && release.labelNames.size == 1 ->
             mapOf("score" to release.score(input.text, listOf(input.pair))[0])
         else -> answer(model, model.encode(input.text, input.pair, input.promptName))
     }
 }
 
+private fun answer(release: Release, model: ImageModel, picture: Picture, threshold: Float): Map<String, Any?> {
+    val (names, settings) = release.labelNames to model.settings
+    return when {
+        settings.host == "detector" -> {
+            val found = release.detect(picture, threshold)
+            mapOf("boxes" to found.map { mapOf("label" to it.label, "score" to it.score, "box" to it.box) })
+        }
+        settings.host == "segmenter" -> {
+            val mask = release.segment(picture).labels
+            val areas = mask.asList().groupingBy {
+                it
+            }.eachCount().toSortedMap().entries.sortedByDescending { it.value }
+            val shares = areas.map { mapOf("label" to names[it.key], "share" to it.value.toDouble() / mask.size) }
+            mapOf("shape" to listOf(picture.height, picture.width), "labels" to shares)
+        }
+        names.isEmpty() -> values(
+            settings.output,
+            model.run(picture).getValue(settings.output),
+            settings.output != "embedding",
+        )
+        else -> {
+            val scores = release.classify(picture)
+            val field = if (settings.isRegression) "score" else "probability"
+            val best = scores.indices.sortedByDescending { scores[it] }.take(5)
+            mapOf("labels" to best.map { mapOf("label" to names[it], field to Math.rint(scores[it] * 1e4) / 1e4) })
+        }
+    }
+}
+
+/** Python counts code points. */
+private fun printed(label: Label, whole: String): Map<String, Any?> {
+    val (start, end) = listOf(label.start, label.end).map { place -> place?.let { whole.codePointCount(0, it) } }
+    return mapOf("label" to label.label, "score" to label.score, "text" to label.text, "start" to start, "end" to end)
+        .filterValues { it != null }
+}
+
 private fun answer(model: TextModel, encoded: Encoded): Map<String, Any?> {
     val settings = model.settings
     if (settings.output != "logits") return values(settings.output, encoded.output, settings.perToken)
-    val tokens = encoded.tokens.filter { it.text != null }
-    val labels = model.labels(encoded).mapIndexed { index, it ->
-        // Python counts code points.
-        val place = it.text?.let { text ->
-            mapOf(
-                "text" to text,
-                "start" to tokens[index].start,
-                "end" to tokens[index].end,
-            )
-        }
-        mapOf("label" to it.label, "score" to it.score).filterValues { it != null } + place.orEmpty()
-    }
+    val texts = encoded.tokens.mapNotNull { it.text?.let(encoded.texts::get) }
+    val labels = model.labels(encoded).mapIndexed { index, it -> printed(it, texts.getOrElse(index) { "" }) }
     if (settings.perToken || settings.scoring !in listOf("softmax", "sigmoid")) return mapOf("labels" to labels)
     val shares = settings.labels.orEmpty().zip(model.scores(encoded.output.values).toList())
     return mapOf("labels" to labels, "probabilities" to shares.toMap())
 }
 
-private fun values(name: String, output: Output, hasRows: Boolean) = when {
+private fun values(name: String, output: Tensor, hasRows: Boolean) = when {
     hasRows -> mapOf("shape" to listOf(output.rows, output.width), name to output.values.toList().chunked(output.width))
     else -> mapOf("shape" to listOf(output.values.size), name to output.values.toList())
 }

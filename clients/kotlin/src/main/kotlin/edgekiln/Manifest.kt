@@ -50,6 +50,7 @@ internal class Graph(
     val host: String,
     val golden: String,
     val truncate: Boolean,
+    val encoder: String? = null,
     val functions: Map<String, Signature>,
     val needs: Map<String, JsonElement> = emptyMap(),
 )

@@ -8,21 +8,22 @@ import kotlin.concurrent.read
 import kotlin.concurrent.write
 
 /**
- * An edgekiln release for ONNX: a text encoder with any head, an image classifier or an image encoder.
+ * An edgekiln release for ONNX: a text encoder with any head, or a model of pictures.
  *
  * Open it once, and call it from any number of threads. Each method gives what the Python host's of that name gives.
  */
 class Release private constructor(private val folder: File, name: String?, threads: Int) : AutoCloseable {
     private val manifest = Manifest.of(folder).also { checkFiles(folder, it) }
-    private val name = name ?: manifest.graphs.keys.singleOrNull()
-        ?: throw UnsupportedRelease("$folder holds the graphs ${manifest.graphs.keys}. Name the one to open.")
+    private val name =
+        name ?: (manifest.graphs.keys - manifest.graphs.values.mapNotNull { it.encoder }.toSet()).singleOrNull()
+            ?: throw UnsupportedRelease("$folder holds the graphs ${manifest.graphs.keys}. Name the one to open.")
     private val graph = manifest.graphs[this.name]
         ?: throw UnsupportedRelease("$folder has no graph '$name'. Name one of ${manifest.graphs.keys}.")
     private val model: AutoCloseable = load(threads)
     private val lock = ReentrantReadWriteLock()
     private var isClosed = false
 
-    /** The names of a classifier's or a tagger's labels, in the order of its scores. */
+    /** The names of the model's labels, in the order of its scores. */
     val labelNames: List<String> =
         ((model as? TextModel)?.settings?.labels ?: (model as? ImageModel)?.settings?.labels).orEmpty()
 
@@ -39,6 +40,9 @@ class Release private constructor(private val folder: File, name: String?, threa
     @JvmOverloads
     fun labels(text: String, pair: String? = null): List<Label> = withText { it.labels(it.encode(text, pair, null)) }
 
+    /** Gives a tagger's entities in a text of any length, each with its place. */
+    fun entities(text: String): List<Label> = withText { it.entities(it.tagged(text)) }
+
     /** Gives a reranker's score for each document. */
     fun score(query: String, documents: List<String>): FloatArray = withText { model ->
         if (model.settings.perToken || labelNames.size != 1) {
@@ -53,16 +57,45 @@ class Release private constructor(private val folder: File, name: String?, threa
     /** Gives a probability for each of [labelNames], or a regression's values. */
     fun classify(picture: Picture): FloatArray = withImage {
         if (labelNames.isEmpty()) throw UnsupportedRelease("This release has no labels. Use encode().")
-        it.run(it.pixels(picture)).getValue(it.scoresName).values
+        it.run(picture).getValue(it.scoresName).values
     }
 
     fun classify(image: File) = classify(Picture.read(image))
 
     /** Gives a picture's embedding or hidden states. A classifier gives its logits. */
-    fun encode(picture: Picture): FloatArray =
-        withImage { it.run(it.pixels(picture)).getValue(it.settings.output).values }
+    fun encode(picture: Picture): FloatArray = withImage { it.run(picture).getValue(it.settings.output).values }
 
     fun encode(image: File) = encode(Picture.read(image))
+
+    /** Gives the objects whose score is above the [threshold], the best first. */
+    @JvmOverloads
+    fun detect(picture: Picture, threshold: Float = 0.5f): List<Detection> =
+        withImage("detector") { detections(it.run(picture), picture, it.settings, threshold) }
+
+    @JvmOverloads
+    fun detect(image: File, threshold: Float = 0.5f) = detect(Picture.read(image), threshold)
+
+    /** Gives each pixel's label. */
+    fun segment(picture: Picture): Mask = withImage("segmenter") { maskOf(it.run(picture).getValue("logits"), picture) }
+
+    fun segment(image: File) = segment(Picture.read(image))
+
+    /** Gives a unit vector, whose dot product with that of a text says how well the two match. */
+    fun encodeImage(picture: Picture): FloatArray = withTowers { it.encodeImage(picture) }
+
+    fun encodeImage(image: File) = encodeImage(Picture.read(image))
+
+    /** Gives a unit vector. A text that is too long is cut. */
+    fun encodeText(text: String): FloatArray = withTowers { it.encodeText(text) }
+
+    /** Gives a probability for each of the [labels], which are put into the [template]. */
+    @JvmOverloads
+    fun classify(picture: Picture, labels: List<String>, template: String = TEMPLATE): FloatArray =
+        withTowers { applied(it.settings.scoring, it.logits(it.encodeImage(picture), labels, template)) }
+
+    @JvmOverloads
+    fun classify(image: File, labels: List<String>, template: String = TEMPLATE) =
+        classify(Picture.read(image), labels, template)
 
     /** Replays the release's test vectors on this device, and gives their number. It throws [SelfTestFailed]. */
     fun selfTest(): Int = withModel { replay(folder, name, graph, it, labelNames) }
@@ -78,11 +111,15 @@ class Release private constructor(private val folder: File, name: String?, threa
         work(model)
     }
 
-    private fun <T> withText(work: (TextModel) -> T): T =
-        withModel { work(it as? TextModel ?: throw UnsupportedRelease("This release takes pictures. Give it one.")) }
+    private fun <T> withText(work: (TextModel) -> T): T = withModel { work(it as? TextModel ?: lacking()) }
 
-    private fun <T> withImage(work: (ImageModel) -> T): T =
-        withModel { work(it as? ImageModel ?: throw UnsupportedRelease("This release takes texts. Give it one.")) }
+    private fun <T> withImage(host: String = "image", work: (ImageModel) -> T): T =
+        withModel { model -> work((model as? ImageModel)?.takeIf { it.settings.host == host } ?: lacking()) }
+
+    private fun <T> withTowers(work: (ImageTextModel) -> T): T = withModel { work(it as? ImageTextModel ?: lacking()) }
+
+    private fun lacking(): Nothing =
+        throw UnsupportedRelease("This release has no such method. Its README.md shows the one to call.")
 
     private fun encodeBehind(text: String, vararg prompts: String) =
         encode(text, null, withText { model -> prompts.firstOrNull { it in model.settings.prompts } })
@@ -93,7 +130,11 @@ class Release private constructor(private val folder: File, name: String?, threa
         val settings = read<HostFile>(inside(folder, graph.host).resolve(HostFile.NAME), HostFile.FORMAT)
         return when (settings.ownClass ?: settings.host) {
             "text-encoder", "sentence-embedding", "question-answering" -> TextModel(folder, graph, threads)
-            "image" -> ImageModel(folder, graph, threads)
+            "image", "detector", "segmenter" -> ImageModel(folder, graph, threads)
+            "image-text" -> {
+                val vision = ImageModel(folder, manifest.graphs.getValue(graph.encoder.orEmpty()), threads)
+                runCatching { ImageTextModel(folder, graph, vision, threads) }.onFailure { vision.close() }.getOrThrow()
+            }
             else -> throw UnsupportedRelease("This library has no host for '${settings.host}'. See the README.md.")
         }
     }

@@ -115,3 +115,25 @@ private class Resampler(size: Int, resized: Int, kept: IntRange, filter: Filter)
 
     private fun rounded(sum: Int) = (sum + (1 shl BITS - 1) shr BITS).coerceIn(0, 255).toByte()
 }
+
+/** Resizes a plane of this [shape] as torch's bilinear filter does, which neither widens nor rounds. */
+internal inline fun stretched(shape: List<Int>, height: Int, width: Int, valueAt: (Int) -> Float): FloatArray {
+    val (rows, columns) = neighbours(shape[0], height) to neighbours(shape[1], width)
+    val size = shape[1]
+    return FloatArray(height * width) {
+        val (top, bottom, down) = rows[it / width]
+        val (left, right, across) = columns[it % width]
+        val upper = valueAt(top * size + left) * (1 - across) + valueAt(top * size + right) * across
+        val lower = valueAt(bottom * size + left) * (1 - across) + valueAt(bottom * size + right) * across
+        upper * (1 - down) + lower * down
+    }
+}
+
+/** Holds the two pixels between which a new one lies, and the [weight] of the second. */
+internal data class Neighbours(val first: Int, val second: Int, val weight: Float)
+
+internal fun neighbours(size: Int, resized: Int) = List(resized) {
+    val place = maxOf(size.toFloat() / resized * (it + 0.5f) - 0.5f, 0f)
+    val first = minOf(place.toInt(), size - 1)
+    Neighbours(first, minOf(first + 1, size - 1), place - first)
+}

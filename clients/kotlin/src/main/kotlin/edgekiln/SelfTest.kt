@@ -21,6 +21,7 @@ private class Vector(
     val answer: List<String> = emptyList(),
     val ties: Map<Int, List<String>> = emptyMap(),
     val spans: List<List<Int>> = emptyList(),
+    val entities: List<String>? = null,
 )
 
 @Serializable
@@ -29,6 +30,8 @@ internal class Input(
     val pair: String? = null,
     val promptName: String? = null,
     val file: String? = null,
+    val options: List<String> = emptyList(),
+    val threshold: Float? = null,
 )
 
 /** Holds every [stride]th of [count] values. Another device's may be [within] that distance of them. */
@@ -37,13 +40,6 @@ private class Values(val count: Int, val stride: Int, val data: List<Double>, va
     fun distanceTo(given: FloatArray) =
         sqrt(data.withIndex().sumOf { (index, value) -> (given[index * stride] - value).let { it * it } })
 }
-
-private class Observed(
-    val arrays: Map<String, FloatArray>,
-    val tokens: List<Token> = emptyList(),
-    val answer: List<String> = emptyList(),
-    val spans: List<List<Int>> = emptyList(),
-)
 
 internal fun replay(folder: File, name: String, graph: Graph, model: AutoCloseable, labels: List<String>): Int {
     val file = folder.resolve("vectors.json")
@@ -62,30 +58,6 @@ internal fun replay(folder: File, name: String, graph: Graph, model: AutoCloseab
     return expected.vectors.size
 }
 
-private fun observe(model: AutoCloseable, input: Input, files: File): Observed {
-    if (model is ImageModel) {
-        val pixels = model.pixels(Picture.read(inside(files, input.file.orEmpty())))
-        val outputs = model.run(pixels).mapValues { it.value.values }
-        val best = model.settings.labels?.get(outputs.getValue(model.scoresName).best())
-        return Observed(outputs + ("pixels" to pixels), answer = listOfNotNull(best))
-    }
-    if ((model as TextModel).answersQuestions) {
-        val (answer, windows) = model.answer(input.text, input.pair.orEmpty())
-        val logits = windows.map { it.output.values }.reduce(FloatArray::plus)
-        return Observed(mapOf("output" to logits), windows.flatMap { it.tokens }, listOf(answer.trim()))
-    }
-    val encoded = model.encode(input.text, input.pair, input.promptName)
-    val output = encoded.output.values
-    if (model.settings.output != "logits") return Observed(mapOf("output" to output), encoded.tokens)
-    val labels = model.labels(encoded).map { it.label }
-    if (!model.settings.perToken) {
-        val arrays = mapOf("output" to output, "scores" to model.scores(output), "ranking" to model.ranking(output))
-        return Observed(arrays, encoded.tokens, labels.take(1))
-    }
-    val spans = encoded.tokens.filter { it.text != null }.map { listOf(it.start, it.end) }
-    return Observed(mapOf("output" to output), encoded.tokens, labels, spans)
-}
-
 private fun difference(vector: Vector, found: Observed): String? {
     if (vector.isRefused) return "it is answered, but should be refused"
     if (found.tokens.map { it.id } != vector.ids) return "its token ids differ"
@@ -97,6 +69,7 @@ private fun difference(vector: Vector, found: Observed): String? {
         val isClose = distance <= values.within
         if (!isClose) return "its $name is off by $distance, beyond ${values.within}"
     }
+    if (vector.entities != null && found.entities != vector.entities) return "its entities differ"
     if (found.answer.size != vector.answer.size) return "its answer has another length"
     val wrong = vector.answer.indices.firstOrNull { index ->
         val allowed = vector.ties[index] ?: listOf(vector.answer[index])

@@ -9,8 +9,9 @@ import java.io.File
 import java.nio.FloatBuffer
 import java.nio.LongBuffer
 
-/** One output of a call, in row-major order. */
-internal class Output(val values: FloatArray, val width: Int) {
+/** One input or output of a call, in row-major order. */
+internal class Tensor(val values: FloatArray, val shape: List<Int>) {
+    val width = shape.last()
     val rows get() = values.size / width
 
     fun row(index: Int) = values.copyOfRange(index * width, (index + 1) * width)
@@ -30,27 +31,31 @@ internal class Session(folder: File, graph: Graph, threads: Int) : AutoCloseable
         throw UnsupportedRelease("${graph.artifact} does not load (${error.message}). It needs $oldest.", error)
     }
 
-    fun run(inputs: Map<String, LongArray>, output: String): Output = call(listOf(output)) { tensors ->
+    /** Takes one row of whole numbers for each input. */
+    fun runRows(inputs: Map<String, LongArray>) = call { tensors ->
         for ((name, row) in inputs) {
-            tensors[name] =
-                OnnxTensor.createTensor(environment, LongBuffer.wrap(row), longArrayOf(1, row.size.toLong()))
+            val shape = longArrayOf(1, row.size.toLong())
+            tensors[name] = OnnxTensor.createTensor(environment, LongBuffer.wrap(row), shape)
         }
-    }.getValue(output)
+    }
 
-    fun run(name: String, values: FloatArray, shape: LongArray): Map<String, Output> = call(session.outputNames) {
-        it[name] = OnnxTensor.createTensor(environment, FloatBuffer.wrap(values), shape)
+    fun run(inputs: Map<String, Tensor>) = call { tensors ->
+        for ((name, given) in inputs) {
+            val shape = given.shape.map(Int::toLong).toLongArray()
+            tensors[name] = OnnxTensor.createTensor(environment, FloatBuffer.wrap(given.values), shape)
+        }
     }
 
     override fun close() = session.close()
 
-    private fun call(wanted: Collection<String>, fill: (MutableMap<String, OnnxTensor>) -> Unit): Map<String, Output> {
+    private fun call(fill: (MutableMap<String, OnnxTensor>) -> Unit): Map<String, Tensor> {
         val tensors = HashMap<String, OnnxTensor>()
         try {
             fill(tensors)
             return session.run(tensors).use { results ->
-                wanted.associateWith { name ->
+                session.outputNames.associateWith { name ->
                     val tensor = results[name].get() as OnnxTensor
-                    Output(tensor.floatBuffer.array(), tensor.info.shape.last().toInt())
+                    Tensor(tensor.floatBuffer.array(), tensor.info.shape.map(Long::toInt))
                 }
             }
         } catch (error: OrtException) {

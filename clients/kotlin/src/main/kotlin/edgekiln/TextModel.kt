@@ -30,19 +30,23 @@ internal class TextSettings(
     val prompts: Map<String, String> = emptyMap(),
     val defaultPromptName: String? = null,
     val specialIds: List<Int> = emptyList(),
+    val unknownId: Int? = null,
+    val marksPieces: Boolean = false,
 )
 
 /** Holds one call: the [texts] as they were tokenized, their [tokens], and what the model gave. */
-internal class Encoded(val texts: List<String>, val tokens: List<Token>, val output: Output)
+internal class Encoded(val texts: List<String>, val tokens: List<Token>, val output: Tensor)
 
 /** Does for a text encoder what edgekiln's Python host does. */
 internal class TextModel(folder: File, graph: Graph, threads: Int) : AutoCloseable {
     val settings = read<TextSettings>(inside(folder, graph.host).resolve(HostFile.NAME), HostFile.FORMAT)
     val isEmbedder = settings.host == "sentence-embedding"
     val answersQuestions = settings.host == "question-answering"
+    val isTagger = settings.perToken && settings.labels != null
     private val signature = graph.functions.getValue("forward")
     private val limit = (signature.tried.values + listOfNotNull(signature.maxLength, settings.maxTokens))
         .minOrNull() ?: Int.MAX_VALUE
+    private val overlap = minOf(limit / 4, 128)
     private val truncates = graph.truncate || (isEmbedder && limit == settings.maxTokens)
     private val frames = settings.frames.map(::Frame).ifEmpty {
         throw UnsupportedRelease("$folder is from before this library. Build it again with today's edgekiln.")
@@ -84,6 +88,19 @@ internal class TextModel(folder: File, graph: Graph, threads: Int) : AutoCloseab
         }
     }
 
+    /** Reads a text of any length in windows that overlap, and gives what each has. */
+    fun tagged(text: String): List<Encoded> {
+        if (!isTagger) throw UnsupportedRelease("This release tags no tokens. Use labels() or encode().")
+        val (given, room) = tokens(text) to limit - frames[0].size
+        val parts = if (given.size <= room) listOf(given) else windows(given, room, overlap)
+        return parts.map { frames[0].around(listOf(it)) }.filter { it.isNotEmpty() }.map { call(listOf(text), it, 0) }
+    }
+
+    fun entities(windows: List<Encoded>): List<Label> {
+        val found = windows.flatMap { entitiesIn(it, labels(it), settings, tokenizer) }
+        return if (windows.size > 1) withoutOverlaps(found) else found
+    }
+
     fun scores(logits: FloatArray): FloatArray = applied(settings.scoring, logits)
 
     /** Gives a reranker's scores, which have an activation of their own. */
@@ -95,7 +112,6 @@ internal class TextModel(folder: File, graph: Graph, threads: Int) : AutoCloseab
         val (asked, given) = listOf(question, context).map(::tokens)
         if (context.isBlank() || given.isEmpty()) throw RefusedInput("A question needs a context. Give a text.")
         val room = limit - frames[1].size - asked.size
-        val overlap = minOf(limit / 4, 128)
         if (given.size > room && room <= overlap) {
             throw RefusedInput("The question leaves too few of $limit tokens for the context. Shorten it.")
         }
@@ -110,16 +126,8 @@ internal class TextModel(folder: File, graph: Graph, threads: Int) : AutoCloseab
         tokenizer.close()
     }
 
-    private fun tokens(text: String): List<Token> {
-        if (text.length > 2 * MAX_CHARACTERS || text.codePointCount(0, text.length) > MAX_CHARACTERS) {
-            throw RefusedInput("The text has over $MAX_CHARACTERS characters. Split it.")
-        }
-        // The native library would end the process on one.
-        if (!Charsets.UTF_8.newEncoder().canEncode(text)) {
-            throw RefusedInput("The text holds half of a surrogate pair. Cut texts between whole characters.")
-        }
-        return tokenizer.tokens(text, withPlaces = settings.perToken && settings.output == "logits")
-    }
+    private fun tokens(text: String) =
+        tokenizer.tokens(text, withPlaces = settings.perToken && settings.output == "logits")
 
     private fun promptLength(prompt: String): Int {
         val alone = frames[0].around(listOf(tokens(prompt)))
@@ -138,7 +146,7 @@ internal class TextModel(folder: File, graph: Graph, threads: Int) : AutoCloseab
             }
         }
         val output = if (settings.output == "hidden") "last_hidden_state" else settings.output
-        return Encoded(texts, tokens, session.run(inputs, output))
+        return Encoded(texts, tokens, session.runRows(inputs).getValue(output))
     }
 
     private fun label(logits: FloatArray, index: Int): Label {
@@ -157,14 +165,13 @@ internal class TextModel(folder: File, graph: Graph, threads: Int) : AutoCloseab
     }
 
     private companion object {
-        const val MAX_CHARACTERS = 1_000_000
         const val LONGEST_ANSWER = 30
     }
 }
 
 internal fun FloatArray.best() = indices.maxBy { this[it] }
 
-private fun applied(function: String?, logits: FloatArray): FloatArray = when (function) {
+internal fun applied(function: String?, logits: FloatArray): FloatArray = when (function) {
     "sigmoid" -> FloatArray(logits.size) { (1 + tanh(logits[it] / 2)) / 2 }
     "tanh" -> FloatArray(logits.size) { tanh(logits[it]) }
     "softmax" -> {

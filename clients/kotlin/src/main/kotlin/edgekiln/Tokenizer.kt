@@ -11,6 +11,8 @@ import kotlinx.serialization.json.jsonObject
 import kotlinx.serialization.json.jsonPrimitive
 import java.io.File
 
+private const val MAX_CHARACTERS = 1_000_000
+
 /** [start] and [end] count code points. [text] is 0 or 1 for a token of that text, and null for one of the frame. */
 internal data class Token(val id: Int, val start: Int = 0, val end: Int = 0, val text: Int? = null, val type: Int = 0)
 
@@ -30,7 +32,7 @@ internal class Tokenizer(private val file: File, splitsSpecialTokens: Boolean) :
         throw UnsupportedRelease("$file does not load (${error.message}). Tokenize in the app.", error)
     }
 
-    /** Each token by its id. Only a masked language model needs them. */
+    /** Each token by its id. Only masked words and entities need them. */
     val vocabulary: Map<Int, String> by lazy {
         val content = parsed()
         val own = when (val given = content.getValue("model").jsonObject.getValue("vocab")) {
@@ -42,6 +44,13 @@ internal class Tokenizer(private val file: File, splitsSpecialTokens: Boolean) :
 
     /** Adds no special tokens. */
     fun tokens(text: String, withPlaces: Boolean): List<Token> {
+        if (text.length > 2 * MAX_CHARACTERS || text.codePointCount(0, text.length) > MAX_CHARACTERS) {
+            throw RefusedInput("The text has over $MAX_CHARACTERS characters. Split it.")
+        }
+        // The native library would end the process on one.
+        if (!Charsets.UTF_8.newEncoder().canEncode(text)) {
+            throw RefusedInput("The text holds half of a surrogate pair. Cut texts between whole characters.")
+        }
         val encoding = native.encode(handle, text, false)
         try {
             val places = if (withPlaces) native.getTokenCharSpans(encoding) else null
