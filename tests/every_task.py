@@ -6,6 +6,7 @@ import choosers
 import generators
 import owned
 import pictures
+import scenes
 import speech
 import whispers
 import yaml
@@ -39,6 +40,9 @@ PROJECTS = {
     "seq2seq": lambda folder: generators.seq2seq_project(folder, generators.seq2seq_model("bart")),
     "code-predictor": lambda folder: generators.predictor_project(folder)[0],
     "image-choice": lambda folder: choosers.project(folder, "idefics3"),
+    "object-detection": lambda folder: scenes.project(folder, "detr"),
+    "image-segmentation": lambda folder: scenes.project(folder, "segformer"),
+    "image-text": lambda folder: scenes.project(folder, "siglip"),
 }
 
 

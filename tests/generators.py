@@ -20,6 +20,7 @@ SEQ2SEQ = {
     | {f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in (("layers", 1), ("ffn_dim", 48))}
     | {"encoder_attention_heads": 2, "decoder_attention_heads": 2},
 }
+SEQ2SEQ["marian"] = SEQ2SEQ["bart"] | {"decoder_vocab_size": 57}
 
 
 def causal_model(kind="llama"):

@@ -10,7 +10,7 @@ import numpy as np
 import tiny
 import torch
 import transformers as tf
-from PIL import Image, ImageDraw
+from PIL import ExifTags, Image, ImageDraw
 from projects import ROOT, Project
 
 from edgekiln.tasks.own_inputs import PHRASES
@@ -37,6 +37,16 @@ def scene(seed, size=None):
             getattr(ImageDraw.Draw(canvas), shape)(box, colour)
         boxes.append({"label": LABELS[index], "box": box})
     return image, boxes, mask
+
+
+def unseen():
+    """Writes pictures that no gate has seen: a wide one, a tall one, and one that a camera saved on its side."""
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    scene(101, (211, 53))[0].save("wide.png")
+    scene(102, (40, 97))[0].save("tall.png")
+    scene(103, (120, 90))[0].save("turned.jpg", exif=exif)
+    return ["wide.png", "tall.png", "turned.jpg"]
 
 
 def samples(kind, count=6):
@@ -113,8 +123,8 @@ def siglip():
     options = {"vocab_size": 60, "hard_vocab_limit": False, "pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
     texts = iter([*map(str.lower, PHRASES), "this is a photo of", string.ascii_lowercase])
     sentencepiece.SentencePieceTrainer.train(sentence_iterator=texts, model_prefix="pieces", minloglevel=2, **options)
-    tokenizer = tf.SiglipTokenizer("pieces.model", model_max_length=32, model_input_names=["input_ids"])
-    text = {"vocab_size": 64, "max_position_embeddings": 32, "bos_token_id": None, "eos_token_id": 1}
+    tokenizer = tf.SiglipTokenizer("pieces.model", model_max_length=64, model_input_names=["input_ids"])
+    text = {"vocab_size": 64, "max_position_embeddings": 64, "bos_token_id": None, "eos_token_id": 1}
     config = tf.SiglipConfig(text_config=_BLOCK | text, vision_config=_BLOCK | {"image_size": 32, "patch_size": 8})
     processor = tf.SiglipImageProcessorPil(size={"height": 32, "width": 32})
     return _with_scale(_seeded(tf.SiglipModel(config))), processor, tokenizer

@@ -39,6 +39,9 @@ class _Rounding(TorchDispatchMode):
         self._live = WeakIdKeyDictionary()  # To whether the tensor is rounded already.
         self.modules: dict[str, None] = {}
         self.follow(list(model.parameters()))
+        # A package has each batch norm folded into its convolution, so the tiny values between them never exist.
+        has_batch_norms = any(name.endswith("running_var") for name, _ in model.named_buffers())
+        self._folded = ("conv", "batch_norm") if has_batch_norms else ()
 
     def follow(self, values: Any, *, are_rounded: bool = False) -> None:
         for tensor in filter(_is_fp32, tree_leaves(values)):
@@ -51,11 +54,13 @@ class _Rounding(TorchDispatchMode):
         module = self._module()
         self.modules[module] = None
         is_narrow = module not in self._wide and not (func.is_view or func._schema.is_mutable)
+        flushes = not any(word in func.__name__ for word in self._folded)
         if is_narrow and not func.__name__.startswith("embedding"):  # Its rows are rounded once they are chosen.
-            args = tree_map_only(Tensor, lambda x: x if self._live.get(x) else _rounded(x), args)
+            args = tree_map_only(Tensor, lambda x: x if self._live.get(x) else _rounded(x, flushes=flushes), args)
         result = func(*args, **kwargs)
         if is_narrow:
-            result = tree_map_only(Tensor, lambda x: _rounded(x, flushes="softmax" not in func.__name__), result)
+            flushes &= "softmax" not in func.__name__
+            result = tree_map_only(Tensor, lambda x: _rounded(x, flushes=flushes), result)
         self.follow(result, are_rounded=is_narrow or (func.is_view and bool(self._live.get(args[0]))))
         return result
 

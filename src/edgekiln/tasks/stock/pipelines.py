@@ -45,15 +45,15 @@ def entities(
     model: Any, tokenizer: Any, text: str, names: Sequence[str], limit: int, stride: int
 ) -> tuple[np.ndarray, list[dict[str, Any]]]:
     """Runs the whole pipeline on a text of any length. It gives the logits of all windows, and the entities."""
-    tokenizer = copy.copy(tokenizer)
-    tokenizer.model_max_length = limit
+    tokenizer = copy.deepcopy(tokenizer)  # The pipeline pads the last window.
+    tokenizer.model_max_length, tokenizer.pad_token = limit, tokenizer.pad_token or tokenizer.convert_ids_to_tokens(0)
     pipeline = transformers.TokenClassificationPipeline(model=model, tokenizer=tokenizer, device="cpu")
     before, _, after = pipeline._sanitize_parameters(aggregation_strategy="first", stride=stride)
-    before["tokenizer_params"]["padding"] = False
+    before["tokenizer_params"] |= {"padding_side": "right", "return_attention_mask": True}
     windows = [pipeline._forward(window) for window in pipeline.preprocess(text, **before)]
     with _labelled(model, names), warnings.catch_warnings(action="ignore"):  # It warns of tokenizers without ##.
         found = pipeline.postprocess(windows, **after)
-    return np.concatenate([window["logits"][0].numpy() for window in windows]), found
+    return np.concatenate([window["logits"][window["attention_mask"] > 0].numpy() for window in windows]), found
 
 
 def _outputs(logits: np.ndarray) -> dict[str, torch.Tensor]:

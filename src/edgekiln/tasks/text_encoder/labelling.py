@@ -117,7 +117,8 @@ class Labelling:
 
 def _spans(logits: np.ndarray, found: Sequence[dict[str, Any]]) -> Answer:
     """Of two entities in one place the surer is kept, so only the places are sure to be the same."""
-    return Answer(logits, reading=tuple(f"an entity at {each['start']} to {each['end']}" for each in found))
+    spans = (each for each in found if each["end"] > each["start"])  # The pipeline may give an empty one twice.
+    return Answer(logits, reading=tuple(f"an entity at {each['start']} to {each['end']}" for each in spans))
 
 
 def texts_of(sample: Sample) -> list[str]:

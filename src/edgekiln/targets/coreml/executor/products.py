@@ -10,6 +10,7 @@ _FEWEST = 2**14  # Smaller weights gain nothing.
 
 class PackedWeight:
     def __init__(self, weight: Tensor) -> None:
+        weight = weight.flatten(1)
         self._packed = torch.ops.quantized.linear_prepack_fp16(weight, None)
         self.squared_norms = squared_norms(weight)
 

@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from edgekiln.targets.coreml.executor import products
+
 Ints = Sequence[int]
 
 
 def conv(
     x: Tensor,
-    weight: Tensor,
+    weight: Tensor | products.PackedWeight,
     strides: Ints,
     pad_type: str,
     pad: Ints,
@@ -21,6 +23,8 @@ def conv(
     groups: int,
     bias: Tensor | None = None,
 ) -> Tensor:
+    if isinstance(weight, products.PackedWeight):
+        return products.linear(x.movedim(1, -1), weight, bias).movedim(-1, 1)
     if pad_type == "valid" and len(x) == groups == max(*strides, *weight.shape[2:]) == 1:
         # A linear layer. With the weight on the left it takes two thirds of the time of torch's own.
         y = weight.flatten(1) @ x[0].flatten(1)

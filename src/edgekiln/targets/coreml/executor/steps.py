@@ -92,10 +92,12 @@ class Loader:
                 names = [argument.name for argument in given.arguments]
                 if parameter not in TENSOR_PARAMETERS and names[0] in stored and stored[names[0]].type == "const":
                     step.fixed[parameter] = _parameter(self._read(stored[names[0]].attributes["val"]), flush)
-                elif (step.op, parameter) == ("linear", "weight") and names[0] in stored and step.is_narrow:
-                    step.fixed[parameter] = self._constant(stored[names[0]], stored, flush, packs=self._rounds)
                 else:
                     step.variables[parameter] = names
+            weight = stored.get(step.variables.get("weight", [""])[0])
+            if weight and step.is_narrow and _is_product(step, shape_of(weight.outputs[0].type)):
+                step.fixed["weight"] = self._constant(weight, stored, flush, packs=self._rounds)
+                del step.variables["weight"]
             for names in step.variables.values():
                 constants |= {name: self._constant(stored[name], stored, flush) for name in names if name in stored}
                 last_use |= dict.fromkeys(names, step)
@@ -135,6 +137,13 @@ class Loader:
     def _read(self, value: Any) -> np.ndarray:
         """Uses a reader of its own, as what a reader has read stays in memory for as long as it lives."""
         return Values(self._package / BLOBS if is_blob(value) else None)(value)
+
+
+def _is_product(step: Step, weight: tuple[int, ...]) -> bool:
+    """A pointwise convolution is a linear layer along the channels."""
+    if step.op != "conv":
+        return step.op == "linear"
+    return step.fixed["pad_type"] == "valid" and max(step.fixed["groups"], *step.fixed["strides"], *weight[2:]) == 1
 
 
 def flushed(tensor: torch.Tensor) -> torch.Tensor:

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import nn
+from torch.ao.quantization.fx import _decomposed  # noqa: F401  Importing it registers the operators.
 from torch.nn import functional
 
 from edgekiln.weights.quantized.codes import Coded
