@@ -83,8 +83,11 @@ def test_ssdlite_gives_torchvisions_boxes(tmp_path, target):
 
 def test_a_processor_whose_size_varies_is_refused_for_a_model_that_takes_no_mask(tmp_path):
     project = scenes.project(tmp_path, "yolos", size={"shortest_edge": 64, "longest_edge": 96})
-    with pytest.raises(KilnError, match="size"):
+    with pytest.raises(KilnError, match="`processor`"):
         scenes.ship(project, "onnx")
+    project.set(f"models.{next(iter(project.settings()['models']))}.processor", {"size": {"height": 48, "width": 80}})
+    assert scenes.ship(project, "onnx")["reasons"] == []
+    assert edgekiln.host.load(APP).settings.crop == (48, 80)
 
 
 def coco_of(manifest):
@@ -123,7 +126,7 @@ def test_the_score_is_pycocotools_map_and_the_hosts_suppression_is_gated(tmp_pat
         evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
     assert 0.05 < evaluation.stats[0] < 0.95
     assert scenes.ship(project, "onnx")["metrics"]["score"] == pytest.approx(evaluation.stats[0], abs=0.01)
-    project.build("results/report.html")
+    project.snakemake("results/report.html")
     assert Path("results/report.html").read_text().count("data:image/") >= 2
 
     monkeypatch.setattr(DetectorHost, "_unsuppressed", lambda host, boxes, labels: np.arange(len(boxes)))

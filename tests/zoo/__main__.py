@@ -18,7 +18,7 @@ import conftest  # noqa: F401  The tests' environment.
 import torch
 from projects import ROOT
 
-from zoo import catalogue, operators, releases, stock, table
+from zoo import catalogue, operators, releases, stock, table, whole_pictures
 from zoo.outcomes import Outcome
 
 TARGETS = list(releases.RECIPES)
@@ -40,6 +40,8 @@ def outcomes(name, columns):
         if name in catalogue.MODULES:
             inputs = [(torch.randn(1, *catalogue.shape_of(name)),) for _ in range(2)]
             given = stock.Called(model, model), *inputs
+        elif name in whole_pictures.NAMES:
+            given = whole_pictures.for_stock_converters(name, project, model)
         else:
             given = stock.whole_sequence(model)
     for column in columns:

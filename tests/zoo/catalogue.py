@@ -7,7 +7,7 @@ import torch
 import transformers
 from torch import nn
 
-from zoo import idioms
+from zoo import idioms, whole_pictures
 
 VISION = {}  # Only `make zoo` installs their libraries.
 if find_spec("timm"):
@@ -80,6 +80,7 @@ GROUPS = {
     "Decoders": DECODERS,
     "Encoder-decoders": TRANSLATORS,
     "Image models": list(VISION),
+    "Detectors, segmenters and image-text models": whole_pictures.NAMES,
     "Idioms": list(idioms.CASES),
 }
 

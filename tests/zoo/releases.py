@@ -12,7 +12,7 @@ from torch.utils import _pytree
 
 import edgekiln.host
 from edgekiln.errors import KilnError
-from zoo import catalogue
+from zoo import catalogue, whole_pictures
 from zoo.outcomes import TOLERANCES, Outcome
 
 RECIPES = {"coreml": "fp16", "onnx": "fp32", "executorch": "fp32"}
@@ -36,6 +36,8 @@ class Mine(OwnModel):
 
 def prepare(name, folder):
     """Gives the project and the stock model."""
+    if name in whole_pictures.NAMES:
+        return whole_pictures.prepare(name, folder)
     if name not in catalogue.MODULES:
         model = catalogue.language_model(name)
         make = Project.tiny if name in catalogue.ENCODERS else generators.causal_project
@@ -59,8 +61,7 @@ def prepare(name, folder):
 def release(name, project, model, target, recipe=None):
     """Where the gate fails fp16, a user would go on to fp32."""
     recipe = recipe or RECIPES[target]
-    graphs = ["encoder", "decoder"] if name in catalogue.TRANSLATORS else ["decoder"]
-    graphs = ["net"] if name in catalogue.MODULES else ["encoder_static"] if name in catalogue.ENCODERS else graphs
+    graphs = list(project.settings()["graphs"])
     if graphs[0].startswith("encoder"):  # ExecuTorch takes as long again for each further bucket.
         project.set(f"graphs.{graphs[0]}.buckets", [16] if target == "executorch" else [8, 16])
     project.set("releases.app", {"target": target, "graphs": dict.fromkeys(graphs, recipe)})
@@ -74,7 +75,9 @@ def release(name, project, model, target, recipe=None):
         if recipe == "fp16" and (wider := release(name, project, model, target, "fp32")).verdict != "refused":
             return replace(wider, reason=wider.reason or f"only in fp32, as the gate fails fp16: {why}")
         return Outcome("refused", f"the gate fails it: {why}")
-    error = _error(name, model, edgekiln.host.load(project / APP))
+    host = edgekiln.host.load(project / APP)
+    is_picture = name in whole_pictures.NAMES
+    error = whole_pictures.error(name, project, model, host) if is_picture else _error(name, model, host)
     if not error < TOLERANCES[recipe]:
         return Outcome("wrong", f"its relative error is {error:.2g}")
     return Outcome("right", plain=_why_plain(project) if target == "coreml" else "")

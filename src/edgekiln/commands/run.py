@@ -4,7 +4,7 @@ import argparse
 import inspect
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -93,7 +93,8 @@ def _run_in_kotlin(options: argparse.Namespace, folder: Path) -> None:
     given = {"prompt_name": options.prompt_name, "options": options.labels or [], "threshold": options.threshold}
     inputs = [Input(text=text, pair=pair or options.pair, **given) for text, pair in texts]
     answers = kotlin.answers(folder, options.graph, inputs)
-    for sample, text in samples or [(None, "")]:
+    asked: Sequence[tuple[Sample | None, str]] = samples or [(None, "")]
+    for sample, text in asked:
         try:
             line = {"executed_by": kotlin.EXECUTED_BY} | next(answers)
         except KilnError as error:

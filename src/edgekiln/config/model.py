@@ -118,8 +118,8 @@ class _Model(Section):
             raise ValueError(f"task {self.task} has no head {self.head}. {nearest(self.head, entry.heads)}")
         own = _key_names(entry.settings or TaskSettings)
         for key in _changed_keys(self.model_dump(include=set(_TASK_KEYS), exclude_defaults=True)):
-            if key not in own:
-                owners = [name for name, each in tasks().items() if each.settings and key in _key_names(each.settings)]
+            owners = [name for name, each in tasks().items() if each.settings and key in _key_names(each.settings)]
+            if owners and key not in own:  # A key that no task declares is an entry of a free mapping.
                 raise ValueError(f"task {self.task} has no `{key}`, which is for task {some(owners)}. Remove it.")
 
 

@@ -50,7 +50,8 @@ def write_readme(
             lines += ["", "### Without the library"]
         lines += [*_steps(files, graph), "", *_table(graph)]
         code = host.engine_code(files, graph, graphs.get(graph.encoder or ""))
-        lines += ["", code or resolve_name(snippet)(graph)] if code or snippet else []
+        code = code or (snippet and resolve_name(snippet)(graph))
+        lines += ["", code] if code else []
     (folder / README).write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 

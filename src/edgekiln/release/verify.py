@@ -42,9 +42,9 @@ def verify(folder: Path) -> Iterator[str]:
                 if not error <= limit:
                     raise KilnError(f"{folder}: {found}. The limit is {limit:g}: do not ship it on this runtime.")
                 yield found
-    for name, expected in Vectors.of(folder).graphs.items():
+    for name, vectors in Vectors.of(folder).graphs.items():
         host = open_release(folder, name)
-        yield _replayed(folder, name, expected, list(replay(host, expected, folder / manifest.graphs[name].golden)))
+        yield _replayed(folder, name, vectors, list(replay(host, vectors, folder / manifest.graphs[name].golden)))
 
 
 def verify_with_kotlin(folder: Path) -> Iterator[str]:

@@ -30,8 +30,8 @@ def limit_texts(tokenizer: Tokenizer, count: Callable[[str], int], limit: int) -
 def frames_of(tokenizer: Tokenizer, *, pairs: bool) -> list[list[tuple[int, int]]]:
     """Finds how special tokens are put around one text and two, as a text encoder's host.json has that."""
     text, frames = " ".join(short_texts(tokenizer)[name] for name in ("plain", "from the vocabulary")), []
-    for texts in ([text], [text, text])[: 1 + pairs]:
-        framed, pieces = tokenizer.encode(*texts), []
+    for pair in (None, text)[: 1 + pairs]:
+        framed, pieces = tokenizer.encode(text, pair), list[tuple[int, int]]()
         tokens = zip(framed.sequence_ids, framed.ids, framed.type_ids, strict=True)
         for which, run in groupby(tokens, key=lambda token: token[0]):
             own = [(token, kind) for _, token, kind in run]

@@ -85,7 +85,9 @@ class WritingHost(Host, ABC):
         It is greedy, or searches with the model's beams, unless asked to draw.
         Overrunning the cache is an error without `truncate`.
         """
-        return "".join(self.stream(text, max_new_tokens, temperature, top_k, top_p, seed))
+        rules = self._rules_for(max_new_tokens, temperature, top_k, top_p, seed)
+        *_, tokens = self._growing(self.prompt(text), max_new_tokens, rules)
+        return self.text_of(tokens)
 
     def stream(
         self,
@@ -97,12 +99,8 @@ class WritingHost(Host, ABC):
         seed: int | None = None,
     ) -> Iterator[str]:
         """Yields the text of `generate` in pieces, each as soon as no later token can change it."""
-        if max_new_tokens is not None and max_new_tokens < 0:
-            raise KilnError(f"max_new_tokens is {max_new_tokens}. Give 0 or more.")
-        draw = sampler(self.settings.sampling, temperature, top_k, top_p, seed)
-        return self._pieces(
-            self.prompt(text), max_new_tokens, replace(self.rules, choose=draw, beams=Beams()) if draw else self.rules
-        )
+        rules = self._rules_for(max_new_tokens, temperature, top_k, top_p, seed)
+        return self._pieces(self._growing(self.prompt(text), max_new_tokens, rules))
 
     @abstractmethod
     def prompt(self, text: str | Messages) -> list[int]:
@@ -133,19 +131,33 @@ class WritingHost(Host, ABC):
         decoded.scores = decoded.scores or self.decode(prompt, 0, decoded.tokens).scores
         return replace(observed_steps(decoded, given.max_new_tokens), ids=prompt)
 
-    def _pieces(self, prompt: Sequence[int], max_new_tokens: int | None, rules: Rules) -> Iterator[str]:
-        limit = self._usual_limit(prompt) if max_new_tokens is None else max_new_tokens
-        decoded, given = Decoded(), ""
-        for decoded in self._steps(prompt, limit, None, rules):
-            decoded.scores.clear()
+    def _rules_for(self, max_new_tokens: int | None, *drawing: Any) -> Rules:
+        if max_new_tokens is not None and max_new_tokens < 0:
+            raise KilnError(f"max_new_tokens is {max_new_tokens}. Give 0 or more.")
+        draw = sampler(self.settings.sampling, *drawing)
+        return replace(self.rules, choose=draw, beams=Beams()) if draw else self.rules
+
+    def _pieces(self, growing: Iterator[Sequence[int]]) -> Iterator[str]:
+        text = given = ""
+        for tokens in growing:
+            text = self.text_of(tokens)
             # A character can span tokens, and until its last byte has come it is decoded as U+FFFD.
-            settled = self.text_of(decoded.tokens).rstrip("\ufffd")
+            settled = text.rstrip("\ufffd")
             settled = _OPEN_END.sub("", settled) if self.settings.clean_up else settled
             if settled.startswith(given) and settled != given:
                 yield settled[len(given) :]
                 given = settled
-        if rest := self.text_of(decoded.tokens)[len(given) :]:
+        if rest := text[len(given) :]:
             yield rest
+
+    def _growing(self, prompt: Sequence[int], max_new_tokens: int | None, rules: Rules) -> Iterator[Sequence[int]]:
+        """Yields all the new tokens so far: none at first, and then those after each step."""
+        limit = self._usual_limit(prompt) if max_new_tokens is None else max_new_tokens
+        decoded = Decoded()
+        yield []
+        for decoded in self._steps(prompt, limit, None, rules):
+            decoded.scores.clear()
+            yield decoded.tokens
         if not decoded.ended and len(decoded.tokens) < limit and not self.truncate:
             raise KilnError(
                 f"The output fills the cache of {self._decoder.cache.slots} after {len(decoded.tokens)} tokens. "

@@ -83,7 +83,7 @@ class Detector(PictureTask):
 
     def host_file(self, steps: ImageFile) -> DetectorFile:
         own = {"host": "detector", "output": BOXES, "labels": list(self.labels)}
-        return DetectorFile(**steps.model_dump() | own, **self.selection())
+        return DetectorFile.model_validate(steps.model_dump() | own | self.selection())
 
     @cached_property
     def _matches(self) -> Matches:

@@ -36,7 +36,7 @@ def _mean_average_precision(answers: Sequence[Rows], truths: Sequence[Rows]) -> 
 def _as_coco(pictures: Sequence[Sequence[tuple[str, Sequence[float], dict[str, Any]]]], labels: list[str]) -> Any:
     from pycocotools.coco import COCO
 
-    annotations = []
+    annotations: list[dict[str, Any]] = []
     for index, rows in enumerate(pictures):
         for label, (left, top, right, bottom), more in rows:
             box = {"bbox": [left, top, right - left, bottom - top], "area": max((right - left) * (bottom - top), 0)}

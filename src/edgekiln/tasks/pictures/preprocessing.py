@@ -49,7 +49,8 @@ def observe(process: Processor, *, crops: bool = True, has_canvas: bool = False)
     if len({each.shape for each in expected}) > 1 and not has_canvas:
         raise KilnError(
             "preprocessor_config.json: the processor gives each picture a size of its own, and this model's answer "
-            "would change with any padding to one size. Set a `size` with a `height` and a `width`, or a `crop_size`."
+            "would change with any padding to one size. Set a `size` with a `height` and a `width`, or a `crop_size`: "
+            "in that file or, for a detector or a segmenter, under the model's `processor` in config.yaml."
         )
     longest = max(process(Image.new("RGB", _STRIP)).shape[2:]) if has_canvas else None
     for steps in _candidates(resize.call_args_list, black.shape[1:], longest, crops=crops):

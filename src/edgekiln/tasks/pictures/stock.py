@@ -1,6 +1,6 @@
 """Builds a model of transformers' that takes pictures, with its processor."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -38,7 +38,7 @@ class StockPictureTask(PictureTask):
         return read_processor(self.source, self._overrides)
 
     @cached_property
-    def labels(self) -> list[str]:
+    def labels(self) -> Sequence[str]:
         return self.label_names or [self.config.id2label[index] for index in range(self.config.num_labels)]
 
     def build(self) -> nn.Module:

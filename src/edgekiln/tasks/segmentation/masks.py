@@ -91,7 +91,7 @@ def against_truth(mask: np.ndarray, right: np.ndarray, labels: Sequence[str]) ->
     """Gives each label's name, with the pixels where both have it and where either has."""
     right = np.asarray(Image.fromarray(right).resize(mask.shape[::-1], Image.Resampling.NEAREST))
     both, either = _overlap(mask[right >= 0], right[right >= 0], len(labels))
-    return [[labels[index], float(both[index]), float(either[index])] for index in np.flatnonzero(either)]
+    return [[labels[index], float(both[index]), float(either[index])] for index in np.flatnonzero(either).tolist()]
 
 
 def _overlap(first: np.ndarray, second: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

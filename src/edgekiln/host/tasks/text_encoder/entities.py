@@ -55,7 +55,7 @@ def _words(text: str, tokens: Any, scores: np.ndarray, settings: Any, tokenizer:
     labels, unknown = settings.labels, settings.unknown_id
     rows = zip(tokens.ids, tokens.offsets, tokens.special_tokens_mask, scores, strict=True)
     for token, (start, end), _, row in (each for each in rows if not each[2]):
-        piece = tokenizer.id_to_token(token)
+        piece = tokenizer.id_to_token(token) or ""
         goes_on = len(piece) != end - start if marks_pieces else start > 0 and " " not in text[start - 1 : start + 1]
         if words and goes_on and token != unknown:
             words[-1]["end"] = end
