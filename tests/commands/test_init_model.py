@@ -44,13 +44,11 @@ def test_the_task_follows_the_saved_class(kind, auto, settings, chosen, capsys):
 
 def test_a_model_without_a_task_is_refused_with_the_reason_and_the_way_on(capsys):
     Path("model").mkdir()
-    Path("model/config.json").write_text(
-        json.dumps({"model_type": "detr", "architectures": ["DetrForObjectDetection"]})
-    )
+    Path("model/config.json").write_text(json.dumps({"model_type": "dpt", "architectures": ["DPTForDepthEstimation"]}))
     Path("model/preprocessor_config.json").write_text('{"image_mean": 0}')
     assert main(["init", "app", "--model", "model"]) == 1
     said = capsys.readouterr().err
-    assert "no task gives the outputs of a DetrForObjectDetection" in said and "--own-model" in said
+    assert "no task gives the outputs of a DPTForDepthEstimation" in said and "--own-model" in said
     assert not Path("app").exists()
 
 
@@ -62,7 +60,7 @@ def test_samples_with_further_columns_give_a_project(name, row, capsys):
     assert main(["init", "app", "--model", "model", "--samples", name]) == 0
     assert ("does not read 'origin'" in capsys.readouterr().out) == ("origin" in header)
     assert '"label"' in Path("app/data/evaluation.jsonl").read_text()
-    assert len(read_pairs(Path("app/data/evaluation.jsonl"))) == 6
+    assert len(read_pairs(Path("app/data/evaluation.jsonl"), labelled=True)) == 6
 
 
 @pytest.mark.parametrize(

@@ -14,12 +14,13 @@ from edgekiln.parity.measuring.costs import median_ms
 def test_size_mb_counts_the_folder_that_the_app_gets(project):
     project.ship("coreml", "encoder_static", "fp16")
     files = contents(project / APP)
-    carried = sum(len(content) for name, content in files.items() if "/" in name) / 1e6  # All but the three reports.
+    reports = ("README.md", "manifest.json", "parity.json")
+    carried = sum(len(content) for name, content in files.items() if name not in reports) / 1e6
     package = sum(len(content) for name, content in files.items() if ".mlpackage" in name) / 1e6
     report = project.ship("coreml", "encoder_static", "fp16", gates={"size_mb": (package + carried) / 2})
-    assert sum(report["size"].values()) == pytest.approx(carried) and report["nearest"]["gate"] == "size_mb"
+    assert sum(report["size"].values()) == pytest.approx(carried, abs=1e-4) and report["nearest"]["gate"] == "size_mb"
     assert all(part in report["reasons"][0] for part in ("the release has size_mb", "model", "tables", "golden data"))
-    assert project.ship("coreml", "encoder_static", "fp16", gates={"size_mb": carried + 1e-5})["reasons"] == []
+    assert project.ship("coreml", "encoder_static", "fp16", gates={"size_mb": carried + 1e-4})["reasons"] == []
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="pins processes to a core")

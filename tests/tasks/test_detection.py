@@ -87,7 +87,7 @@ def test_a_processor_whose_size_varies_is_refused_for_a_model_that_takes_no_mask
         scenes.ship(project, "onnx")
     project.set(f"models.{next(iter(project.settings()['models']))}.processor", {"size": {"height": 48, "width": 80}})
     assert scenes.ship(project, "onnx")["reasons"] == []
-    assert edgekiln.host.load(APP).settings.crop == (48, 80)
+    assert edgekiln.host.load(APP).settings.resize == (48, 80)
 
 
 def coco_of(manifest):
