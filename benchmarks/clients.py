@@ -18,16 +18,23 @@ import edgekiln.host
 from edgekiln.release.clients import kotlin
 from edgekiln.tasks.own_inputs import PHRASES
 
-_TEXT, _ROUNDS, _CALLS = " ".join(PHRASES), 9, 20
+_TEXT, _ROUNDS, _CALLS = " ".join(PHRASES), 9, 10
 # It makes so many calls for each line that it reads, and prints their seconds.
 _PROGRAM = """
+import edgekiln.Release;
+import java.lang.invoke.*;
+
 public class Timing {
-    public static void main(String[] given) throws Exception {
-        var release = edgekiln.Release.open(new java.io.File(given[0]), null, 1);
+    public static void main(String[] given) throws Throwable {
+        // To choose among the overloads of `open`, javac would need Android's classes.
+        var type = MethodType.methodType(Release.class, java.io.File.class, String.class, int.class);
+        var open = MethodHandles.lookup().findStatic(Release.class, "open", type);
+        var release = (Release) open.invoke(new java.io.File(given[0]), null, 1);
         Runnable call = switch (given[1]) {
             case "classify" -> () -> release.classify(new java.io.File(given[2]));
             case "score" -> () -> release.score(given[2], java.util.List.of(given[2]));
             case "labels" -> () -> release.labels(given[2]);
+            case "entities" -> () -> release.entities(given[2]);
             default -> () -> release.encode(given[2]);
         };
         for (var lines = new java.util.Scanner(System.in); lines.hasNextInt();) {
@@ -53,7 +60,7 @@ def row(folder: Path, picture: Path | None, program: Path) -> str:
     given = str(picture) if method == "classify" else _TEXT
     arguments = (given, [given]) if method == "score" else (given,)
     command = ["java", "-cp", kotlin.class_path(), str(program), str(folder), method, given]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, text=True, **pipes) as java:
 
         def in_kotlin(count: int) -> float:

@@ -1,7 +1,6 @@
 """Published detectors, image-text models, taggers and translators, from `init` to their libraries' own answers."""
 
 import shutil
-from pathlib import Path
 
 import numpy as np
 import photographs

@@ -82,7 +82,9 @@ class ShipmentView:
             if history.is_held or found == history.current:
                 return
             last = Comparison.load(self.comparison) if self.comparison.exists() else None
-            if last and (last.candidate.id, last.against) == (found, history.current) and not history.stops(last):
+            # Shipping begins with the version's record. Without that, git has checked out an earlier history.
+            was_begun = last and (last.candidate.id, last.against) == (found, history.current)
+            if last and was_begun and history.file_of(found).exists() and not history.stops(last):
                 ship(history, last.candidate, folder, self.app)
             elif history.current is None:
                 Manifest.of(folder).check_files(folder)

@@ -3,6 +3,8 @@ package edgekiln
 import android.graphics.Bitmap
 import android.graphics.BitmapFactory
 import java.awt.color.ColorSpace
+import java.awt.image.BufferedImage
+import java.awt.image.DataBufferByte
 import java.io.File
 import java.io.IOException
 import java.nio.ByteBuffer
@@ -29,10 +31,12 @@ class Picture(val width: Int, val height: Int, val argb: IntArray) {
     private fun turned(orientation: Int): Picture {
         if (orientation !in 2..8) return this
         val (across, down) = if (orientation > 4) height to width else width to height
+        val flipsRows = orientation in listOf(3, 4, 6, 7)
+        val flipsColumns = orientation in listOf(2, 3, 7, 8)
         val pixels = IntArray(argb.size) {
-            val (x, y) = if (orientation > 4) it / across to it % across else it % across to it / across
-            val row = if (orientation in listOf(3, 4, 6, 7)) height - 1 - y else y
-            argb[row * width + if (orientation in listOf(2, 3, 7, 8)) width - 1 - x else x]
+            val x = if (orientation > 4) it / across else it % across
+            val y = if (orientation > 4) it % across else it / across
+            argb[(if (flipsRows) height - 1 - y else y) * width + if (flipsColumns) width - 1 - x else x]
         }
         return Picture(across, down, pixels)
     }
@@ -79,6 +83,13 @@ private object DesktopDecoder {
     fun read(file: File): Picture? {
         val image = ImageIO.read(file) ?: return null
         checkSize(file, image.width, image.height)
+        if (image.type == BufferedImage.TYPE_3BYTE_BGR) {
+            // This is what a photograph gives, and getRGB would take as long as decoding it.
+            val bytes = (image.raster.dataBuffer as DataBufferByte).data
+            fun channel(at: Int, index: Int) = bytes[3 * at + index].toInt() and 255 shl 8 * index
+            val opaque = IntArray(bytes.size / 3) { 255 shl 24 or channel(it, 0) or channel(it, 1) or channel(it, 2) }
+            return Picture(image.width, image.height, opaque)
+        }
         val pixels = image.getRGB(0, 0, image.width, image.height, null, 0, image.width)
         if (image.colorModel.colorSpace.type == ColorSpace.TYPE_GRAY) {
             // Java takes grey values for linear light, and would brighten them.

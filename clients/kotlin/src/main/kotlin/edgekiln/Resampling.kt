@@ -88,10 +88,11 @@ private class Resampler(size: Int, resized: Int, kept: IntRange, filter: Filter)
 
     fun eachRow(pixels: ByteArray, rows: Int): ByteArray {
         val result = ByteArray(rows * firsts.size)
+        val width = pixels.size / rows
         for (row in 0 until rows) {
             for (column in firsts.indices) {
                 val own = weights[column]
-                val start = row * (pixels.size / rows) + firsts[column]
+                val start = row * width + firsts[column]
                 var sum = 0
                 for (tap in own.indices) sum += own[tap] * (pixels[start + tap].toInt() and 255)
                 result[row * firsts.size + column] = rounded(sum)
