@@ -34,10 +34,12 @@ test-oldest: .venv/ready
 test-real: .venv/ready
 	.venv/bin/pytest -m real -s
 
-bench: release .llama/bin
+bench: release .llama/bin .optimum/bin
 	.venv/bin/python benchmarks/rebuild.py
 	.venv/bin/python benchmarks/relink.py
 	.venv/bin/python benchmarks/gate.py
+	.venv/bin/python benchmarks/from_id.py .optimum/bin/optimum-cli
+	.venv/bin/python benchmarks/slow_jobs.py
 	.venv/bin/python benchmarks/executor.py
 	.venv/bin/python benchmarks/averaging.py
 	.venv/bin/python benchmarks/norm_cap.py
@@ -49,6 +51,10 @@ bench: release .llama/bin
 	.venv/bin/python benchmarks/vendor_rounding.py
 	.venv/bin/python benchmarks/int4.py .llama/bin
 	.venv/bin/python benchmarks/int4_scale.py
+
+.optimum/bin:
+	$(PYTHON) -m venv .optimum
+	.optimum/bin/pip install --quiet 'optimum-onnx[onnxruntime]==0.1.0' 'sentence-transformers<6' pillow "$$(grep ^torch== envs/requirements.txt)"
 
 .llama/bin:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.llama --channel conda-forge 'llama.cpp=*=cpu*'

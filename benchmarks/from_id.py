@@ -1,23 +1,25 @@
 """Takes models from their ids to ONNX with edgekiln and with optimum-cli, and gives time, size and error.
 
-optimum needs an older transformers, so install it into an environment of its own.
+optimum needs an older transformers, so `make bench` installs it into an environment of its own.
 """
 
 import argparse
 import json
-import sys
+import statistics
+import tempfile
 from pathlib import Path
 
-from harness import megabytes, timed
+import samples
+from harness import build, init, megabytes, spread, timed
 
 # Each with the samples that it needs.
 MODELS = {
     "sentence-transformers/all-MiniLM-L6-v2": None,
     "cross-encoder/ms-marco-MiniLM-L-6-v2": None,
-    "microsoft/resnet-50": "images",
-    "facebook/dinov2-small": "images",
+    "microsoft/resnet-50": samples.images,
+    "facebook/dinov2-small": samples.images,
     "google/flan-t5-small": None,
-    "openai/whisper-tiny": "clips",
+    "openai/whisper-tiny": samples.clips,
 }
 
 # optimum's first file, which for two parts is the encoder, against its own environment's library on one input.
@@ -45,34 +47,42 @@ Path(folder, "error").write_text(str(np.linalg.norm(actual - expected) / np.lina
 """
 
 
+def row(model: str, optimum_cli: Path, rounds: int) -> float:
+    """Gives the ratio of the times."""
+    ours, theirs = [], []
+    # optimum refuses its own guess of a reranker's task.
+    task = ["--task", "text-classification", "--library-name", "transformers"] * model.startswith("cross-encoder/")
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as folder:
+            scratch, project, exported = Path(folder), Path(folder, "app"), Path(folder, "exported")
+            given = ["--samples", write(scratch / "samples")] if (write := MODELS.get(model)) else []
+            started = init(project, "--model", model, "--target", "onnx", "--no-int8", *given)
+            ours.append(started.seconds + build("results/release/android", project).seconds)
+            export = [str(optimum_cli), "export", "onnx", "--model", model, *task, str(exported)]
+            theirs.append(timed(export, scratch).seconds)
+            if len(ours) == rounds:
+                python, release = str(optimum_cli.with_name("python")), project / "results/release/android"
+                timed([python, "-c", _ERROR, model, str(exported), str(scratch / "samples")], scratch)
+                sizes = f"{megabytes(release) - megabytes(release / 'golden'):.0f} / {megabytes(exported):.0f}"
+                error = json.loads((release / "parity.json").read_bytes())["metrics"]["rel_l2_mean"]
+                errors = f"{error:.0e} / {float((exported / 'error').read_text()):.0e}"
+    ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
+    print(
+        f"| {Path(model).name} | {' | '.join(map(spread, (ours, theirs, ratios)))} | {sizes} | {errors} |", flush=True
+    )
+    return statistics.median(ratios)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("optimum_cli", "images", "clips", "scratch"):
-        parser.add_argument(name, type=lambda given: Path(given).absolute())
+    parser.add_argument("optimum_cli", type=lambda given: Path(given).absolute())
     parser.add_argument("models", nargs="*", default=list(MODELS))
+    parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
-    given.scratch.mkdir(exist_ok=True)
-    print("| Model | Seconds | MB | Error |\n|---|---|---|---|")
-    for model in given.models:
-        project, theirs = (given.scratch / f"{Path(model).name}{side}" for side in ("", "-optimum"))
-        samples = ["--samples", str(getattr(given, kind))] if (kind := MODELS.get(model)) else []
-        init = [str(Path(sys.executable).with_name("edgekiln")), "init", str(project), "--model", model, *samples]
-        seconds = timed(init, given.scratch).seconds
-        seconds += timed([sys.executable, "-m", "snakemake", "-call", "results/release/android"], project).seconds
-        release = project / "results/release/android"
-        size = megabytes(release) - megabytes(release / "golden")
-        error = json.loads((release / "parity.json").read_bytes())["metrics"]["rel_l2_mean"]
-        task = ["--task", "text-classification", "--library-name", "transformers"] * model.startswith(
-            "cross-encoder/"
-        )  # It refuses its own guess.
-        export = timed([str(given.optimum_cli), "export", "onnx", "--model", model, *task, str(theirs)], given.scratch)
-        python = str(given.optimum_cli.with_name("python"))
-        timed([python, "-c", _ERROR, model, str(theirs), str(given.images)], given.scratch)
-        print(
-            f"| {Path(model).name} | {seconds:.0f} / {export.seconds:.0f} | {size:.0f} / {megabytes(theirs):.0f} "
-            f"| {error:.0e} / {float((theirs / 'error').read_text()):.0e} |",
-            flush=True,
-        )
+    print("| Model | edgekiln, s | optimum-cli, s | Ratio | MB | Relative error |\n|---|---|---|---|---|---|")
+    ratios = [row(model, given.optimum_cli, given.rounds) for model in given.models]
+    print(f"| Mean | | | {statistics.fmean(ratios):.2f} | | |")
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -2,26 +2,31 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from edgekiln.config.load import load_config
-from edgekiln.pipeline.environment import JOB_VARIABLES
+from edgekiln.config.model import Model
 
 ROOT = Path(__file__).resolve().parents[1]
 DEFAULT = load_config(ROOT / "config.yaml").models["modernbert"]
 PACKAGE = "results/coreml/encoder_static_fp16.mlpackage"
+_NO_EXTRAS = {"USE_HUB_KERNELS": "0", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 _SAVE_CHECKPOINT = """
 import sys, torch, transformers
-source, revision, path, seed = sys.argv[1:]
+auto, source, revision, path, seed = sys.argv[1:]
 torch.manual_seed(int(seed))
-state = transformers.AutoModel.from_pretrained(source, revision=revision).state_dict()
-torch.save({name: value * (1 + 1e-3 * torch.randn_like(value)) for name, value in state.items()}, path)
+model = getattr(transformers, auto).from_pretrained(source, revision=revision, dtype=torch.float32)
+for weight in model.parameters():
+    weight.data *= 1 + 1e-3 * torch.randn_like(weight)
+torch.save(model.state_dict(), path)
 """
 
 
@@ -29,43 +34,64 @@ torch.save({name: value * (1 + 1e-3 * torch.randn_like(value)) for name, value i
 class Run:
     seconds: float
     peak_mb: float  # Of the largest single process.
+    jobs: Sequence[dict[str, Any]] = ()  # A build's, as logs/jobs.jsonl has them.
+
+    def seconds_of(self, *steps: str) -> float:
+        return sum(job["seconds"] for job in self.jobs if job["step"] in steps)
 
 
-def timed(command: list[str], folder: Path) -> Run:
-    """This process imports no ML library, as a child's peak memory starts at its parent's."""
+def timed(command: list[str], folder: Path, library: Path = ROOT) -> Run:
+    """`library` is the checkout of edgekiln to use.
+
+    This process imports no ML library, as a child's peak memory starts at its parent's.
+    """
     if sys.platform == "linux":
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
         os.sync()  # Or one run pays for the writes of the one before.
     log = folder / "bench.log"
+    variables = os.environ | _NO_EXTRAS | {"PYTHONPATH": str(library / "src")}
     started = time.monotonic()
     with log.open("w") as output:
-        child = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output, env=os.environ | JOB_VARIABLES)
+        child = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output, env=variables)
         _, status, usage = os.wait4(child.pid, 0)
     if status:
         sys.exit(f"{' '.join(command)} failed:\n{log.read_text()[-3000:]}")
     return Run(time.monotonic() - started, usage.ru_maxrss >> (20 if sys.platform == "darwin" else 10))
 
 
-def save_checkpoint(path: Path, seed: int) -> None:
-    """The default model's weights, each moved by a seeded 0.1%."""
+def save_checkpoint(path: Path, seed: int, model: Model = DEFAULT, auto: str = "AutoModel") -> None:
+    """Saves the model's weights, each moved by a seeded 0.1%."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    source = [str(DEFAULT.source), str(DEFAULT.revision)]
+    source = [auto, str(model.source), str(model.revision)]
     timed([sys.executable, "-c", _SAVE_CHECKPOINT, *source, str(path), str(seed)], path.parent.parent)
 
 
-def build(target: str, project: Path) -> Run:
+def build(target: str, project: Path, library: Path = ROOT, *options: str) -> Run:
     """Jobs that ran in a warm worker are not Snakemake's children, so their peak comes from the job log."""
     log = project / "logs/jobs.jsonl"
     log.unlink(missing_ok=True)
-    run = timed([sys.executable, "-m", "snakemake", "-j2", target], project)
-    peaks = [json.loads(line)["peak_mb"] for line in log.read_text().splitlines()] if log.exists() else []
-    return Run(run.seconds, max([run.peak_mb, *peaks]))
+    run = timed([sys.executable, "-m", "snakemake", "-j2", target, *options], project, library)
+    jobs = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+    return Run(run.seconds, max([run.peak_mb, *(job["peak_mb"] for job in jobs)]), jobs)
+
+
+def init(project: Path, *arguments: object, library: Path = ROOT) -> Run:
+    command = [str(Path(sys.executable).with_name("edgekiln")), "init", str(project), *map(str, arguments)]
+    return timed(command, project.parent, library)
+
+
+def spread(values: Sequence[float]) -> str:
+    """Gives the median, and the quartiles if there are several values."""
+    if len(values) == 1:
+        return f"{values[0]:.3g}"
+    low, median, high = statistics.quantiles(values, method="inclusive")
+    return f"{median:.3g} ({low:.3g} to {high:.3g})"
 
 
 def make_project(folder: Path, buckets: list[int], checkpoints: dict[str, Any]) -> Path:
     """With git and DVC, and 8 calibration texts spread over the default file."""
     folder.mkdir(exist_ok=True)
-    timed([str(Path(sys.executable).with_name("edgekiln")), "init", "."], folder)
+    init(folder)
     texts = (ROOT / DEFAULT.calibration).read_text().splitlines()[::8]
     (folder / "calibration.txt").write_text("\n".join(texts))
     model = DEFAULT.model_dump(include={"source", "revision"})

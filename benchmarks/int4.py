@@ -5,7 +5,6 @@ Usage: int4.py LLAMA_CPP_BIN [PROJECT]. A project that is given is built in plac
 
 import json
 import os
-import statistics
 import sys
 import tempfile
 import time
@@ -24,7 +23,7 @@ from executorch.extension.llm.custom_ops import custom_ops  # noqa: F401  It reg
 from executorch.extension.llm.runner import GenerationConfig, TextLLMRunner
 from executorch.extension.pybindings import portable_lib
 from executorch.kernels import quantized  # noqa: F401  Likewise.
-from harness import build, timed
+from harness import build, spread, timed
 
 import edgekiln.host
 from edgekiln.weights.source import snapshot
@@ -154,15 +153,13 @@ def report(project: Path, source: Path, tools: Path) -> None:
 
     rounds = [{name: timer() for name, timer in timers.items()} for _ in range(ROUNDS + 1)][1:]
     print(
-        f"\n{len(exact)} tokens\n"
-        "| | MB | KL | Top-1 | Prompt, tokens/s | Decoding, tokens/s |\n|---|---|---|---|---|---|"
+        f"\n{len(exact)} tokens\n| | MB | KL | Top-1 | Speed over | Prompt | Decoding |\n|---|---|---|---|---|---|---|"
     )
     for name, row in rows.items():
-        speeds = []
+        speeds, peer = [], "ExecuTorch's export" if "llm-runner" in name else "genai's model builder"
         for phase in (0, 1):
-            ratio = statistics.median(each[name][phase] / each["genai's model builder"][phase] for each in rounds)
-            speeds.append(f"{statistics.median(each[name][phase] for each in rounds):.0f} ({ratio:.2f})")
-        print(f"| {name} | {row} | {' | '.join(speeds)} |")
+            speeds.append(spread([each[name][phase] / each[peer][phase] for each in rounds]))
+        print(f"| {name} | {row} | {peer} | {' | '.join(speeds)} |")
 
 
 if __name__ == "__main__":

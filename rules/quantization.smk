@@ -8,7 +8,7 @@ rule sensitivity:
         media=kiln.model.calibration_media,
     output:
         sensitivity="results/sensitivity/{model}.json",
-    threads: kiln.threads
+    threads: kiln.threads_beside_conversion
     resources:
         mem_mb=kiln.memory(base=3000, copies=3),
         runtime=kiln.minutes(base=10, per_gb=30),
@@ -66,6 +66,7 @@ rule round_weights:
         files=kiln.model.files,
         weights=kiln.of_model("results/weights/{model}/model.safetensors"),
         samples=kiln.model.calibration_samples,
+        start_from=kiln.allocation.start_from,
         checked=kiln.unkeyed(".edgekiln/checked/{graph}"),
     output:
         decisions="results/int4/{graph}.json",

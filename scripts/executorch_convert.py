@@ -3,11 +3,12 @@
 from edgekiln.store.job import Job
 from edgekiln.targets.executorch.build.compile import compile_program
 from edgekiln.targets.executorch.build.methods import Methods
-from edgekiln.targets.executorch.build.outline import Outline, Placeholders
+from edgekiln.targets.executorch.build.outline import Outline, PlaceholderCodes, Placeholders
 
 
 def build(job: Job) -> None:
     inputs, params, outline = job.inputs, job.params, Outline.load(job.inputs["outline"])
-    bound = Methods(Placeholders(outline, inputs["outline"]), outline.layers)
+    codes = PlaceholderCodes() if params["recipe"] == "int4" else None
+    bound = Methods(Placeholders(outline, inputs["outline"]), outline.layers, codes)
     methods = bound.of_artifact(job.group("traces"), inputs.get("dynamic"), params["limit"])
     compile_program(methods, params["backend"], params["recipe"], outline.room, job.outputs["program"])

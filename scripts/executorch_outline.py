@@ -2,6 +2,8 @@
 
 from edgekiln.graphs.capture.dynamic import interface_of
 from edgekiln.graphs.graph import Graph
+from edgekiln.host.files import HOST_FILE
+from edgekiln.host.generation.settings import DecoderFile
 from edgekiln.host.release.provenance import Provenance
 from edgekiln.store.job import Job
 from edgekiln.targets.executorch.build.outline import Outline
@@ -16,4 +18,7 @@ def build(job: Job) -> None:
     used += [name for _, name in interface_of(inputs["dynamic"]).uses] if "dynamic" in inputs else []
     layers = Decisions.load(inputs["decisions"]).layers if "decisions" in inputs else {}
     room = room_for(Provenance.load(inputs["provenance"]))
-    Outline.of(Weights(inputs["weights"]), used, layers, room).save(job.outputs["outline"])
+    outline = Outline.of(Weights(inputs["weights"]), used, layers, room)
+    if "host" in inputs:
+        outline.end_ids = DecoderFile.load(inputs["host"] / HOST_FILE).end_ids
+    outline.save(job.outputs["outline"])

@@ -62,7 +62,8 @@ def labelled(folder, task):
         rows = [{"text": each.text, "reference": each.text[::-1]} for each in read_samples(path)]
         project.write("data/labelled.jsonl", "\n".join(map(json.dumps, rows)))
         project.set(f"models.{name}.evaluation", "data/labelled.jsonl")
-    gates = project.gates | ({"chrf": 0} if task.endswith(("lm", "seq")) else {})
+    any_score = {"whisper": {"cer": float("inf")}, "causal-lm": {"chrf": 0}, "seq2seq": {"chrf": 0}}
+    gates = project.gates | any_score.get(task, {})
     target = "onnx" if task in ("ctc", "whisper") else "coreml"
     project.set(
         "releases", {"app": {"target": target, "graphs": dict.fromkeys(config["graphs"], "fp32"), "gates": gates}}

@@ -106,7 +106,7 @@ PROJECTS = {
     "classifier": partial(_classifier, kind="bytes", options=_CUTS_LEFT, **_labels("good", "bad", "grüße")),
     "reranker": partial(_classifier, kind="wordpiece", pairs=True, num_labels=1),
     "tagger": partial(_tagger, kind="wordpiece"),
-    "tagger of bytes": partial(_tagger, kind="bytes"),
+    "tagger of bytes": partial(_tagger, kind="bytes", options=_CUTS_LEFT),
     "questions": partial(_text_project, auto=tf.AutoModelForQuestionAnswering, kind="unigram", pairs=True),
     "embedder": _embedder,
     "masked words": partial(_text_project, auto=tf.AutoModelForMaskedLM, kind="bytes"),

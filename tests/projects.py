@@ -67,7 +67,9 @@ class Project:
     @classmethod
     def for_model(cls, folder, *arguments):
         """As `edgekiln init` writes it for the model in the folder's `source`."""
-        assert main(["init", str(folder), "--model", str(Path(folder, "source")), *map(str, arguments)]) == 0
+        assert (
+            main(["init", str(folder), "--model", str(Path(folder, "source")), "--no-int8", *map(str, arguments)]) == 0
+        )
         return cls(folder)
 
     def host(self, release):

@@ -2,12 +2,15 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import tiny
 import transformers as tf
 from choosers import picture
+from projects import Project
 
+from edgekiln.commands.from_model import trial
 from edgekiln.commands.from_model.samples import split
 from edgekiln.commands.main import main
 from edgekiln.config.load import load_config
@@ -28,7 +31,7 @@ NLI = {"id2label": {0: "CONTRADICTION", 1: "entailment"}}
 )
 def test_the_task_follows_the_saved_class(kind, auto, settings, chosen, capsys):
     tiny.save_source("my: model", tiny.model(kind, auto, **settings))
-    assert main(["init", "app", "--model", "my: model"]) == 0
+    assert main(["init", "app", "--model", "my: model", "--no-int8"]) == 0
     config = load_config(Path("app/config.yaml"))
     model = config.models["my-model"]
     assert (model.task, model.head, model.pairs, max(graph.longest for graph in config.graphs.values())) == chosen
@@ -57,7 +60,7 @@ def test_samples_with_further_columns_give_a_project(name, row, capsys):
     tiny.save_source("model", tiny.model("bert", tf.AutoModelForSequenceClassification))
     header = row.format("text", "label").replace("web", "origin").replace("2024", "year")
     Path(name).write_text("\n".join([header, *(row.format(f"w{index} w1", index % 2) for index in range(8))]))
-    assert main(["init", "app", "--model", "model", "--samples", name]) == 0
+    assert main(["init", "app", "--model", "model", "--samples", name, "--no-int8"]) == 0
     assert ("does not read 'origin'" in capsys.readouterr().out) == ("origin" in header)
     assert '"label"' in Path("app/data/evaluation.jsonl").read_text()
     assert len(read_pairs(Path("app/data/evaluation.jsonl"), labelled=True)) == 6
@@ -90,3 +93,35 @@ def test_a_folder_is_split_by_label_without_twins_or_other_files():
     ]
     assert labels == [["cat", "dog"], ["cat", "dog"] * 3]
     assert len(set(files.values())) == 8 + 2
+
+
+def test_android_is_in_int8_where_the_model_passes_in_it_and_the_first_build_reuses_the_trial(capsys):
+    tiny.save_source("model", tiny.model("bert", hidden_size=128, intermediate_size=512, num_hidden_layers=1))
+    Path("texts.txt").write_text("\n".join(tiny.texts(1, range(3, 15))))
+    assert main(["init", "app", "--model", "model", "--samples", "texts.txt", "--target", "onnx"]) == 0
+    project, said = Project(Path("app").absolute()), capsys.readouterr().out
+    assert project.settings()["releases"]["android"]["graphs"] == {"encoder": "int8"}
+    assert "android is in int8: it passes" in said and "# android is in int8" in (project / "config.yaml").read_text()
+    assert not (project / "history").exists()
+    assert project.build("results/release/android") == {"results/comparisons/android.json", "results/release/android"}
+
+
+@pytest.mark.parametrize(
+    ("report", "why"),
+    [
+        (None, "it could not be built"),
+        ({"verdict": "fail", "reasons": ["too far"]}, "it fails its gate (too far)"),
+        ({"verdict": "pass"}, "it passes only at 90% of fp32's size"),
+    ],
+)
+def test_android_stays_in_fp32_otherwise(report, why, monkeypatch, capsys):
+    graph = SimpleNamespace(size=SimpleNamespace(size_mb=9, fp32_mb=10))
+    script = "mkdir -p results/parity; touch results/parity/android.json" if report else "exit 1"
+    Path("python").write_text(f"#!/bin/sh\n{script}\n")
+    Path("python").chmod(0o755)
+    monkeypatch.setattr(trial, "sys", SimpleNamespace(executable=Path("python").absolute()))
+    monkeypatch.setattr(trial.Parity, "load", lambda _: SimpleNamespace(graphs={"encoder": graph}, **report))
+    tiny.save_source("model", tiny.model("bert"))
+    assert main(["init", "app", "--model", "model", "--target", "onnx"]) == 0
+    assert load_config(Path("app/config.yaml")).releases["android"].graphs == {"encoder": "fp32"}
+    assert f"android is not in int8: {why}" in capsys.readouterr().out

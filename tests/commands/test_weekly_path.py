@@ -25,7 +25,7 @@ def test_a_trainers_folder_is_followed_to_its_newest_checkpoint_and_its_labels_a
     trainer.train()
     here = Project(tmp_path)
     weeks.write_rows(here, rows, "samples.jsonl")
-    command = ["init", "app", "--model", "out [1]", "--samples", "samples.jsonl", "--target", "onnx"]
+    command = ["init", "app", "--model", "out [1]", "--samples", "samples.jsonl", "--target", "onnx", "--no-int8"]
     assert "has neither a tokenizer nor a processor" in here.command(*command, fails=True)
     tokenizer.save_pretrained("out [1]")
     here.command(*command)

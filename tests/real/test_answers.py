@@ -30,7 +30,7 @@ TEXTS = [
 def released(folder, model, *, photos=False):
     """Builds what `init` writes and, for a model of pictures, an int8 release `small`."""
     samples = ["--samples", photographs.of_things(folder / "photos")] if photos else []
-    Project(folder).edgekiln("init", folder / "app", "--model", model, *samples)
+    Project(folder).edgekiln("init", folder / "app", "--model", model, "--no-int8", *samples)
     project = Project(folder / "app")
     if photos:
         project.set("releases.small", {"target": "onnx", "graphs": dict.fromkeys(project.settings()["graphs"], "int8")})

@@ -25,7 +25,7 @@ _PROGRAM = "fun main(arguments: Array<String>) = println(edgekiln.Release.open(j
 
 
 def from_id(model, target, recipe, *arguments):
-    Project(".").edgekiln("init", "app", "--model", model, "--target", target, *arguments)
+    Project(".").edgekiln("init", "app", "--model", model, "--target", target, "--no-int8", *arguments)
     project = Project(Path("app").absolute())
     ((name, release),) = project.settings()["releases"].items()
     project.set(f"releases.{name}.graphs", dict.fromkeys(release["graphs"], recipe))

@@ -59,7 +59,9 @@ def test_ten_checkpoints_that_differ_by_noise_pass_and_one_wrong_sample_fails(tm
 
 @pytest.mark.skipif(not PHOTOS.exists(), reason="needs the photographs of Debian's mate-backgrounds")
 def test_a_vision_transformer_passes_in_fp16_as_init_writes_it(tmp_path):
-    Project(tmp_path).edgekiln("init", "vit", "--model", "google/vit-base-patch16-224", "--samples", PHOTOS)
+    Project(tmp_path).edgekiln(
+        "init", "vit", "--model", "google/vit-base-patch16-224", "--samples", PHOTOS, "--no-int8"
+    )
     print(*Project(tmp_path / "vit").snakemake("results/release/apple").stdout.splitlines()[-4:], sep="\n")
     report = Project(tmp_path / "vit").json(PARITY)
     assert (report["verdict"], report["samples"], report["metrics"]["choice_agreement"]) == ("pass", 9, 1)

@@ -22,7 +22,7 @@ def test_the_manifest_hashes_every_file_and_states_the_contract(built):
     contract = manifest["graphs"]["encoder_static"]["functions"]["L8"]
     assert contract["inputs"]["kmask"] == {"dtype": "float16", "shape": [1, 1, 1, 8]}
     assert np.load(f"{RELEASE}/golden/encoder_static/L8/inputs/kmask.npy").ravel().tolist() == [0] * 7 + [-1e4]
-    assert len(list(verify(Path(RELEASE)))) == 3
+    assert len(list(verify(Path(RELEASE)))) == 4
 
 
 @pytest.mark.parametrize(

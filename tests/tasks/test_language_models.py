@@ -1,5 +1,6 @@
 """Chat models in int4 and in the runtimes that apps use, against transformers and the runtimes themselves."""
 
+import copy
 import json
 import os
 import re
@@ -16,7 +17,7 @@ import pytest
 import tiny
 import torch
 import yaml
-from projects import APP, Project
+from projects import APP, Project, contents
 
 import edgekiln.host
 from edgekiln.commands.main import main
@@ -67,7 +68,7 @@ def test_genai_loads_the_release_and_writes_what_the_host_writes(chat):
         generator.generate_next_token()
     written = lm.tokenizer().decode(generator.get_sequence(0)[len(prompt) :], skip_special_tokens=True)
     assert edgekiln.host.load(APP).generate(MESSAGES, 8) == written
-    assert len(list(verify(Path(APP)))) == 2
+    assert len(list(verify(Path(APP)))) == 3
 
 
 def test_the_reported_kl_is_that_of_the_samples(chat, model):
@@ -185,3 +186,40 @@ def test_what_cannot_be_built_is_refused_before_the_work(chat):
         chat.build(APP)
     with pytest.raises(KilnError, match="coreml has no runtime 'genai'"):
         chat.ship("coreml", "decoder", "int4", runtime="genai")
+
+
+def retrain(project, model, noise):
+    trained, generator = copy.deepcopy(model), torch.Generator().manual_seed(1)
+    for weight in trained.parameters():
+        weight.data *= 1 + noise * torch.randn(weight.shape, generator=generator)
+    trained.save_pretrained(project / "source")
+
+
+@pytest.mark.parametrize("program", ["llm-runner/decoder_int4/model.pte", "executorch/decoder_int4.pte"])
+def test_a_new_checkpoint_keeps_the_allocation_and_is_linked_to_the_bytes_of_lowering_it(chat, model, program):
+    program, decisions = f"results/{program}", "results/int4/decoder.json"
+    chat.build(program)
+    before, earlier = contents(program), chat.json(decisions)
+    chat.write("allocation.json", json.dumps(earlier))
+    chat.set("graphs.decoder.quantization.start_from", "allocation.json")
+    retrain(chat, model, 0.001)
+    assert not any("lowered" in name for name in chat.build(program))
+    assert "lowering with the weights" not in chat.said
+    assert chat.json(decisions) == earlier | {"method": "reused"}
+    linked = contents(program)
+    chat.set("graphs.decoder.executorch.route", "plain")
+    assert chat.build(program) == {program}
+    assert before != linked == contents(program)
+
+
+@pytest.mark.parametrize("treatment", ["int4_32", "int8_row"])
+def test_an_allocation_that_is_coarser_or_larger_than_a_fresh_one_is_not_kept(chat, treatment):
+    fresh = chat.json(decisions := "results/int4/decoder.json")
+    layers = {name: layer | {"treatment": treatment} for name, layer in fresh["layers"].items()}
+    chat.write("allocation.json", json.dumps(fresh | {"layers": layers}))
+    chat.set("graphs.decoder.quantization.start_from", "allocation.json")
+    assert chat.build(decisions) == {decisions}
+    assert chat.json(decisions) == fresh
+    chat.write("allocation.json", json.dumps(fresh | {"layers": dict(list(layers.items())[1:])}))
+    with pytest.raises(KilnError, match=r"allocation\.json: its layers and this graph's differ"):
+        chat.build(decisions)

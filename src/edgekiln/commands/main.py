@@ -56,6 +56,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="with --model: by default coreml, onnx and executorch, where installed",
     )
+    init.add_argument("--no-int8", action="store_true", help="with --model: keep ONNX in fp32, without trying int8")
     init.set_defaults(command=_init)
 
     run = commands.add_parser("run", help="run a release on one input and print the result as JSON")
@@ -198,14 +199,16 @@ def _init(options: argparse.Namespace) -> None:
     from edgekiln.commands.init import init
 
     if options.model:
-        from edgekiln.commands.from_model.project import init_from_model
+        from edgekiln.commands.from_model.project import Wishes, init_from_model
 
-        lines = init_from_model(options.folder, options.model, options.samples, options.target)
-    elif options.samples or options.target:
-        raise KilnError("--samples and --target belong to --model. Name a model, or leave them out.")
+        wishes = Wishes(options.samples, options.target, tries_smaller=not options.no_int8)
+        lines = init_from_model(options.folder, options.model, wishes)
+    elif options.samples or options.target or options.no_int8:
+        raise KilnError("--samples, --target and --no-int8 belong to --model. Name a model, or leave them out.")
     else:
         lines = init(options.folder, options.example)
-    print(*lines, sep="\n")
+    for line in lines:
+        print(line, flush=True)
 
 
 def _run(options: argparse.Namespace) -> None:

@@ -15,7 +15,7 @@ class Quantization(Section):
     pin: str | None = None
     """A copy of an earlier search's decisions, used as it is."""
     start_from: str | None = None
-    """Such a copy, which is tried first and kept if it still meets the gate."""
+    """Such a copy, which is kept if it still meets the gate or, in int4, is about as good as a fresh one."""
     reuse: bool = False
     """Always false: an earlier build's decisions are used only through `start_from` or `pin`."""
     budget_mb: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None

@@ -64,13 +64,32 @@ class DecisionsView:
     def _own_copy(self, key: str) -> Path | None:
         if not (given := getattr(self._options, key)):
             return None
-        path = Path(given.replace("{target}", self._artifact.name).replace("{recipe}", self._artifact.recipe))
-        if path.resolve().is_relative_to(RESULTS.resolve()):
-            raise KilnError(
-                f"{path}: is a result, so what `{key}` reads would depend on the last build and not on the commit. "
-                "Copy it out of results/, and commit the copy."
-            )
-        return self._around.required(path, f"quantization.{key}")
+        path = given.replace("{target}", self._artifact.name).replace("{recipe}", self._artifact.recipe)
+        return _committed_copy(Path(path), key, self._around)
+
+
+class AllocationView:
+    """Answers what the rules ask about a graph's rounding to int4, which serves all targets."""
+
+    def __init__(self, graph: GraphView, around: Surroundings) -> None:
+        self._given, self._around = graph.settings.quantization.start_from, around
+
+    @property
+    def start_from(self) -> Path | None:
+        """A pattern may name copies for the graph's other artifacts alone."""
+        path = Path((self._given or "").replace("{recipe}", "int4"))
+        if not self._given or ("{" in self._given and not path.exists()):
+            return None
+        return _committed_copy(path, "start_from", self._around)
+
+
+def _committed_copy(path: Path, key: str, around: Surroundings) -> Path:
+    if path.resolve().is_relative_to(RESULTS.resolve()):
+        raise KilnError(
+            f"{path}: is a result, so what `{key}` reads would depend on the last build and not on the commit. "
+            "Copy it out of results/, and commit the copy."
+        )
+    return around.required(path, f"quantization.{key}")
 
 
 class MeasurementView:

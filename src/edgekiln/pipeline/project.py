@@ -6,7 +6,7 @@ from pathlib import Path
 from edgekiln.buckets import bucket_name, bucket_of
 from edgekiln.config.paths import IN_BANDS, WITH_IDS
 from edgekiln.config.project import Config
-from edgekiln.pipeline.artifacts import DecisionsView, MeasurementView
+from edgekiln.pipeline.artifacts import AllocationView, DecisionsView, MeasurementView
 from edgekiln.pipeline.checks import CheckView
 from edgekiln.pipeline.graphs import GraphView
 from edgekiln.pipeline.models import ModelView
@@ -58,6 +58,9 @@ class Project:
 
     def decisions(self, names: Names) -> DecisionsView:
         return DecisionsView(self.artifact(names), self._feeder(names), self.config, self.around)
+
+    def allocation(self, names: Names) -> AllocationView:
+        return AllocationView(self.graph(names), self.around)
 
     def measurement(self, names: Names) -> MeasurementView:
         """Asking for it also has the samples checked for that artifact, before any conversion."""

@@ -58,6 +58,7 @@ class Kiln(Patterns, Resources):
         self.artifact, self.decisions = Lookup(project.artifact), Lookup(project.decisions)
         self.check, self.measurement = Lookup(project.check), Lookup(project.measurement)
         self.diagnosis, self.shipment = Lookup(project.diagnosis), Lookup(project.shipment)
+        self.allocation = Lookup(project.allocation)
 
         preloads = dict(_PRELOADS)
         for release in settings.releases.values():

@@ -27,6 +27,7 @@ class Call:
     kind: Kind
     weight: torch.Tensor
     apply: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]  # The operator, on any input and weight.
+    bias: torch.Tensor | None = None  # Of a linear layer.
 
 
 class Intercept(TorchFunctionMode):
@@ -48,13 +49,14 @@ class Intercept(TorchFunctionMode):
         if func is torch.addmm and len(args) == 3 and not kwargs and id(args[2]) in self._names and args[0].ndim == 1:
             name, bias = self._names[id(args[2])] + TRANSPOSED, args[0]
             return self._handle(
-                Call(name, "linear", args[2].T, lambda x, weight: functional.linear(x, weight, bias)), args[1]
+                Call(name, "linear", args[2].T, lambda x, weight: functional.linear(x, weight, bias), bias), args[1]
             )
         if func not in _KINDS or len(args) < 2 or id(args[1]) not in self._names:
             return self.other(func, args, kwargs)
         kind, (x, weight, *rest) = _KINDS[func], args
         name = layer_name(self._names[id(weight)], kind)
-        return self._handle(Call(name, kind, weight, lambda x, weight: func(x, weight, *rest, **kwargs)), x)
+        added = (rest[0] if rest else kwargs.get("bias")) if kind == "linear" else None
+        return self._handle(Call(name, kind, weight, lambda x, weight: func(x, weight, *rest, **kwargs), added), x)
 
     def other(self, func: Any, args: Any, kwargs: Any) -> Any:
         """Computes any call that is no such use."""

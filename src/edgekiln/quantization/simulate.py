@@ -11,6 +11,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from edgekiln.quantization.int4.gptq import Transform
 from edgekiln.quantization.layers import Call, Intercept
+from edgekiln.weights import products
 from edgekiln.weights.quantized.codes import Coded, Codes
 from edgekiln.weights.quantized.rounding import IntegerMatmul, compress, halved
 from edgekiln.weights.quantized.static_convolution import LEVELS, IntegerConvolution, along_channels, scale_and_zero
@@ -24,14 +25,20 @@ def treated(weight: torch.Tensor, layer: Layer) -> Treated:
     values = weight.detach().numpy()
     if layer.treatment in INTEGER_MATMULS:
         matmul = IntegerMatmul.of(values, layer)
-        return partial(_integer_matmul, matmul, torch.from_numpy(matmul.weights.restored()))
+        return partial(_integer_matmul, matmul, products.packed(torch.from_numpy(matmul.weights.codes).float()))
     if layer.static:
         return _static_convolution(values, layer.static)
-    if layer.treatment == "half":
-        weight = torch.from_numpy(halved(values)).float()
-    elif layer.treatment != "float":
-        weight = torch.from_numpy(compress(values, layer.treatment).restored()).reshape(weight.shape)
+    if layer.treatment != "float":
+        weight = restored(weight, layer.treatment)
     return lambda call, x: call.apply(x, weight)
+
+
+def restored(weight: torch.Tensor, treatment: Treatment) -> torch.Tensor:
+    """Gives what a weight-only treatment leaves of a weight."""
+    values = weight.detach().numpy()
+    if treatment == "half":
+        return torch.from_numpy(halved(values)).float()
+    return torch.from_numpy(compress(values, treatment).restored()).reshape(weight.shape)
 
 
 class Simulation:
@@ -99,8 +106,8 @@ def _static_convolution(weight: np.ndarray, static: Static) -> Treated:
     """
     whole = IntegerConvolution.of(weight, None, static.model_copy(update={"output": Coding(low=0, high=0)}))
     axes = weight.ndim - 2
-    restored, bias = torch.from_numpy(whole.restored()), torch.from_numpy(along_channels(whole.bias, axes))
-    return lambda call, x: call.apply(_divided(x, static.input, axes), restored).add_(bias)
+    rounded, bias = torch.from_numpy(whole.restored()), torch.from_numpy(along_channels(whole.bias, axes))
+    return lambda call, x: call.apply(_divided(x, static.input, axes), rounded).add_(bias)
 
 
 def _divided(x: torch.Tensor, coding: Coding, spatial_axes: int) -> torch.Tensor:
@@ -126,7 +133,12 @@ def before_and_after_rounding(matmul: IntegerMatmul, x: torch.Tensor) -> tuple[t
     return rest, (rest / step).round_().mul_(step)
 
 
-def _integer_matmul(matmul: IntegerMatmul, restored: torch.Tensor, call: Call, x: torch.Tensor) -> torch.Tensor:
-    output = call.apply(before_and_after_rounding(matmul, x)[1], restored)
-    output = output if matmul.offsets is None else output + torch.from_numpy(matmul.offsets)
+def _integer_matmul(
+    matmul: IntegerMatmul, codes: torch.Tensor | products.PackedWeight, call: Call, x: torch.Tensor
+) -> torch.Tensor:
+    """Codes are exact in fp16, in which their product is faster."""
+    output = products.linear(before_and_after_rounding(matmul, x)[1], codes)
+    output *= torch.from_numpy(matmul.weights.scales[:, 0])
+    output = output if call.bias is None else output.add_(call.bias)
+    output = output if matmul.offsets is None else output.add_(torch.from_numpy(matmul.offsets))
     return output + x[..., matmul.channels] @ torch.from_numpy(matmul.columns).T if len(matmul.channels) else output

@@ -39,6 +39,7 @@ class Target:
     rules: str | Path  # Its Snakemake file.
     Settings: type[Section] = Section  # The keys under its name in a graph.
     usual_release: str | None = None  # If set, `init --model` writes a release of this name without being asked.
+    tried_recipe: str | None = None  # That release gets this smaller recipe if the model passes in it.
     wider_recipe = "fp32"  # The one to use when fp16 is at fault.
     # module:function that gives a runner in torch which rounds as the artifact does, for a runtime that shows no inner
     # values. It takes the static graphs, the measurement's inputs, the recipe and `fp32_modules`.

@@ -114,12 +114,14 @@ class Weights:
         return tensor
 
     def __getitem__(self, name: str) -> np.ndarray:
+        whole, _, rows = name.partition(ROWS)
+        spelt = self.stored_name(whole) or whole
+        tensor = self._read(self.ties.get(spelt, spelt))
+        return tensor[slice(*map(int, rows.split("_")))] if rows else tensor
+
+    def _read(self, name: str) -> np.ndarray:
         """Maps a tensor privately, until the array is released, so a pass over the file holds one tensor at a time."""
-        if ROWS in name:
-            whole, _, rows = name.partition(ROWS)
-            return self[whole][slice(*map(int, rows.split("_")))]
-        spelt = self.stored_name(name) or name
-        entry = self._entries[self.ties.get(spelt, spelt)]
+        entry = self._entries[name]
         dtype, (start, end) = _DTYPES[entry["dtype"]], entry["data_offsets"]
         if end - start < 1 << 20:  # Each map holds a file descriptor.
             flat = np.fromfile(self.path, dtype, (end - start) // dtype.itemsize, offset=self._start + start)

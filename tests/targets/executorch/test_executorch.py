@@ -38,7 +38,7 @@ def test_int8_buckets_share_their_weights_and_split_outliers_off(tmp_path):
     assert {"L8", "L16"} < Runtime.get().load_program(Path(INT8)).method_names
     text = tiny.texts(7)[3]
     assert tiny.rel_l2(edgekiln.host.load(APP).encode(text), tiny.output(tiny.spiky_model(), text)) < 0.05
-    assert len(list(verify(Path(APP)))) == 3
+    assert len(list(verify(Path(APP)))) == 4
     weight = tiny.spiky_model().encoder.layer[0].output.dense.weight.detach().numpy().tobytes()
     assert contents("results/executorch/encoder_static_fp32.pte").count(weight) == 1
     assert weight[:64] not in contents(INT8)

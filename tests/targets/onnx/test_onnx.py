@@ -71,7 +71,7 @@ def test_int8_passes_where_the_plain_recipe_fails(project):
     assert {"language": "日本語", "edgekiln.recipe": "int8"}.items() <= {
         p.key: p.value for p in onnx.load(INT8).metadata_props
     }.items()
-    assert len(list(verify(Path(APP)))) == 2
+    assert len(list(verify(Path(APP)))) == 3
 
     released = contents(APP)
     project.set("graphs.encoder.quantization", "plain")

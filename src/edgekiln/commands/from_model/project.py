@@ -5,6 +5,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import yaml
 from edgekiln.commands.from_model import samples
 from edgekiln.commands.from_model.plan import plan_for
 from edgekiln.commands.from_model.training_run import SOURCE, TrainingRun, keys_for
+from edgekiln.commands.from_model.trial import tried
 from edgekiln.commands.init import write_project
 from edgekiln.config.model import Model
 from edgekiln.documents import read_json
@@ -25,7 +27,7 @@ from edgekiln.store.keys.packages import installed_version
 from edgekiln.tasks.recognition import NoTask, Plan, SavedModel
 from edgekiln.weights import source
 
-_RECIPES = "Each has its target's float recipe, which builds quickly. `int8` is smaller, and its search takes minutes."
+_RECIPES = "A float recipe builds quickly. `int8` is smaller, and its search takes minutes."
 _IN_INT4 = (
     "Rounding to int4 takes minutes, once for all of them. With a `runtime`, that library loads the release folder."
 )
@@ -33,25 +35,30 @@ _FOLLOWS = "Each build takes the newest checkpoint of the run. `checkpoints.best
 _ADAPTER = "adapter_config.json"
 
 
-def init_from_model(folder: Path, model: str, given: Path | None, wanted: Sequence[str] | None) -> Iterator[str]:
+@dataclass(frozen=True)
+class Wishes:
+    samples: Path | None
+    targets: Sequence[str] | None
+    tries_smaller: bool  # Whether a target's `tried_recipe` is tried.
+
+
+def init_from_model(folder: Path, model: str, wishes: Wishes) -> Iterator[str]:
     if (folder / "config.yaml").exists():
         raise KilnError(f"{folder / 'config.yaml'}: exists, and init overwrites nothing. Name a new folder.")
-    for name in wanted or ():
+    for name in wishes.targets or ():
         target_named(name)
     run = TrainingRun.at(Path(model).expanduser())
     if run is None or (run.newest / _ADAPTER).exists():
-        yield from _write(folder, str(run.newest) if run else model, None, given, wanted)
+        yield from _write(folder, str(run.newest) if run else model, None, wishes)
         return
     with tempfile.TemporaryDirectory() as scratch:
         for name, content in run.description().items():
             write_atomically(Path(scratch, name), content)
         run.check(SavedModel(Path(scratch)))
-        yield from _write(folder, model, Path(scratch), given, wanted)
+        yield from _write(folder, model, Path(scratch), wishes)
 
 
-def _write(
-    folder: Path, model: str, described: Path | None, given: Path | None, wanted: Sequence[str] | None
-) -> Iterator[str]:
+def _write(folder: Path, model: str, described: Path | None, wishes: Wishes) -> Iterator[str]:
     """`described` has the config and the tokenizer, if `model` is the folder of a training run."""
     files, origin = _fetch(model, folder)
     copied = {f"{SOURCE}/{name}": path.read_bytes() for name, path in files_in(described).items()} if described else {}
@@ -72,11 +79,12 @@ def _write(
         raise KilnError(
             f"{model}: fits no built-in task: {reason}. Use `edgekiln init {folder} --own-model` instead."
         ) from reason
+    given = wishes.samples
     data = samples.split(plan.samples, given, labelled=plan.takes_labels) if given else samples.starter(plan.samples)
     if data.has_pairs:
         plan.model |= plan.if_paired
     entry = Model.model_validate(plan.model | origin).entry
-    chosen = _targets(wanted, entry.targets)
+    chosen = _targets(wishes.targets, entry.targets)
     for package in (p for extra in (entry.extra, "vision" * source.is_timm(files), *chosen) for p in _absent(extra)):
         raise KilnError(missing(package))
     if "revision" in origin:
@@ -88,11 +96,31 @@ def _write(
         "graphs": [plan.why_graphs],
         "releases": [_IN_INT4 if plan.recipe else _RECIPES],
     }
+    config = {"config.yaml": _text(sections, reasons).encode()}
+    ending = list(write_project(folder, copied | data.files | config, "Build it:"))
     for title, entries in sections.items():
+        for target in map(target_named, chosen) if title == "releases" and wishes.tries_smaller else ():
+            if target.tried_recipe and target.usual_release and not plan.recipe:
+                yield f"Trying {target.usual_release} in {target.tried_recipe}, which takes minutes; see --no-int8."
+                _try(folder, sections, reasons, target.usual_release, target.tried_recipe)
         yield from (f"{title}.{key}: {_inline(value)}" for key, value in entries.items())
         yield from (f"    {reason}" for reason in reasons[title])
-    config = {"config.yaml": _text(sections, reasons).encode()}
-    yield from write_project(folder, copied | data.files | config, "Build it:")
+    yield from ending
+
+
+def _try(
+    folder: Path, sections: dict[str, dict[str, Any]], reasons: dict[str, list[str]], release: str, recipe: str
+) -> None:
+    """Leaves the outcome in `sections` and `reasons`, and in config.yaml. After Ctrl-C, that has the float recipe."""
+    settings, is_kept = sections["releases"][release], False
+    floats, settings["graphs"] = settings["graphs"], dict.fromkeys(settings["graphs"], recipe)
+    try:
+        write_atomically(folder / "config.yaml", _text(sections, reasons).encode())
+        is_kept, why = tried(folder, release)
+        reasons["releases"].append(f"{release} is {'' if is_kept else 'not '}in {recipe}: {why}.")
+    finally:
+        settings["graphs"] = settings["graphs"] if is_kept else floats
+        write_atomically(folder / "config.yaml", _text(sections, reasons).encode())
 
 
 def _fetch(model: str, project: Path) -> tuple[Path, dict[str, str]]:

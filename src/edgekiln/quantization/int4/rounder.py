@@ -2,14 +2,15 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from edgekiln.errors import KilnError
+from edgekiln.errors import KilnError, some
 from edgekiln.progress import progress
 from edgekiln.quantization.allocation import Option, allocate
 from edgekiln.quantization.int4 import gptq
@@ -29,10 +30,30 @@ log = logging.getLogger(__name__)
 _LOOKUP = ":lookup"
 # Each takes time at every token, a rotation far more, so the least useful are left out once this share is won.
 _SCALED_GAIN, _ROTATED_GAIN = 0.98, 0.75
+_AS_GOOD = 1.1  # An earlier allocation is kept while its expected KL is within this of a fresh one's.
 _ONE_TARGET = 0.3  # The weight of an error that only XNNPACK makes, as it rounds a token with one scale.
 _GRAPH_BYTES, _GRAPH_SHARE = 8000, 0.02  # Kept free for each layer's operators, and at most of the whole budget.
 
 Options = Mapping[Treatment, Option]  # Each has its bytes, and the KL divergence that it is expected to add.
+Alternative = tuple[gptq.Transform | None, dict[str, Options]]  # What is done to an input, and its readers' options.
+Alternatives = Mapping[str, list[Alternative]]  # Of each input: as it is, scaled, and rotated too.
+
+
+@dataclass(frozen=True)
+class _Plan:
+    transforms: dict[str, gptq.Transform]
+    options: dict[str, Options]
+    treatments: Mapping[str, Treatment] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, chosen: Mapping[str, Alternative]) -> "_Plan":
+        options = {name: own for _, each in chosen.values() for name, own in each.items()}
+        return cls({first: transform for first, (transform, _) in chosen.items() if transform}, options)
+
+    @property
+    def total(self) -> Option:
+        taken = [self.options[name][treatment] for name, treatment in self.treatments.items()]
+        return Option(sum(each.cost for each in taken), sum(each.error for each in taken))
 
 
 class Rounder:
@@ -54,13 +75,20 @@ class Rounder:
         with torch.no_grad():
             beside = 4 * self._untouched + sum(t.nbytes for t in loaded.positions(model, loaded.sizes.cache).values())
         self._budget = self._for_codes(budget_mb, beside)
+        self._earlier = self._read(inputs["start_from"]) if "start_from" in inputs else None
         gather(self._found, loaded, model, continued(loaded, model, samples, tokens))
 
     @torch.no_grad()
     def round(self, codes: Path) -> Decisions:
         """The model is gone by now, and each weight is read when its turn comes."""
-        options, transforms = self._assessed()
-        chosen, coded = allocate(options, self._budget), dict[str, Coded]()
+        alternatives = {
+            first: self._alternatives(given) for first, given in progress(list(self._inputs()), "Weighing layers")
+        }
+        method: Literal["search", "reused"]
+        plan, method = self._planned(alternatives), "search"
+        if (earlier := self._carried_over(alternatives)) and self._is_as_good(earlier, plan):
+            plan, method = earlier, "reused"
+        chosen, transforms, coded = plan.treatments, plan.transforms, dict[str, Coded]()
         scalings = {name: first for first in transforms for name in self._found.inputs[first].readers}
         for first, given in progress(list(self._inputs()), "Rounding layers"):
             own = transforms.get(first)
@@ -81,7 +109,7 @@ class Rounder:
         }
         if self._untouched > sum(map(prod, self._shapes.values())) / 2:
             log.warning("%d million weights are in layers that int4 cannot round.", self._untouched // 1e6)
-        return Decisions(target="all", recipe="int4", method="search", untouched=self._untouched, layers=layers)
+        return Decisions(target="all", recipe="int4", method=method, untouched=self._untouched, layers=layers)
 
     def _for_codes(self, budget_mb: float | None, beside: int) -> float:
         sizes = {name: {t: bytes_of(shape, t) for t in treatments_for(shape)} for name, shape in self._shapes.items()}
@@ -105,11 +133,32 @@ class Rounder:
             if name not in self._found.shapes:
                 yield name, Input([torch.eye(width)], [name])
 
-    def _assessed(self) -> tuple[dict[str, Options], dict[str, gptq.Transform]]:
-        """Gives each weight's options, and the transforms of those inputs that gain most from one."""
-        alternatives = {
-            first: self._alternatives(given) for first, given in progress(list(self._inputs()), "Weighing layers")
-        }
+    def _read(self, path: Path) -> dict[str, Layer] | None:
+        earlier = Decisions.load(path)
+        if earlier.recipe != "int4":  # It is for the graph's other artifacts.
+            return None
+        fits = {name: x.shape for name, x in earlier.layers.items() if x.treatment in treatments_for(x.shape)}
+        if differing := [name for name in fits | self._found.shapes if fits.get(name) != self._found.shapes.get(name)]:
+            raise KilnError(
+                f"{path}: its layers and this graph's differ in {some(differing)}. Copy it again from results/int4/."
+            )
+        return {name.removesuffix(_LOOKUP): layer for name, layer in earlier.layers.items()}
+
+    def _carried_over(self, alternatives: Alternatives) -> _Plan | None:
+        """Keeps the earlier choices. The multipliers and the codes are this checkpoint's own."""
+        if not (layers := self._earlier):
+            return None
+        forms = {first: bool(layers[first].scaling) + layers[first].is_rotated for first in alternatives}
+        plan = _Plan.of({first: each[min(forms[first], len(each) - 1)] for first, each in alternatives.items()})
+        return replace(plan, treatments={name: layer.treatment for name, layer in layers.items()})
+
+    def _is_as_good(self, earlier: _Plan, fresh: _Plan) -> bool:
+        return earlier.total.cost <= max(self._budget, fresh.total.cost) and (
+            earlier.total.error <= _AS_GOOD * fresh.total.error
+        )
+
+    def _planned(self, alternatives: Alternatives) -> _Plan:
+        """Transforms the inputs that gain most from it, and spends the budget."""
         errors = {
             first: [sum(own["int4_32"].error for own in options.values()) for _, options in each]
             for first, each in alternatives.items()
@@ -121,17 +170,17 @@ class Rounder:
             _SCALED_GAIN,
         )
         rotated = _best({first: each[first in scaled] - each[2] for first, each in errors.items()}, _ROTATED_GAIN)
-        chosen = {first: each[2 if first in rotated else first in scaled] for first, each in alternatives.items()}
-        options = {name: own for _, each in chosen.values() for name, own in each.items()}
-        return options, {first: transform for first, (transform, _) in chosen.items() if transform}
+        forms = {first: 2 if first in rotated else int(first in scaled) for first in alternatives}
+        plan = _Plan.of({first: each[forms[first]] for first, each in alternatives.items()})
+        return replace(plan, treatments=allocate(plan.options, self._budget))
 
-    def _alternatives(self, given: Input) -> list[tuple[gptq.Transform | None, dict[str, Options]]]:
+    def _alternatives(self, given: Input) -> list[Alternative]:
         """Gives the readers' options with the input as it is and, where that is possible, scaled and rotated."""
         weights = {name: self._weight(name) for name in given.readers}
         total = sum(float(moment.trace()) for moment in given.moments) or 1.0
         fits = self._shapes[given.readers[0]][1] % len(HADAMARD) == 0
         costs = gptq.column_costs(given.moments) if fits else torch.cat([each.diagonal() for each in given.moments])
-        forms: list[tuple[gptq.Transform | None, dict[str, Options]]] = [
+        forms: list[Alternative] = [
             (None, {name: self._options(name, weight, costs / total) for name, weight in weights.items()})
         ]
         if fits and not any(name + _LOOKUP in self._found.shapes for name in weights):

@@ -2,7 +2,7 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
@@ -17,7 +17,7 @@ from edgekiln.quantization.int8.activations import Calibrated, calibrate
 from edgekiln.quantization.int8.smoothing import Reader, prepared
 from edgekiln.quantization.layers import Call, Intercept
 from edgekiln.quantization.probing import probed_gradients
-from edgekiln.quantization.simulate import before_and_after_rounding, treated
+from edgekiln.quantization.simulate import before_and_after_rounding, restored, treated
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.task import Batch, Task
 from edgekiln.weights.quantized.rounding import IntegerMatmul
@@ -126,37 +126,57 @@ def _assess(
     uses: list[_Use], calibrated: Calibrated | None, outliers: list[int], smoothing: Smoothing | None
 ) -> LayerSensitivity:
     call, static = uses[0].call, calibrated.static if calibrated else None
-    # A weight's error is the same at all places of a convolution's output, so there it adds up.
-    summed = tuple(range(2 - call.weight.ndim, 0)) or (-1,)
-    uses = [_joined(uses)] if call.kind == "linear" else uses
-    exact = [use.call.apply(_wide(use.x), call.weight) for use in uses]
-    errors: dict[Treatment, float] = {}
-    for treatment in _TREATMENTS[call.kind]:
-        layer = Layer.of(call.kind, call.weight.shape, treatment, outliers, static, smoothing)
-        if treatment in INTEGER_MATMULS:
-            error = _expected_error(uses[0], IntegerMatmul.of(call.weight.detach().numpy(), layer))
-        else:
-            run, pairs = treated(call.weight, layer), zip(uses, exact, strict=True)
-            moves = ((run(use.call, _wide(use.x)) - y).mul_(use.gradient).sum(summed) for use, y in pairs)
-            error = sum(float(move.square().sum()) for move in moves)
-        error += _output_rounding(uses, calibrated, summed) if calibrated and treatment == "static" else 0
-        errors[treatment] = float(f"{error:.3g}")  # Three digits are plenty, and the same on most CPUs.
-    shape = list(call.weight.shape)
-    work = 0 if call.kind == "lookup" else sum(y.numel() for y in exact) * call.weight[0].numel()
+    layers = [Layer.of(call.kind, call.weight.shape, t, outliers, static, smoothing) for t in _TREATMENTS[call.kind]]
+    errors = _expected_errors(_joined(uses), layers) if call.kind == "linear" else _met_errors(uses, layers, calibrated)
+    outputs = 0 if call.kind == "lookup" else sum(use.gradient.numel() for use in uses)
     return LayerSensitivity(
-        kind=call.kind, shape=shape, outliers=outliers, errors=errors, work=work, static=static, smoothing=smoothing
+        kind=call.kind,
+        shape=list(call.weight.shape),
+        outliers=outliers,
+        # Three digits are plenty, and the same on most CPUs.
+        errors={layer.treatment: float(f"{error:.3g}") for layer, error in zip(layers, errors, strict=True)},
+        work=outputs * call.weight[0].numel(),
+        static=static,
+        smoothing=smoothing,
     )
 
 
-def _expected_error(use: _Use, matmul: IntegerMatmul) -> float:
-    """Averages the error over all the ways that the roundings might fall.
+def _met_errors(uses: list[_Use], layers: Sequence[Layer], calibrated: Calibrated | None) -> Iterator[float]:
+    """Runs a convolution or a lookup under each treatment."""
+    weight = uses[0].call.weight
+    # A weight's error is the same at all places of a convolution's output, so there it adds up.
+    summed = tuple(range(2 - weight.ndim, 0)) or (-1,)
+    exact = [use.call.apply(_wide(use.x), weight) for use in uses]
+    for layer in layers:
+        run, pairs = treated(weight, layer), zip(uses, exact, strict=True)
+        moves = ((run(use.call, _wide(use.x)) - y).mul_(use.gradient).sum(summed) for use, y in pairs)
+        error = sum(float(move.square().sum()) for move in moves)
+        yield error + (_output_rounding(uses, calibrated, summed) if calibrated and layer.static else 0)
 
-    A few tokens carry most of it, so any one way is luck.
+
+def _expected_errors(use: _Use, layers: Sequence[Layer]) -> Iterator[float]:
+    """Averages a linear layer's error over all the ways that the roundings might fall.
+
+    A few tokens carry most of it, so any one way is luck. And so two matrix products serve all the treatments.
     """
-    exact, rounded = before_and_after_rounding(matmul, use.x)
-    of_inputs = (use.gradient @ torch.from_numpy(matmul.weights.restored())).mul_(rounded - exact).square_().sum()
-    variances = torch.from_numpy(matmul.weights.scales[:, 0]).square() / 12
-    return float(of_inputs + (use.gradient.square() @ variances) @ exact.square().sum(-1))
+    weight, squares = use.call.weight.detach(), use.gradient.square()
+    by_input, by_weight = use.gradient @ weight, squares.T @ use.x.square()
+    for layer in layers:
+        if layer.treatment not in INTEGER_MATMULS:
+            yield float((restored(weight, layer.treatment) - weight).square_().mul_(by_weight).sum())
+            continue
+        matmul = IntegerMatmul.of(weight.numpy(), layer)
+        exact, rounded = before_and_after_rounding(matmul, use.x)
+        of_inputs = _in_the_inputs_terms(matmul, rounded.sub_(exact)).mul_(by_input).square_().sum()
+        variances = torch.from_numpy(matmul.weights.scales[:, 0]).square() / 12
+        yield float(of_inputs + (squares @ variances) @ exact.square_().sum(-1))
+
+
+def _in_the_inputs_terms(matmul: IntegerMatmul, error: torch.Tensor) -> torch.Tensor:
+    """Undoes the rotation and the multipliers, which came before the rounding. Float channels have no error."""
+    if (rotation := matmul.rotation) is not None:
+        error = (error.reshape(-1, len(rotation)) @ torch.from_numpy(rotation / len(rotation))).reshape(error.shape)
+    return error.mul_(torch.from_numpy(matmul.keep).reciprocal().nan_to_num(posinf=0))
 
 
 def _output_rounding(uses: list[_Use], calibrated: Calibrated, spatial: tuple[int, ...]) -> float:

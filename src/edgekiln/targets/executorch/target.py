@@ -31,7 +31,7 @@ class ExecuTorchTarget(Target):
     @property
     def is_linked(self) -> bool:
         """Says whether weights are linked into one lowered program. If not, each checkpoint is lowered."""
-        return self.settings.route == "link" and self.backend in ("xnnpack", "portable") and not self.is_int4
+        return self.settings.route == "link" and self.backend in ("xnnpack", "portable")
 
     @property
     def backend(self) -> str:

@@ -11,7 +11,7 @@ class OnnxTarget(Target):
     name, recipes, rules, Settings = "onnx", ("fp32", "int8", "int4"), "onnx.smk", Onnx
     artifact = "results/onnx/{graph}_{recipe}.onnx"
     runner = "edgekiln.targets.onnx.run:OnnxRunner"
-    usual_release = "android"
+    usual_release, tried_recipe = "android", "int8"
     snippet = "edgekiln.targets.onnx.snippet:snippet"
     client: str | None = "kotlin"
     is_always_dynamic = True

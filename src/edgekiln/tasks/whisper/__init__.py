@@ -3,10 +3,12 @@
 import copy
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, partial, wraps
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -221,7 +223,8 @@ class Whisper(Task):
         return self._forced(case, model).numpy()
 
     def _answer(self, case: _Case, model: nn.Module) -> Answer:
-        return Answer(self._values(case, model), case.text)
+        with _encoding_once(model):
+            return Answer(self._values(case, model), case.text)
 
 
 class _Encoder(Whisper):
@@ -261,6 +264,19 @@ class _Encoder(Whisper):
         cache = model(window, decoder_input_ids=torch.tensor([self._host_file.start_ids]), use_cache=True).cache
         keys, values = (x.transpose(1, 2).flatten(2).numpy() for x in entries(cache.cross_attention_cache))
         return Answer(keys, others=(values,))
+
+
+def _encoding_once(model: Any) -> AbstractContextManager[object]:
+    """Finding the language, generating and scoring would each run the encoder on the same window."""
+    encoder, last = model.get_encoder(), list[Any]()
+
+    @wraps(forward := encoder.forward)
+    def once(input_features: Tensor, *others: Any, **options: Any) -> Any:
+        if not (last and torch.equal(last[0], input_features)):
+            last[:] = input_features, forward(input_features, *others, **options)
+        return copy.copy(last[1])
+
+    return mock.patch.object(encoder, "forward", once)
 
 
 def _memory(clip: np.ndarray, host: Any) -> Answer:

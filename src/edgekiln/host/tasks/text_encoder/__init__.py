@@ -197,7 +197,7 @@ class EncoderHost(Host):
         if len(tokens) <= room:
             return [self.tokenizer.encode(text)]
         sliding = self._open_tokenizer(self._folder)
-        sliding.enable_truncation(size, stride=overlap(size))
+        sliding.enable_truncation(size, stride=overlap(size), direction=self.settings.truncation_side)
         first = sliding.encode(text)
         return [first, *first.overflowing]
 

@@ -74,7 +74,8 @@ class QuestionHost(EncoderHost):
         if (taken := len(whole) - whole.sequence_ids.count(1)) + overlap(limit) >= limit:
             raise KilnError(f"The question takes {taken} of {limit} tokens, which leaves too few for the context.")
         sliding = self._open_tokenizer(self._folder)
-        sliding.enable_truncation(limit, stride=overlap(limit), strategy="only_second")
+        side = self.settings.truncation_side
+        sliding.enable_truncation(limit, stride=overlap(limit), strategy="only_second", direction=side)
         first = sliding.encode(question, context)
         return [first, *first.overflowing]
 

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from edgekiln.targets.coreml.executor import indexing, products, recurrent, spatial
+from edgekiln.targets.coreml.executor import indexing, recurrent, spatial
+from edgekiln.weights import products
 
 Ints = Sequence[int]
 

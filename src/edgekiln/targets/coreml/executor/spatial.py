@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from edgekiln.targets.coreml.executor import products
+from edgekiln.weights import products
 
 Ints = Sequence[int]
 

@@ -12,9 +12,9 @@ import torch
 from edgekiln.errors import KilnError
 from edgekiln.targets.coreml import m1
 from edgekiln.targets.coreml.executor.ops import IN_HALF, OPS, TENSOR_PARAMETERS
-from edgekiln.targets.coreml.executor.products import packed
 from edgekiln.targets.coreml.executor.validity import first_fault
 from edgekiln.targets.coreml.program import BLOBS, Values, block_of, dtype_of, is_blob, shape_of
+from edgekiln.weights.products import packed
 
 FP16 = np.dtype(np.float16)
 _LARGEST_SUBNORMAL = 2.0**-14 - 2.0**-24

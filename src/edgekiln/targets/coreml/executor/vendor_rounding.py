@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from edgekiln.targets.coreml.executor import ops, products
+from edgekiln.targets.coreml.executor import ops
+from edgekiln.weights import products
 
 _HALF_ERROR = 2.1e-4  # The relative error of one rounding to fp16, as a root mean square.
 

@@ -31,16 +31,15 @@ def _compiled(methods: Mapping[str, Bound], backend: str, recipe: str, room: int
         names[sha256_of(tensor)].append(each)
     exported = {method: bound.export() for method, bound in methods.items()}
     literals = {sha256_of(t.detach().numpy()) for m in exported.values() for t in m.program.constants.values()}
-    program, description = lowered(exported, backend, recipe, Provenance(repository=None, revision=None), room, name)
-    content = program.buffer
+    content, description = lowered(exported, backend, recipe, Provenance(repository=None, revision=None), room, name)
     views = {digest: dict(layouts(tensors[first])) for digest, (first, *_) in names.items()}
     named = {key[-_KEY:]: span for key, span in segments.named_data(content).items()}
-    holes = [*_in_named(named, views), *_in_constants(content, views)]
-    filled = {hole.start for hole in holes}
+    # A tied table is in one place for both kinds.
+    filled = {hole.start: hole for hole in (*_in_constants(content, views), *_in_named(named, views))}
     for key, (start, size) in named.items():
         if start not in filled and key not in literals and not _is_uniform(content[start : start + size]):
             return Bindings(obstacle="the delegate computes constants of its own from the weights"), b""
-    holes.sort(key=lambda hole: hole.start)
+    holes = [filled[start] for start in sorted(filled)]
     starts, ends = [0, *(hole.start + hole.size for hole in holes)], [*(hole.start for hole in holes), len(content)]
     rest = b"".join(content[start:end] for start, end in zip(starts, ends, strict=True))
     return Bindings(tensors=names, holes=holes, description=description, room=room), rest

@@ -50,7 +50,7 @@ def derived_tensors(module: nn.Module) -> dict[str, Tensor]:
     for name, (scales, input_scale) in getattr(module, "meta", {}).get("biases", {}).items():
         bias, steps = module.get_parameter(name), module.get_parameter(scales) * input_scale
         found[f"{name}:scales"] = steps
-        found[f"{name}:codes"] = _OPS.quantize_per_channel.default(
+        found[name] = _OPS.quantize_per_channel.default(
             bias, steps, torch.zeros(len(steps), dtype=torch.int64), 0, -(2**31), 2**31 - 1, torch.int32
         )
     return found

@@ -38,9 +38,13 @@ class CodedLinear(nn.Module):
 
     def __init__(self, coded: Coded) -> None:
         super().__init__()
-        weights, self.bits = coded.scaled(), coded.bits
+        weights, self.bits, self._packed = coded.scaled(), coded.bits, coded.stored
         self.codes, self.scales = held(weights.codes), held(weights.scales if self.bits == 4 else weights.scales[:, 0])
         self.zeros = held(np.zeros(self.scales.shape, np.int8 if self.bits == 4 else np.int64))
+
+    def as_stored(self) -> dict[str, torch.Tensor]:
+        """Gives the parameters that XNNPACK's serializer narrows, as it writes them."""
+        return {"codes": torch.from_numpy(self._packed), "scales": self.scales.bfloat16()} if self.bits == 4 else {}
 
     def forward(self, x: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
         given, block = (self.codes, self.scales, self.zeros), self.codes.shape[1] // self.scales[0].numel()

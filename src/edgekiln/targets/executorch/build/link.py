@@ -41,8 +41,7 @@ def _obstacle(bindings: Bindings, tensors: Mapping[str, np.ndarray]) -> str | No
     if tensors.keys() != {name for names in bindings.tensors.values() for name in names}:
         return "these weights give the graph other constants"
     for digest, (first, *others) in bindings.tensors.items():
-        is_bias = f"{first}:codes" in tensors  # It is stored in that form alone.
-        if digest not in placed and not is_bias and sha256_of(tensors[first]) != digest:
+        if digest not in placed and sha256_of(tensors[first]) != digest:
             return f"{first} is not stored as it is"
         if any(not np.array_equal(bytes_of(tensors[first]), bytes_of(tensors[other])) for other in others):
             return f"{first} cannot be told from another tensor"

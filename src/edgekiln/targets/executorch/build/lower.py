@@ -4,7 +4,6 @@ import operator
 from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
 
 from executorch.exir import EdgeCompileConfig, EdgeProgramManager, to_edge_transform_and_lower
 from executorch.exir.lowered_backend_module import get_lowered_submodules
@@ -13,7 +12,7 @@ from torch import fx
 from edgekiln.errors import KilnError, first_line
 from edgekiln.host.release.provenance import Provenance
 from edgekiln.targets.executorch.build.methods import Method
-from edgekiln.targets.executorch.build.segments import store_once
+from edgekiln.targets.executorch.build.segments import stored_once
 from edgekiln.targets.executorch.build.workarounds import fewer_passes
 from edgekiln.targets.executorch.description import METHOD, Description, room_for
 
@@ -25,33 +24,15 @@ _PARTITIONERS = {
 }
 
 
-def lower(
-    methods: Mapping[str, Method],
-    backend: str,
-    recipe: str,
-    provenance: Provenance,
-    path: Path,
-    constants: Mapping[str, Any] | None = None,
-) -> None:
-    """Each of `constants` becomes a method that returns it."""
-    program, _ = lowered(methods, backend, recipe, provenance, room_for(provenance), path.name, constants)
-    with path.open("wb") as file:
-        program.write_to_file(file)
-    del program
-    if recipe == "int4":
-        store_once(path)
+def lower(methods: Mapping[str, Method], backend: str, recipe: str, provenance: Provenance, path: Path) -> None:
+    path.write_bytes(lowered(methods, backend, recipe, provenance, room_for(provenance), path.name)[0])
 
 
 def lowered(
-    methods: Mapping[str, Method],
-    backend: str,
-    recipe: str,
-    provenance: Provenance,
-    room: int,
-    name: str,
-    constants: Mapping[str, Any] | None = None,
-) -> tuple[Any, Description]:
+    methods: Mapping[str, Method], backend: str, recipe: str, provenance: Provenance, room: int, name: str
+) -> tuple[bytes, Description]:
     """Gives the program, and its description. `name` is the file's, for an error."""
+    constants = {key: value for method in methods.values() for key, value in method.constants.items()}
     unchecked = EdgeCompileConfig(_check_ir_validity=False)  # The check refuses the quantized operators.
     try:
         with fewer_passes():
@@ -72,14 +53,14 @@ def lowered(
             weights=provenance,
         )
         program = EdgeProgramManager(
-            programs, {METHOD: description.padded(room), **(constants or {})}, unchecked
+            programs, {METHOD: description.padded(room), **constants}, unchecked
         ).to_executorch()
     except Exception as error:  # Each backend has errors of its own.
         raise KilnError(
             f"{name}: ExecuTorch cannot lower the graph for {backend} ({first_line(error)}). "
             "Rewrite that step, or try another `executorch.backend`."
         ) from error
-    return program, description
+    return stored_once(program.buffer) if recipe == "int4" else program.buffer, description
 
 
 def _operators(module: fx.GraphModule) -> int:

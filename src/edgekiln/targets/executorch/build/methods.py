@@ -1,10 +1,11 @@
 """Binds graphs to weights and decisions, and exports them as the programs that ExecuTorch lowers."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import fx, nn
@@ -39,6 +40,7 @@ _ATEN = torch.ops.aten
 class Method:
     program: ExportedProgram
     signature: Signature
+    constants: Mapping[str, Any] = field(default_factory=dict)  # Each becomes a further method, which returns it.
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import struct
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 
 # The fields of Program in ExecuTorch's program.fbs, which only ever grows.
 _SEGMENTS, _CONSTANTS, _NAMED_DATA = 4, 5, 7
@@ -30,12 +29,11 @@ def constants(content: bytes) -> list[Span]:
     return [(base + start, end - start) for start, end in pairwise(sorted({*offsets, size}))]
 
 
-def store_once(path: Path) -> None:
+def stored_once(content: bytes) -> bytes:
     """Points each of a delegate's tensors that is also a constant at that constant, and cuts its own bytes out.
 
     ExecuTorch keeps the two kinds apart, so a table that is tied to the output layer would be in the file twice.
     """
-    content = path.read_bytes()
     view, spans, base = memoryview(content), _segments(content), _read(content, _BASE, "<Q")
     large = [(start, size) for start, size in constants(content) if size >= _WORTH_SHARING]
     delegated, head, kept, cut = set(named_data(content).values()), bytearray(view[:base]), list[memoryview](), 0
@@ -49,10 +47,10 @@ def store_once(path: Path) -> None:
         if table.field(0):
             struct.pack_into("<Q", head, table.field(0), (start - cut if twin is None else twin) - base)
         kept, cut = ([*kept, view[start:end]], cut) if twin is None else (kept, cut + end - start)
-    if cut:
-        struct.pack_into("<Q", head, _BASE + 8, len(content) - base - cut)
-        with path.open("wb") as file:
-            file.writelines([head, *kept])
+    if not cut:
+        return content
+    struct.pack_into("<Q", head, _BASE + 8, len(content) - base - cut)
+    return b"".join([head, *kept])
 
 
 def _segments(content: bytes) -> list[Span]:

@@ -4,10 +4,12 @@ import hashlib
 from collections.abc import Iterator, Mapping
 
 import numpy as np
+import torch
 from pydantic import BaseModel
 
 from edgekiln.documents import Document
 from edgekiln.targets.executorch.build.convolutions import derived_tensors
+from edgekiln.targets.executorch.build.layers import CodedLinear
 from edgekiln.targets.executorch.build.methods import Bound
 from edgekiln.targets.executorch.description import Description
 
@@ -31,12 +33,22 @@ class Bindings(Document):
 
 
 def tensors_of(methods: Mapping[str, Bound]) -> dict[str, np.ndarray]:
+    """Gives each tensor as the program stores it, which for some is not as the graph has it."""
     found: dict[str, np.ndarray] = {}
     for method, bound in methods.items():
         module = bound.module
         own = dict(module.named_parameters(remove_duplicate=False)) | dict(module.named_buffers(remove_duplicate=False))
-        found |= {f"{method}/{name}": t.detach().numpy() for name, t in (own | derived_tensors(module)).items()}
+        own |= derived_tensors(module)
+        for path, layer in module.named_modules(remove_duplicate=False):
+            if isinstance(layer, CodedLinear):
+                own |= {f"{path}.{name}": tensor for name, tensor in layer.as_stored().items()}
+        found |= {f"{method}/{name}": _as_array(tensor) for name, tensor in own.items()}
     return found
+
+
+def _as_array(tensor: torch.Tensor) -> np.ndarray:
+    """NumPy has no bf16, and only the bytes matter."""
+    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).detach().numpy()
 
 
 def layouts(tensor: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:

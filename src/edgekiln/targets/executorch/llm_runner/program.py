@@ -1,7 +1,7 @@
 """Gives the fused graph ExecuTorch's cache and attention kernels, and the methods that its LLM runner asks for."""
 
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,40 +14,28 @@ from torch.nn import functional
 from edgekiln.errors import KilnError
 from edgekiln.graphs.cached_attention import OPERATOR
 from edgekiln.graphs.masks import MASKED
-from edgekiln.host.files import HOST_FILE
-from edgekiln.host.generation.settings import DecoderFile
-from edgekiln.host.release.provenance import Provenance
 from edgekiln.host.runner import DYNAMIC, kept_cache_signature
-from edgekiln.host.text.runtime_tokenizer import write_for_runtime
 from edgekiln.targets.executorch.build.layers import held
-from edgekiln.targets.executorch.build.lower import lower
-from edgekiln.targets.executorch.build.methods import Method
+from edgekiln.targets.executorch.build.methods import Bound, Method
 
 _ATEN = torch.ops.aten
 
 
-def write_program(
-    module: fx.GraphModule,
-    host: Path,
-    outputs: Mapping[str, Path],
-    provenance: Provenance,
-    backend: str,
-    recipe: str,
-    slots: int,
-    chunk: int,
-) -> None:
-    """`module` is the fused graph with its weights."""
-    _place_attention(module, slots)
+def for_llm_runner(bound: Bound, end_ids: Sequence[int], slots: int, chunk: int) -> dict[str, Bound]:
+    """`bound` is the fused graph with its weights."""
+    _place_attention(bound.module, slots)
+    return {DYNAMIC: Bound(bound.module, partial(_exported, bound.module, end_ids, slots, chunk))}
+
+
+def _exported(module: fx.GraphModule, end_ids: Sequence[int], slots: int, chunk: int) -> Method:
     examples = torch.zeros(1, max(chunk, 2), dtype=torch.long), torch.zeros(1, dtype=torch.long)
     program = torch.export.export(module, examples, dynamic_shapes=({1: Dim.DYNAMIC(max=max(chunk, 3))}, None))
     vocabulary = program.graph.output_node().args[0][-1].meta["val"].shape[-1]
     constants = {"get_max_seq_len": chunk, "get_max_context_len": slots, "get_vocab_size": vocabulary}
     constants |= dict.fromkeys(("use_kv_cache", "use_sdpa_with_kv_cache", "enable_dynamic_shape"), True)
     # Without an end token of the model's, the runner would stop at one that it guesses from the tokenizer.
-    constants["get_eos_ids"] = DecoderFile.load(host / HOST_FILE).end_ids or [vocabulary]
-    methods = {DYNAMIC: Method(program, kept_cache_signature(slots, chunk, vocabulary))}
-    lower(methods, backend, recipe, provenance, outputs["artifact"], constants)
-    write_for_runtime(host, outputs)
+    constants["get_eos_ids"] = list(end_ids) or [vocabulary]
+    return Method(program, kept_cache_signature(slots, chunk, vocabulary), constants)
 
 
 def _place_attention(module: fx.GraphModule, slots: int) -> None:

@@ -92,7 +92,11 @@ internal class TextModel(folder: File, graph: Graph, threads: Int) : AutoCloseab
     fun tagged(text: String): List<Encoded> {
         if (!isTagger) throw UnsupportedRelease("This release tags no tokens. Use labels() or encode().")
         val (given, room) = tokens(text) to limit - frames[0].size
-        val parts = if (given.size <= room) listOf(given) else windows(given, room, overlap)
+        val parts = when {
+            given.size <= room -> listOf(given)
+            settings.truncationSide == "left" -> windows(given.asReversed(), room, overlap).map { it.asReversed() }
+            else -> windows(given, room, overlap)
+        }
         return parts.map { frames[0].around(listOf(it)) }.filter { it.isNotEmpty() }.map { call(listOf(text), it, 0) }
     }
 

@@ -1,0 +1,86 @@
+"""Times the slowest builds beside those of the last release, which it takes from git."""
+
+import argparse
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from itertools import count, islice
+from pathlib import Path
+
+import samples
+import yaml
+from harness import ROOT, build, init, save_checkpoint, spread
+
+from edgekiln.config.load import load_config
+
+RELEASED = "ec12077"
+_MEASURING = ("measure", "measure_with_encoder")
+Times = Iterator[float]  # Each next one is a further round.
+
+
+def first_int8_release(folder: Path, library: Path) -> Times:
+    for _ in count():
+        shutil.rmtree(folder / "app", ignore_errors=True)
+        init(folder / "app", library=library)
+        yield build("results/release/android", folder / "app", library).seconds
+
+
+def whispers_gate(folder: Path, library: Path) -> Times:
+    given = ["--model", "openai/whisper-tiny", "--target", "coreml", "--samples", samples.clips(folder / "clips")]
+    init(folder / "app", *given, library=library)
+    return _gates(folder / "app", library)
+
+
+def smolvlms_gate(folder: Path, library: Path) -> Times:
+    init(folder / "app", "--example", "image-choice", library=library)
+    return _gates(folder / "app", library)
+
+
+def new_int4_checkpoint(folder: Path, library: Path) -> Times:
+    project, release = folder / "app", "results/release/edge"
+    init(project, "--example", "chat", library=library)
+    model = load_config(project / "config.yaml").models["smol"]
+    config = yaml.safe_load((project / "config.yaml").read_text())
+    build(release, project, library)
+    shutil.copy(project / "results/int4/decoder.json", project / "allocation.json")
+    config["graphs"]["decoder"]["quantization"]["start_from"] = "allocation.json"
+    config["models"]["smol"]["checkpoints"] = {"glob": "checkpoints/step_*.pt"}
+    (project / "config.yaml").write_text(yaml.safe_dump(config))
+    for step in count(1):
+        save_checkpoint(project / f"checkpoints/step_{step}.pt", step, model, "AutoModelForCausalLM")
+        yield build(release, project, library).seconds
+
+
+def _gates(project: Path, library: Path) -> Times:
+    while True:
+        shutil.rmtree(project / ".edgekiln/references", ignore_errors=True)
+        yield build("results/parity/apple.json", project, library, "--forcerun", *_MEASURING).seconds_of("measure")
+
+
+ROWS: dict[str, tuple[str, Callable[[Path, Path], Times]]] = {
+    "int8": ("A first searched int8 release of ModernBERT for ONNX", first_int8_release),
+    "whisper": ("Whisper-tiny's emulated Core ML gate, on 6 clips", whispers_gate),
+    "smolvlm": ("SmolVLM's emulated Core ML gate, on its example", smolvlms_gate),
+    "int4": ("A new SmolLM2 checkpoint to a gated int4 `llm-runner` release", new_int4_checkpoint),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", default=list(ROWS), help=", ".join(ROWS))
+    parser.add_argument("--rounds", type=int, default=3)
+    given = parser.parse_args()
+    print(f"| Work | Now, s | At {RELEASED}, s | Ratio |\n|---|---|---|---|")
+    for title, times in map(ROWS.__getitem__, given.rows):
+        with tempfile.TemporaryDirectory() as now, tempfile.TemporaryDirectory() as then:
+            archive, released = Path(then, "released.tar"), Path(then, "released")
+            subprocess.run(["git", "archive", "--output", archive, RELEASED], cwd=ROOT, check=True)
+            shutil.unpack_archive(archive, released)
+            in_turns = zip(times(Path(now), ROOT), times(Path(then), released), strict=True)
+            rounds = [(ours, theirs, ours / theirs) for ours, theirs in islice(in_turns, given.rounds)]
+        print(f"| {title} | {' | '.join(map(spread, zip(*rounds, strict=True)))} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
