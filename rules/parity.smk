@@ -1,12 +1,11 @@
-# Measuring and diagnosing both load the model and run the artifact, so they share these.
-_on_trial = dict(
+# What the model's own answers depend on.
+_of_reference = dict(
     source=kiln.of_model("results/sources/{model}"),
     files=kiln.model.files,
     samples=kiln.model.evaluation_samples,
     media=kiln.model.evaluation_media,
     calibration_samples=kiln.model.calibration_samples,
     calibration_media=kiln.model.calibration_media,
-    # The reference.
     base=kiln.branch(
         kiln.model.is_adapted,
         kiln.of_model("results/backbones/{backbone}/model.safetensors"),
@@ -14,6 +13,10 @@ _on_trial = dict(
     ),
     adapter=kiln.model.adapter_files,
     pretrained=kiln.model.pretrained,
+)
+# Measuring and diagnosing both load the model and run the artifact, so they share these.
+_on_trial = dict(
+    **_of_reference,
     # What is judged. Each is an artifact, which its target's rules put under results/{target}/, and its results/host/.
     shipped=kiln.measurement.shipped,
     encoder=kiln.measurement.encoder_files,
@@ -49,14 +52,39 @@ _trial_settings = dict(
     own_recipe=kiln.artifact.recipe,
     max_samples=kiln.artifact.max_samples,
     share_samples=kiln.model.share_samples,
+    reference_threads=kiln.unkeyed(lambda wildcards: kiln.threads_but_one(vars(wildcards))),
     platform=kiln.measurement.platform,
 )
+
+
+rule edgekiln_reference:
+    """Computes the model's answers while the artifact is being built. They serve every target."""
+    input:
+        **_of_reference,
+    output:
+        answered=".edgekiln/answered/{target}/{graph}_{recipe}",
+    threads: kiln.threads_but_one
+    resources:
+        mem_mb=kiln.memory(base=1000, copies=2),
+        runtime=kiln.minutes(base=10, per_gb=20),
+    params:
+        task=kiln.measurement.task,
+        adapter=kiln.model.adapter,
+        hub=kiln.model.hub_weights,
+        span=kiln.artifact.span,
+        truncate=kiln.graph.truncate,
+        max_samples=kiln.artifact.max_samples,
+    message:
+        "Running the model of {wildcards.graph} on its samples"
+    shell:
+        kiln.script("reference.py")
 
 
 rule measure:
     """Runs the saved artifact through the host code that ships, against the user's own model."""
     input:
         **_on_trial,
+        answered=kiln.unkeyed(kiln.branch(kiln.answers_ahead, ".edgekiln/answered/{target}/{graph}_{recipe}")),
     output:
         measurement="results/measurements/{target}/{graph}_{recipe}.json",
         golden=directory("results/golden/{target}/{graph}_{recipe}"),

@@ -8,7 +8,7 @@ rule sensitivity:
         media=kiln.model.calibration_media,
     output:
         sensitivity="results/sensitivity/{model}.json",
-    threads: kiln.threads_beside_conversion
+    threads: kiln.threads_but_one
     resources:
         mem_mb=kiln.memory(base=3000, copies=3),
         runtime=kiln.minutes(base=10, per_gb=30),

@@ -26,11 +26,11 @@ def build(job: Job) -> None:
 
 def _look_into(job: Job, measured: Measurement) -> Findings:
     from edgekiln.parity.diagnosis.diagnose import diagnose
-    from edgekiln.parity.measuring.answers import shared_folder
+    from edgekiln.parity.measuring.answers import shared_store
     from edgekiln.parity.measuring.setup import Settings, Setup
 
     params = job.params
     target_named(params["target"]).prepare_process()
     settings = Settings(**{field.name: params[field.name] for field in fields(Settings)})
-    setup = Setup(job.inputs, settings, job.output.parent, shared_folder(job))
+    setup = Setup(job.inputs, settings, job.output.parent, shared_store(job))
     return diagnose(setup, measured, params["limits"], params["other_route"])

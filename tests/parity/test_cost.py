@@ -1,12 +1,16 @@
 """What the gate shares between artifacts, and how it times them."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 import tiny
 
 from edgekiln.parity.measuring.costs import latency_of, rounds_ms
 from edgekiln.parity.timings import Latencies
+from edgekiln.pipeline import resources
+from edgekiln.tasks.text_encoder import TextEncoder
 
 
 def answers():
@@ -25,6 +29,19 @@ def test_targets_share_the_models_answers_until_its_weights_or_samples_change(pr
         change()
         assert project.ship("onnx", "encoder_static", "fp32")["verdict"] == "pass"
         assert set(answers()).isdisjoint(before)
+
+
+def test_a_job_of_its_own_computes_the_answers_ahead_and_changes_no_figure(project, monkeypatch):
+    measurement = "results/measurements/coreml/encoder_static_fp16.json"
+    project.build(measurement)
+    alone, stored = project.json(measurement), answers()
+    shutil.rmtree(".edgekiln/references")
+    monkeypatch.setattr(resources, "_TINY_MB", 0)
+    project.build(".edgekiln/answered/coreml/encoder_static_fp16")
+    assert answers() == stored != []
+    monkeypatch.setattr(TextEncoder, "_from_text", lambda *_: pytest.fail("asked again"))
+    project.build(measurement, "measure")
+    assert project.json(measurement) == alone
 
 
 def test_calls_take_turns_at_going_first_after_a_warm_up():

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import sys
 from collections.abc import Callable, Iterable
 from math import prod
 from pathlib import Path
@@ -15,6 +16,7 @@ from edgekiln.store.scheduling import KeyedRules
 from edgekiln.store.snakemake import Snakemake
 
 BASE_MB, COPIES = 1500, 1.4  # The peak of rounding to int4, and of its gate: the libraries, and the fp32 weights.
+_TINY_MB = 20
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -39,18 +41,25 @@ class Resources:
     def threads(self, wildcards: Any) -> int:
         """This is for a job that runs the model. Snakemake lowers it to the cores that it has."""
         size = self.project.size_mb(dict(wildcards))
-        return 1 if size < 20 else 2 if size < 1000 else 4 if size < 4000 else 8
+        return 1 if size < _TINY_MB else 2 if size < 1000 else 4 if size < 4000 else 8
 
     def quiet_threads(self, wildcards: Any) -> int:
         """A job that takes times gets all local cores, so that nothing runs beside it."""
         return self.run.cores if self.run.runs_locally else 1
 
+    def threads_but_one(self, wildcards: Any) -> int:
+        """Leaves a local core to the jobs that can use only one, so that this job runs beside them and not after."""
+        return max(1, min(self.threads(wildcards), self.run.cores - 1 if self.run.runs_locally else sys.maxsize))
+
     def threads_beside_conversion(self, wildcards: Any) -> int:
-        """Leaves a core to a conversion, so that the job runs beside that longer one and not after it."""
+        """Leaves that core only if a conversion is due. This is for a job whose output the count cannot change."""
         is_converting = any(job.step.endswith("_convert") for job in self.rules.scheduled.values())
-        if self.run.runs_locally and is_converting:
-            return max(1, min(self.threads(wildcards), self.run.cores - 1))
-        return self.threads(wildcards)
+        return self.threads_but_one(wildcards) if is_converting else self.threads(wildcards)
+
+    def answers_ahead(self, wildcards: Any) -> bool:
+        """Says whether the model's answers are worth a job of their own. A tiny model's take less than starting one."""
+        graph = self.project.graph(vars(wildcards))
+        return graph.model.size_mb >= _TINY_MB and not (graph.model.is_own or graph.settings.kind.has_cache)
 
     def check_memory(self) -> None:
         """Says before a build starts that a language model will not fit in this machine's memory."""

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ from torch import nn
 
 from edgekiln.machine import cpu
 from edgekiln.parity.metrics.compare import Output
+from edgekiln.progress import progress
 from edgekiln.store.atomic import remove, replacing
 from edgekiln.store.hashes import STATE, digest
 from edgekiln.store.job import Job
@@ -27,8 +30,15 @@ _FIELDS = ("text", "score", "is_embedding", "query", "reading", "result")
 _LARGEST_BYTES = 1e9  # Further answers are computed each time.
 
 
-def shared_folder(job: Job) -> Path:
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+    threads: int | None = None  # Every job computes with so many, as another count sums in another order.
+
+
+def shared_store(job: Job) -> Store:
     """Names a folder after all that an answer depends on, and removes those of earlier weights and samples."""
+    threads = min(job.unkeyed.get("reference_threads", sys.maxsize), torch.get_num_threads())
     inputs = {role: digest(path) for role, path in job.inputs.items() if role.partition("/")[0] in _MODEL_AND_SAMPLES}
     code = closure(None, [_MEASURING, job.params["task"]["reference"].rpartition(":")[0]])
     versions = {package: installed_version(package) for package in code.packages}
@@ -37,26 +47,36 @@ def shared_folder(job: Job) -> Path:
     for other in set(of_model.glob("*")) - {folder}:
         with suppress(OSError):
             remove(other)
-    return folder / _key(job.params["task"], cpu(), torch.get_num_threads())
+    return Store(folder / _key(job.params["task"], cpu(), threads), threads)
 
 
 class Answers:
     """Keeps the model's answers.
 
-    That to a trial with an `identity` is stored in `folder`, and none is held in memory.
+    That to a trial with an `identity` goes into the store, and none is held in memory.
     """
 
-    def __init__(self, model: nn.Module, trials: Sequence[Trial], folder: Path | None) -> None:
-        self._model, self._trials, self._folder, self._written = model, trials, folder, 0
+    def __init__(self, model: nn.Module, trials: Sequence[Trial], store: Store | None) -> None:
+        self._model, self._trials, self._store, self._written = model, trials, store, 0
+
+    def compute_ahead(self) -> None:
+        """Stores as many as it can."""
+        for index, trial in enumerate(progress(self._trials, "Running the model")):
+            if trial.identity and self._written < _LARGEST_BYTES:
+                self[index]
 
     def __getitem__(self, index: int) -> Output:
-        trial = self._trials[index]
-        path = self._folder / f"{_key(trial.identity)}.npz" if self._folder and trial.identity else None
-        if path:
+        trial, store, own_threads = self._trials[index], self._store, torch.get_num_threads()
+        path = store.folder / f"{_key(trial.identity)}.npz" if store and trial.identity else None
+        if store and path:
             with suppress(Exception):  # A missing or damaged file only costs the time to compute it.
                 return _load(path)
-        with torch.inference_mode():
-            output = trial.reference(self._model)
+            torch.set_num_threads(store.threads or own_threads)
+        try:
+            with torch.inference_mode():
+                output = trial.reference(self._model)
+        finally:
+            torch.set_num_threads(own_threads)
         if path and self._written < _LARGEST_BYTES and type(output) in (np.ndarray, Answer):
             self._written += sum(array.nbytes for array in arrays_of(output))
             with suppress(OSError):

@@ -18,7 +18,7 @@ from edgekiln.host.runner import DYNAMIC, Runner
 from edgekiln.machine import cpu
 from edgekiln.parity.judge import Limits, judge
 from edgekiln.parity.measurement import NO_CHOICE, Excerpt, Instability, Measurement, Run, TrialScore, stored
-from edgekiln.parity.measuring.answers import Answers
+from edgekiln.parity.measuring.answers import Answers, Store
 from edgekiln.parity.measuring.excerpts import excerpt
 from edgekiln.parity.measuring.grading import Answered, outcomes_of
 from edgekiln.parity.measuring.hosted import HostedRunner, RunnerSpec, side_by_side
@@ -60,7 +60,7 @@ class Comparator:
     pooled_metrics: Collection[str] = ()
     samples: Sequence[Sample] = ()
     scorer: Scorer | None = None
-    shared: Path | None = None  # The folder in which the model's answers are kept.
+    store: Store | None = None  # Where the model's answers are kept.
     rounded: RoundedModel | None = None  # Of an int4 artifact.
     # The rest is the artifact's, once it is measured.
     runs_for_real: bool = False
@@ -68,7 +68,7 @@ class Comparator:
     call_ms: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._answers = Answers(self.model, self.trials, self.shared)
+        self._answers = Answers(self.model, self.trials, self.store)
         self._early: dict[int, Output] = {}  # The answers that were needed before their trials' turn.
 
         def early(index: int) -> Output:

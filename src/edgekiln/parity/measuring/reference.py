@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from edgekiln.errors import KilnError, first_line
+from edgekiln.tasks.load import load_task
 from edgekiln.tasks.task import Task
 from edgekiln.weights.modules import fill, state
 from edgekiln.weights.source import snapshot
@@ -23,6 +24,19 @@ from edgekiln.weights.tensor_file import Weights
 class Reference:
     model: nn.Module
     loaded_by: str
+
+
+def reference_of(
+    inputs: Mapping[str, Path],
+    task: Mapping[str, Any],
+    adapter: Mapping[str, Any] | None,
+    hub: Mapping[str, str] | None,
+) -> Reference:
+    """Takes a job's inputs and params."""
+    of_model = {key: value for key, value in task.items() if key not in ("part", "merge_layers")}
+    files = adapter and {"tensors": inputs["adapter/tensors"], "config": inputs.get("adapter/config"), **adapter}
+    whole = load_task(inputs["source"], **of_model)
+    return load_reference(whole, Weights(inputs["base"]), pretrained_folder(inputs, hub), files)
 
 
 def pretrained_folder(inputs: Mapping[str, Path], hub: Mapping[str, str] | None) -> Path | None:

@@ -22,12 +22,13 @@ from edgekiln.host.hosts import open_host
 from edgekiln.host.release.checksums import sha256
 from edgekiln.host.runner import DYNAMIC, open_runner
 from edgekiln.parity.measurement import Measurement
+from edgekiln.parity.measuring.answers import Store
 from edgekiln.parity.measuring.costs import decoding_latency
 from edgekiln.parity.measuring.footprint import footprint
 from edgekiln.parity.measuring.hosted import HostedRunner, RunnerSpec
 from edgekiln.parity.measuring.measure import Comparator, return_freed_memory
 from edgekiln.parity.measuring.recording import record_golden, record_vectors
-from edgekiln.parity.measuring.reference import Reference, load_reference, pretrained_folder
+from edgekiln.parity.measuring.reference import Reference, reference_of
 from edgekiln.parity.measuring.repeatable import check_repeatable
 from edgekiln.parity.measuring.rewritten import RewrittenRunner
 from edgekiln.parity.measuring.rounded import RoundedModel
@@ -73,8 +74,8 @@ class Settings:
 class Setup:
     """Opens what measuring and diagnosing both need. `scratch` is a folder for the files that they write meanwhile."""
 
-    def __init__(self, inputs: Mapping[str, Path], settings: Settings, scratch: Path, shared: Path | None) -> None:
-        """`shared` is a folder for the model's answers, which the jobs of other artifacts use too."""
+    def __init__(self, inputs: Mapping[str, Path], settings: Settings, scratch: Path, shared: Store | None) -> None:
+        """`shared` is for the model's answers, which the jobs of other artifacts use too."""
         self.inputs, self.settings, self.scratch, self._shared = inputs, settings, scratch, shared
         self.task = load_task(inputs["source"], **settings.task)
         self.graphs = {
@@ -106,7 +107,7 @@ class Setup:
             samples=self._samples,
             scorer=task.scorer,
             # What a user's code makes of a sample may depend on anything.
-            shared=self._shared if self._shared and task.is_built_in else self.scratch / "answers",
+            store=self._shared if self._shared and task.is_built_in else Store(self.scratch / "answers"),
         )
         if self.decisions and "codes" in self.inputs:
             comparator.rounded = RoundedModel(self.merged, self.decisions.layers, Codes(self.inputs["codes"]))
@@ -240,10 +241,4 @@ class Setup:
 
     @cached_property
     def reference(self) -> Reference:
-        inputs, adapter = self.inputs, self.settings.adapter
-        whole = load_task(
-            inputs["source"],
-            **{key: value for key, value in self.settings.task.items() if key not in ("part", "merge_layers")},
-        )
-        files = adapter and {"tensors": inputs["adapter/tensors"], "config": inputs.get("adapter/config"), **adapter}
-        return load_reference(whole, Weights(inputs["base"]), pretrained_folder(inputs, self.settings.hub), files)
+        return reference_of(self.inputs, self.settings.task, self.settings.adapter, self.settings.hub)
