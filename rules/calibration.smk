@@ -8,7 +8,7 @@ rule calibrate:
         media=kiln.model.calibration_media,
     output:
         calibration="results/calibration/{model}.json",
-    threads: kiln.threads_beside_conversion
+    threads: kiln.threads_beside_longer
     resources:
         mem_mb=kiln.memory(base=1000, copies=2),
         runtime=kiln.minutes(base=5, per_gb=20),

@@ -63,6 +63,7 @@ rule edgekiln_reference:
         **_of_reference,
     output:
         answered=".edgekiln/answered/{target}/{graph}_{recipe}",
+    priority: 1
     threads: kiln.threads_but_one
     resources:
         mem_mb=kiln.memory(base=1000, copies=2),

@@ -49,6 +49,7 @@ def test_calls_take_turns_at_going_first_after_a_warm_up():
     times = rounds_ms(lambda: order.append("a"), lambda: order.append("b"))
     assert "".join(order).startswith("abbaabba")
     assert len(times[0]) == len(times[1]) == order.count("a") - 2
+    assert len(rounds_ms(lambda: sum(range(9999)), enough_ms=0)[0]) == 2
 
 
 def test_a_speed_up_within_the_noise_is_none():

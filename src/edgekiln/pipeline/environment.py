@@ -17,10 +17,8 @@ JOB_VARIABLES = {
     "PYTHONHASHSEED": "0",  # Model code may iterate over a set.
     "USE_HUB_KERNELS": "0",  # Or transformers downloads and runs code from the hub.
     "GOMP_SPINCOUNT": "10000",  # With more threads than free cores, longer spinning triples a job's time.
-    # By default each large tensor is mapped anew and faulted in page by page, which is a quarter of a gate's time.
-    "GLIBC_TUNABLES": ":".join(
-        f"glibc.malloc.{setting}" for setting in ("hugetlb=1", f"mmap_threshold={2**25}", f"trim_threshold={2**27}")
-    ),
+    # Each large tensor is mapped anew, and faulting it in by small pages takes a quarter of a gate's time.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
     FIXED_DATE: BUILD_DATE,  # For chat templates that write the date.
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "ORT_DISABLE_TELEMETRY": "1",

@@ -51,10 +51,10 @@ class Resources:
         """Leaves a local core to the jobs that can use only one, so that this job runs beside them and not after."""
         return max(1, min(self.threads(wildcards), self.run.cores - 1 if self.run.runs_locally else sys.maxsize))
 
-    def threads_beside_conversion(self, wildcards: Any) -> int:
-        """Leaves that core only if a conversion is due. This is for a job whose output the count cannot change."""
-        is_converting = any(job.step.endswith("_convert") for job in self.rules.scheduled.values())
-        return self.threads_but_one(wildcards) if is_converting else self.threads(wildcards)
+    def threads_beside_longer(self, wildcards: Any) -> int:
+        """Leaves that core only if a longer job is due, which is a conversion or the model's answers."""
+        has_longer = any(job.step.endswith(("_convert", "reference")) for job in self.rules.scheduled.values())
+        return self.threads_but_one(wildcards) if has_longer else self.threads(wildcards)
 
     def answers_ahead(self, wildcards: Any) -> bool:
         """Says whether the model's answers are worth a job of their own. A tiny model's take less than starting one."""

@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from math import prod
+from math import inf, prod
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from edgekiln.tasks.answers import Timing
 
 _WARM_UP, _ROUNDS = 2, 8
 _LEAST_MS, _MOST = 2000, 60  # Quick calls get more rounds.
+_FEWEST, _ENOUGH_MS = 2, 10_000  # And slow ones fewer, where no gate limits their speed.
 _GRAPH_SHARE, _GRAPH_MB = 0.03, 0.3  # A budget is for weights, and the files also hold their graphs.
 
 
@@ -72,7 +73,9 @@ def assess(
             is_over = whole > budgets[name] * (1 + _GRAPH_SHARE) + _GRAPH_MB
             found.append(f"{whole:.4g} MB with its host's tables, beyond its budget of {budgets[name]:g}" * is_over)
         timed[name], obstacle = (
-            _latencies(pair) if pair.baseline else ({}, "this target has no fp32 recipe to time it beside")
+            _latencies(pair, is_gated=bool(limits.keys() & SPEEDS))
+            if pair.baseline
+            else ({}, "this target has no fp32 recipe to time it beside")
         )
         if obstacle and limits.keys() & SPEEDS:
             found.append(f"no speed to judge: {obstacle}")
@@ -96,7 +99,7 @@ def _in_fp32(pair: Pair) -> float:
     return _megabytes([pair.weights] if pair.weights else pair.baseline)
 
 
-def _latencies(pair: Pair) -> tuple[dict[str, Latency], str | None]:
+def _latencies(pair: Pair, *, is_gated: bool) -> tuple[dict[str, Latency], str | None]:
     """Times each function's golden call, or says why that cannot be done."""
     try:
         runner = open_runner(pair.runner, pair.artifact[0], pair.runner_options)
@@ -106,9 +109,8 @@ def _latencies(pair: Pair) -> tuple[dict[str, Latency], str | None]:
         latencies = {}
         for function in runner.functions:
             inputs = load_golden(pair.golden, function, "inputs")
-            latencies[function] = latency_of(
-                *rounds_ms(*(golden_call(each, function, inputs) for each in (runner, baseline)))
-            )
+            calls = (golden_call(each, function, inputs) for each in (runner, baseline))
+            latencies[function] = latency_of(*rounds_ms(*calls, enough_ms=inf if is_gated else _ENOUGH_MS))
     except Exception:  # The measurement has met the same error, and reports it.
         return {}, "it does not run here"
     return latencies, None
@@ -136,13 +138,15 @@ def median_ms(*calls: Callable[[], object]) -> list[float]:
     return [statistics.median(times) for times in rounds_ms(*calls)]
 
 
-def rounds_ms(*calls: Callable[[], object]) -> list[list[float]]:
+def rounds_ms(*calls: Callable[[], object], enough_ms: float = inf) -> list[list[float]]:
     """Gives each call's time in each round.
 
     They take turns, and turns at going first, so that all see the same load.
     """
     times: list[list[float]] = [[] for _ in calls]
     while (done := len(times[0]) - _WARM_UP) < _MOST and (done < _ROUNDS or sum(map(sum, times)) < _LEAST_MS):
+        if done >= _FEWEST and sum(map(sum, times)) > enough_ms:
+            break
         for call, taken in list(zip(calls, times, strict=True))[:: -1 if done % 2 else 1]:
             taken.append(1000 * _seconds(call))
     return [taken[_WARM_UP:] for taken in times]
