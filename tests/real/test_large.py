@@ -1,5 +1,7 @@
 """A model of over 2 GB, which is more than one protobuf or flatbuffer can hold."""
 
+import shutil
+
 import pytest
 import tiny
 from projects import APP, Project
@@ -28,6 +30,11 @@ def costs(folder, layers):
         jobs = project.jobs()[before:]
         found[target] = sum(job["seconds"] for job in jobs), max(job["peak_mb"] or 0 for job in jobs)
         assert tiny.rel_l2(edgekiln.host.load(project / release).encode(text), expected) < 1e-4
+        if target == "onnx" and layers > 1:
+            assert list((project / release).glob("*.onnx.data"))
+        for copies in (release, f"results/{target}", ".dvc/cache"):  # Or all of them would take 40 GB.
+            shutil.rmtree(project / copies, ignore_errors=True)
+    shutil.rmtree(folder / "results")
     print(f"{size:.0f} MB:", found)
     return found, size
 
@@ -35,6 +42,5 @@ def costs(folder, layers):
 def test_it_passes_on_each_target_in_memory_that_grows_no_faster_than_its_weights(tmp_path):
     (half, small), (whole, large) = (costs(tmp_path / str(layers), layers) for layers in (1, 2))
     assert large > 2**31 / 1e6
-    assert list((tmp_path / "2/results/release/onnx").glob("*.onnx.data"))
     for target in TARGETS:
         assert whole[target][1] / half[target][1] <= 1.05 * large / small

@@ -129,6 +129,7 @@ def test_shared_weights_are_stored_once_and_do_not_pass_on_the_simulator(tmp_pat
 
 
 @qnn
+@pytest.mark.real
 def test_the_code_predictor_is_judged_through_the_socket(tmp_path, monkeypatch):
     project, oracle = generators.predictor_project(tmp_path, frames=3)
     report = project.ship("qnn", "decoder", "fp16")
@@ -149,7 +150,7 @@ def test_the_code_predictor_is_judged_through_the_socket(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("target", "limits"),
     [
-        pytest.param("qnn", {"fp16": 2e-3, "w8a16": 0.01}, marks=qnn),
+        pytest.param("qnn", {"fp16": 2e-3, "w8a16": 0.01}, marks=[qnn, pytest.mark.real]),
         pytest.param("qnn", {"w8a8": 0.06}, marks=[qnn, pytest.mark.real]),
         pytest.param("coreai", {"fp32": 1e-5, "fp16": 2e-3}, marks=[coreai, pytest.mark.real]),
     ],

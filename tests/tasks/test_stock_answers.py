@@ -129,7 +129,9 @@ def test_a_llama_tokenizer_in_a_runtime_gives_the_librarys_ids_and_spaces(tmp_pa
     assert tokenizer.decode(new).count(" ") == 3 and '"<s> "' in Path(APP, "README.md").read_text()
 
 
-@pytest.mark.parametrize(("target", "runtime"), [("onnx", "genai"), ("executorch", "llm-runner")])
+@pytest.mark.parametrize(
+    ("target", "runtime"), [("onnx", "genai"), pytest.param("executorch", "llm-runner", marks=pytest.mark.real)]
+)
 def test_a_tokenizer_that_composes_accents_as_qwens_does_is_taken_by_a_runtime(tmp_path, target, runtime):
     project = lm.project(tmp_path, lm.model(num_hidden_layers=1))
     content = project.json("source/tokenizer.json") | {"normalizer": {"type": "NFC"}}

@@ -4,7 +4,9 @@ import json
 import re
 import runpy
 import sys
-from collections.abc import Callable, Mapping
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +84,7 @@ class Job(BaseModel):
         if code.users:
             targets_and_runtimes(), tasks()  # Other packages' registrations are no code of the task's.
         before = set(sys.modules)
-        with files_opened_by(code.users.values(), self.inputs.values()) as opened:
+        with files_opened_by(code.users.values(), self.inputs.values()) as opened, _own_temporary_folder():
             build(self)
         if code.users:
             check_covered(code, sys.modules.keys() - before)
@@ -100,6 +102,18 @@ class Job(BaseModel):
         code = self.code
         versions = {package: version_of(package) for package in sorted(code.packages)}
         return Record(step=self.step, settings=self.params, inputs=inputs, code=code.files, versions=versions)
+
+
+@contextmanager
+def _own_temporary_folder() -> Iterator[None]:
+    """Converters leave whole packages there until Python's exit, which a job's process skips."""
+    usual = tempfile.tempdir
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        tempfile.tempdir = folder
+        try:
+            yield
+        finally:
+            tempfile.tempdir = usual
 
 
 def earlier_runs(key: str, committed: Mapping[str, Record]) -> list[Record]:

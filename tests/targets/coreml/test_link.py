@@ -1,6 +1,7 @@
 """The linked package against coremltools' own convert and save_multifunction."""
 
 import hashlib
+import tempfile
 from pathlib import Path
 
 import coremltools as ct
@@ -204,3 +205,10 @@ def test_the_package_has_the_public_interface(project):
     assert spec.specificationVersion == ct.target.iOS26
     assert "L8, L16" in spec.description.metadata.shortDescription
     assert "model.safetensors" in spec.description.metadata.userDefined["edgekiln.weights"]
+
+
+def test_the_converter_leaves_nothing_in_the_temporary_folder(project, tmp_path_factory, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(folder := tmp_path_factory.mktemp("temporary")))
+    project.set("graphs.encoder_static.coreml", {"route": "plain"})
+    project.build("results/coreml/encoder_static_fp16.mlpackage")
+    assert not list(folder.rglob("*.mlpackage"))
