@@ -3,13 +3,22 @@
 import json
 import shutil
 import tomllib
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import owned
+import pytest
 import tiny
 import torch
 from projects import APP, ROOT, Project
 from torch import nn
+
+from edgekiln.commands.main import main
+from edgekiln.errors import KilnError
+from edgekiln.host.release.opening import open_release
+from edgekiln.pipeline.workflow import Lookup
+from edgekiln.targets.target import Target
 
 
 def install(site):
@@ -50,3 +59,25 @@ def test_a_rule_in_the_form_that_ec12077_documented_still_builds(tmp_path):
     project = Project.tiny(tmp_path / "project")
     planned = project.snakemake("-n", "results/torchscript/encoder_static_fp32", env=environment).stdout
     assert "results/graphs/encoder_static/L16.graph" in planned and "rule torchscript" in planned
+
+
+def test_mistakes_in_a_target_are_named():
+    with pytest.raises(KilnError, match=r'Mine\.snippet: must name its function as "module:function"'):
+        type("Mine", (Target,), {"snippet": lambda self: ""})
+    with pytest.raises(KilnError, match="reads `gain`, which Target lacks"):
+        Lookup(lambda names: Target.__new__(Target)).gain(SimpleNamespace())
+
+
+def test_a_metric_that_nothing_would_compute_is_refused(tmp_path):
+    project = owned.project(tmp_path)
+    metrics = "    def text_metrics(self, texts):\n        return {'gap': 9.0}\n"
+    project.write("model.py", (project / "model.py").read_text() + metrics)
+    with pytest.raises(KilnError, match="has `text_metrics`, which nothing would call"):
+        project.ship("onnx", "net", "fp32")
+
+
+def test_verify_replays_vectors_through_a_host_of_ones_own_only_with_trust(project):
+    project.ship("onnx", "encoder_static", "fp32")
+    with mock.patch("edgekiln.release.verify.open_release", wraps=open_release) as opened:
+        assert main(["verify", APP]) == main(["verify", APP, "--trust-code"]) == 0
+    assert [call.kwargs["trust_code"] for call in opened.call_args_list] == [False, True]

@@ -86,6 +86,7 @@ def _parser() -> argparse.ArgumentParser:
     verify = commands.add_parser("verify", help="check a release's files and replay its golden data and test vectors")
     verify.add_argument("release", metavar="RELEASE", help="a release's name or folder")
     verify.add_argument("--out", type=Path, metavar="FILE", help="on a Mac; default: verification/RELEASE.json")
+    verify.add_argument("--trust-code", action="store_true", help="allow its own host code to replay the vectors")
     _add_client(verify)
     verify.set_defaults(command=_verify)
 
@@ -220,7 +221,7 @@ def _run(options: argparse.Namespace) -> None:
 def _verify(options: argparse.Namespace) -> None:
     from edgekiln.commands.verify import verify_release
 
-    for line in verify_release(options.release, options.out, options.client):
+    for line in verify_release(options.release, options.out, options.client, trust_code=options.trust_code):
         print(line)
 
 

@@ -16,7 +16,9 @@ from edgekiln.registry import target_named
 from edgekiln.release.verify import check_files, verify, verify_with_kotlin
 
 
-def verify_release(name: str, out: Path | None, client: str | None = None) -> Iterator[str]:
+def verify_release(
+    name: str, out: Path | None, client: str | None = None, *, trust_code: bool = False
+) -> Iterator[str]:
     with _candidate(name) as folder:
         if client:
             yield from (f"ok: {line}" for line in verify_with_kotlin(folder))
@@ -26,7 +28,7 @@ def verify_release(name: str, out: Path | None, client: str | None = None) -> It
         reference = target_named(manifest.target).device
         device = resolve_name(reference)() if reference else None
         if not (device and all(device.loads(folder / graph.artifact) for graph in manifest.graphs.values())):
-            yield from (f"ok: {line}" for line in verify(folder))
+            yield from (f"ok: {line}" for line in verify(folder, trust_code=trust_code))
             if device:
                 yield f"note: {device.requirement}, so no verification was written"
             return

@@ -39,7 +39,13 @@ class Lookup:
         self._view, self._fixed = view, fixed
 
     def __getattr__(self, name: str) -> Input:
-        return lambda wildcards: getattr(self._view(vars(wildcards) | self._fixed), name)
+        def read(wildcards: Wildcards) -> Any:
+            view = self._view(vars(wildcards) | self._fixed)
+            if not hasattr(type(view), name) and name not in vars(view):
+                raise KilnError(f"A rule reads `{name}`, which {type(view).__name__} lacks. Give it that property.")
+            return getattr(view, name)
+
+        return read
 
 
 class Kiln(Patterns, Resources):

@@ -20,7 +20,7 @@ from edgekiln.release.clients import kotlin
 _OF_INT8_ACTIVATIONS = 0.15
 
 
-def verify(folder: Path) -> Iterator[str]:
+def verify(folder: Path, *, trust_code: bool = False) -> Iterator[str]:
     """Gives a line for each check that holds, and raises at the first that does not."""
     manifest = Manifest.of(folder)
     yield check_files(folder, manifest)
@@ -43,7 +43,7 @@ def verify(folder: Path) -> Iterator[str]:
                     raise KilnError(f"{folder}: {found}. The limit is {limit:g}: do not ship it on this runtime.")
                 yield found
     for name, vectors in Vectors.of(folder).graphs.items():
-        host = open_release(folder, name)
+        host = open_release(folder, name, trust_code=trust_code)
         yield _replayed(folder, name, vectors, list(replay(host, vectors, folder / manifest.graphs[name].golden)))
 
 

@@ -11,6 +11,7 @@ from typing import Any, Protocol, Self
 from edgekiln.buckets import bucket_name
 from edgekiln.config import paths
 from edgekiln.config.section import Section
+from edgekiln.errors import KilnError
 from edgekiln.weights.quantized.treatments import Kind, Prices, Treatment
 
 _CHUNK = 128
@@ -58,6 +59,11 @@ class Target:
     tokenizer: str | None = None  # And there, the module:Class of its `RuntimeTokenizer`.
     caps_attention = False  # And there, whether its kernel can cap the attention scores, as Gemma 2 does.
     extra: str | None = None  # The optional dependencies that it needs, if they are not named as its target is.
+
+    def __init_subclass__(cls) -> None:
+        for name in ("runner", "snippet", "simulation"):
+            if not isinstance(getattr(cls, name, None), str | None):
+                raise KilnError(f'{cls.__name__}.{name}: must name its function as "module:function".')
 
     def __init__(self, graph_name: str, graph: Any, recipe: str) -> None:
         self.graph_name, self.graph, self.recipe = graph_name, graph, recipe

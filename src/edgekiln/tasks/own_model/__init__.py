@@ -25,7 +25,7 @@ from edgekiln.tasks.own_model.module import OwnModule
 from edgekiln.tasks.samples import Sample
 from edgekiln.tasks.samples.media import read_any
 from edgekiln.tasks.span import Span
-from edgekiln.tasks.task import Batch, Trial
+from edgekiln.tasks.task import Batch, Task, Trial
 
 __all__ = ["Input", "Mask", "OwnModel", "Sample"]
 Sizes = tuple[int, ...]  # One for each axis that varies.
@@ -151,6 +151,11 @@ class OwnModel(OwnModule):
     def _trials(
         self, samples: Sequence[Sample], functions: Mapping[str, Sizes], truncate: bool, *, padded: bool
     ) -> Iterator[Trial]:
+        if type(self).text_metrics is not Task.text_metrics and type(self).trials is OwnModel.trials:
+            raise KilnError(
+                f"{type(self).__name__}: has `text_metrics`, which nothing would call or gate, as its answers are no "
+                "texts. Give the figure from `score`, and gate that."
+            )
         buckets, seen = list(functions.values()), []
         is_exact = padded and not self.takes_padding
 
