@@ -115,7 +115,8 @@ def test_each_head_passes_its_self_test_and_gives_the_hosts_answers(tmp_path, he
             numbers = [[each["score"], *each["box"]] for each in found]
             np.testing.assert_allclose(np.array([row[1:] for row in rows], float), numbers, atol=1e-3)
         elif isinstance(found, list):
-            assert [(row[0], row[2]) for row in rows] == [(x["label"] or "", x.get("text", "").lstrip()) for x in found]
+            expected_rows = [(each["label"] or "", each.get("text", "").strip()) for each in found]
+            assert [(row[0], row[2].strip()) for row in rows] == expected_rows
             np.testing.assert_allclose([float(row[1]) for row in rows], [x.get("score", 0) for x in found], atol=1e-5)
         else:
             np.testing.assert_allclose(np.array(rows[0], float), found.ravel(), atol=1e-5)

@@ -21,6 +21,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KilnError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
+    except BrokenPipeError:  # Whoever read the output, such as `head`, has enough.
+        return 1
     except OSError as error:
         print(f"Error: {error.filename or 'edgekiln'}: {error.strerror or error}.", file=sys.stderr)
         return 1
