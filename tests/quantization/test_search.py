@@ -12,6 +12,7 @@ from projects import Project
 
 from edgekiln.errors import KilnError
 from edgekiln.parity.metrics.ties import likely_agreement
+from edgekiln.parity.simulated_gate import SimulatedGate
 from edgekiln.quantization.int8.sensitivity import analyse
 from edgekiln.quantization.search import Candidate, search
 from edgekiln.quantization.simulate import Simulation
@@ -51,6 +52,28 @@ def test_the_analysis_agrees_with_treating_one_layer_at_a_time(spiky):
     ratios, measured = np.array(ratios).T
     assert measured.max() > 100 * measured.min()
     assert ratios.max() < 4 * ratios.min()
+
+
+def test_only_a_hopeless_attempt_ends_early(spiky):
+    spiky.build("results/sources/tiny")
+    spiky.write("data/calibration.txt", "\n".join(tiny.texts(5, [9] * 30)))
+    task, model, ran = TextEncoder(spiky / "results/sources/tiny"), tiny.spiky_model().requires_grad_(False), []
+    trials = list(task.trials(task.samples(spiky / "data/calibration.txt"), [16], truncate=True))
+    layers = {VALUE: Layer.of("linear", model.get_parameter(VALUE).shape, "integer")}
+
+    def attempt(limit):
+        gate = SimulatedGate(task, model, trials, {"rel_l2_mean": limit}, 1)
+        ran.clear()
+        return gate.attempt(layers, 0), len(ran)
+
+    model.register_forward_hook(lambda *_: ran.append(None))
+    whole, count = attempt(1)
+    error = whole.metrics["rel_l2_mean"]
+    assert whole.met and count == len(trials) > 12
+    assert [(found.met, count) for found, count in map(attempt, (0.9 * error, error / 5))] == [
+        (False, len(trials)),
+        (False, 12),
+    ]
 
 
 def test_outliers_are_smoothed_away_before_a_layer_goes_to_float(spiky):

@@ -1,6 +1,6 @@
 """Runs the search's gate on static graphs behind their host, for a target that rounds every tensor of a graph."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from edgekiln.graphs.graph import Graph
 from edgekiln.host.hosts import open_host
 from edgekiln.host.runner import Runner
 from edgekiln.parity.measuring.rewritten import RewrittenRunner
+from edgekiln.parity.metrics.compare import Output
 from edgekiln.parity.simulated_gate import SimulatedGate
 from edgekiln.progress import progress
 from edgekiln.tasks.load import load_task
@@ -42,12 +43,15 @@ class HostedGate(SimulatedGate):
         trials = Span(**span).trials(loaded, samples, truncate=True)
         super().__init__(loaded, fill(loaded.build(), weights), trials, **limits)
 
-    def drive(self, runner: Runner, description: str) -> list:
-        host = self._open(self._host_files, runner, **self._partners)
-        return [trial.run(host) for trial in progress(self._trials, description)]
+    def drive(self, runner: Runner, description: str) -> list[Output]:
+        return [output for _, output in self._through(runner, range(len(self._trials)), description)]
 
-    def _run(self, layers: Any, description: str) -> list:
+    def _through(self, runner: Runner, order: Sequence[int], description: str) -> Iterator[tuple[int, Output]]:
+        host = self._open(self._host_files, runner, **self._partners)
+        return ((index, self._trials[index].run(host)) for index in progress(order, description))
+
+    def _run(self, layers: Any, order: Sequence[int], description: str) -> Iterator[tuple[int, Output]]:
         if layers is not None:
-            return self.drive(self._simulated(layers), description)
+            return self._through(self._simulated(layers), order, description)
         with torch.inference_mode():
-            return [trial.reference(self._model) for trial in progress(self._trials, description)]
+            return iter([(index, self._trials[index].reference(self._model)) for index in progress(order, description)])
