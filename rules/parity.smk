@@ -52,7 +52,7 @@ _trial_settings = dict(
     own_recipe=kiln.artifact.recipe,
     max_samples=kiln.artifact.max_samples,
     share_samples=kiln.model.share_samples,
-    reference_threads=kiln.unkeyed(lambda wildcards: kiln.threads_but_one(vars(wildcards))),
+    reference_threads=kiln.unkeyed(kiln.cores_but_one),
     platform=kiln.measurement.platform,
 )
 

@@ -63,7 +63,7 @@ def test_a_speed_up_within_the_noise_is_none():
 
 
 def test_the_verdict_and_the_page_say_that_int8_is_no_faster(project, monkeypatch):
-    monkeypatch.setattr("edgekiln.parity.measuring.costs.rounds_ms", lambda *calls: [[2.0] * 8, [1.0] * 8])
+    monkeypatch.setattr("edgekiln.parity.measuring.costs.rounds_ms", lambda *_, **__: [[2.0] * 8, [1.0] * 8])
     assert project.ship("onnx", "encoder_static", "int8")["verdict"] == "pass"
     verdict = next(line for line in project.snakemake("results/release/app").stdout.splitlines() if "PASS" in line)
     for text in (verdict, Path("results/report.html").read_text()):

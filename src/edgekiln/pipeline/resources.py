@@ -2,7 +2,6 @@
 
 import os
 import resource
-import sys
 from collections.abc import Callable, Iterable
 from math import prod
 from pathlib import Path
@@ -16,7 +15,7 @@ from edgekiln.store.scheduling import KeyedRules
 from edgekiln.store.snakemake import Snakemake
 
 BASE_MB, COPIES = 1500, 1.4  # The peak of rounding to int4, and of its gate: the libraries, and the fp32 weights.
-_TINY_MB = 20
+_TINY_MB, _MOST_THREADS = 20, 8
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -41,7 +40,7 @@ class Resources:
     def threads(self, wildcards: Any) -> int:
         """This is for a job that runs the model. Snakemake lowers it to the cores that it has."""
         size = self.project.size_mb(dict(wildcards))
-        return 1 if size < _TINY_MB else 2 if size < 1000 else 4 if size < 4000 else 8
+        return 1 if size < _TINY_MB else 2 if size < 1000 else 4 if size < 4000 else _MOST_THREADS
 
     def quiet_threads(self, wildcards: Any) -> int:
         """A job that takes times gets all local cores, so that nothing runs beside it."""
@@ -49,7 +48,10 @@ class Resources:
 
     def threads_but_one(self, wildcards: Any) -> int:
         """Leaves a local core to the jobs that can use only one, so that this job runs beside them and not after."""
-        return max(1, min(self.threads(wildcards), self.run.cores - 1 if self.run.runs_locally else sys.maxsize))
+        return min(self.threads(wildcards), self.cores_but_one(wildcards))
+
+    def cores_but_one(self, wildcards: Any) -> int:
+        return max(1, self.run.cores - 1) if self.run.runs_locally else _MOST_THREADS
 
     def threads_beside_longer(self, wildcards: Any) -> int:
         """Leaves that core only if a longer job is due, which is a conversion or the model's answers."""
@@ -59,7 +61,9 @@ class Resources:
     def answers_ahead(self, wildcards: Any) -> bool:
         """Says whether the model's answers are worth a job of their own. A tiny model's take less than starting one."""
         graph = self.project.graph(vars(wildcards))
-        return graph.model.size_mb >= _TINY_MB and not (graph.model.is_own or graph.settings.kind.has_cache)
+        if graph.model.is_own or graph.settings.kind.has_cache:  # Their answers are not kept.
+            return False
+        return bool(graph.model.hub_weights) or graph.model.size_mb >= _TINY_MB
 
     def check_memory(self) -> None:
         """Says before a build starts that a language model will not fit in this machine's memory."""
