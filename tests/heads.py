@@ -108,6 +108,9 @@ PROJECTS = {
     "tagger": partial(_tagger, kind="wordpiece"),
     "tagger of bytes": partial(_tagger, kind="bytes", options=_CUTS_LEFT),
     "questions": partial(_text_project, auto=tf.AutoModelForQuestionAnswering, kind="unigram", pairs=True),
+    "questions cut on the left": partial(
+        _text_project, auto=tf.AutoModelForQuestionAnswering, kind="unigram", pairs=True, options=_CUTS_LEFT
+    ),
     "embedder": _embedder,
     "masked words": partial(_text_project, auto=tf.AutoModelForMaskedLM, kind="bytes"),
     "hidden states": partial(_text_project, auto=tf.AutoModel, kind="unigram"),

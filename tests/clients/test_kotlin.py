@@ -33,7 +33,10 @@ def write_inputs(head):
     texts = [text[:12] for text in heads.varied_texts(25) if text[:12].strip()] + [heads.LONG] * head.startswith(
         ("qu", "tag")
     )
-    rows = [{"text": "the", "pair": text} if head in ("reranker", "questions") else {"text": text} for text in texts]
+    rows = [
+        {"text": "the", "pair": text} if head.startswith(("reranker", "questions")) else {"text": text}
+        for text in texts
+    ]
     Path("inputs.jsonl").write_text("\n".join(json.dumps(row).replace("\\u0000", "") for row in rows))
     return "inputs.jsonl"
 

@@ -91,7 +91,7 @@ def calls_for(head):
         return [[method, str(Path(f"{turn}.jpg").absolute()), *labels] for turn in range(1, 9) if method]
     texts = [*heads.TEXTS, "Café 東京, the fog", "  the\tfog ", heads.LONG]
     method = {"reranker": "score", "questions": "answer", "embedder": "encode_query", "hidden states": "encode"}
-    method = method.get(head, "labels")
+    method = method.get(head.removesuffix(" cut on the left"), "labels")
     if head.startswith("tagger"):
         return [[method, text] for method in ("labels", "entities") for text in texts]
     return [[method, "the fog", text] if method in ("score", "answer") else [method, text] for text in texts]

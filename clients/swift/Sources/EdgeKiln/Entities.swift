@@ -12,8 +12,7 @@ extension TextModel {
     func tagged(_ text: String) throws -> [Encoded] {
         if !isTagger { throw ReleaseError.unsupported("This release tags no tokens. Use labels() or encode().") }
         let (given, room) = (try tokens(text), limit - frames[0].size)
-        let turned = { (tokens: [Token]) in self.settings.truncationSide == "left" ? tokens.reversed() : tokens }
-        let parts = given.count <= room ? [given] : windows(turned(given), size: room, overlap: overlap).map(turned)
+        let parts = windowsOf(given, room: room)
         return try parts.map { frames[0].around([$0]) }.filter { !$0.isEmpty }.map { try call([text], $0, unpooled: 0) }
     }
 

@@ -128,7 +128,7 @@ struct TextModel {
             throw ReleaseError.refusedInput(
                 "The question leaves too few of \(limit) tokens for the context. Shorten it.")
         }
-        let parts = given.count <= room ? [given] : windows(given, size: room, overlap: overlap)
+        let parts = windowsOf(given, room: room)
         let read = try parts.map { try call([question, context], frames[1].around([asked, $0]), unpooled: 0) }
         let best = read.flatMap(spans).max { $0.score < $1.score }
         return (context[codePoints: best?.place ?? 0..<0], read)
@@ -201,5 +201,13 @@ struct TextModel {
                 return (logits[2 * first] + logits[2 * last + 1], place)
             }
         }
+    }
+}
+
+extension TextModel {
+    /// Splits tokens as the tokenizer does, which starts from the end if it truncates on the left.
+    func windowsOf(_ given: [Token], room: Int) -> [[Token]] {
+        let turned = { (tokens: [Token]) in self.settings.truncationSide == "left" ? tokens.reversed() : tokens }
+        return given.count <= room ? [given] : windows(turned(given), size: room, overlap: overlap).map(turned)
     }
 }

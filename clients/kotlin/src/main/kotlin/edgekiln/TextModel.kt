@@ -88,15 +88,18 @@ internal class TextModel(folder: File, graph: Graph, threads: Int) : AutoCloseab
         }
     }
 
+    /** Splits tokens as the tokenizer does, which starts from the end if it truncates on the left. */
+    private fun windowsOf(given: List<Token>, room: Int): List<List<Token>> = when {
+        given.size <= room -> listOf(given)
+        settings.truncationSide == "left" -> windows(given.asReversed(), room, overlap).map { it.asReversed() }
+        else -> windows(given, room, overlap)
+    }
+
     /** Reads a text of any length in windows that overlap, and gives what each has. */
     fun tagged(text: String): List<Encoded> {
         if (!isTagger) throw UnsupportedRelease("This release tags no tokens. Use labels() or encode().")
         val (given, room) = tokens(text) to limit - frames[0].size
-        val parts = when {
-            given.size <= room -> listOf(given)
-            settings.truncationSide == "left" -> windows(given.asReversed(), room, overlap).map { it.asReversed() }
-            else -> windows(given, room, overlap)
-        }
+        val parts = windowsOf(given, room)
         return parts.map { frames[0].around(listOf(it)) }.filter { it.isNotEmpty() }.map { call(listOf(text), it, 0) }
     }
 
@@ -119,7 +122,7 @@ internal class TextModel(folder: File, graph: Graph, threads: Int) : AutoCloseab
         if (given.size > room && room <= overlap) {
             throw RefusedInput("The question leaves too few of $limit tokens for the context. Shorten it.")
         }
-        val parts = if (given.size <= room) listOf(given) else windows(given, room, overlap)
+        val parts = windowsOf(given, room)
         val read = parts.map { call(listOf(question, context), frames[1].around(listOf(asked, it)), unpooled = 0) }
         val (_, start, end) = read.map(::bestSpan).maxBy { it.first }
         return context.substring(context.offsetByCodePoints(0, start), context.offsetByCodePoints(0, end)) to read
