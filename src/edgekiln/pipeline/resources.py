@@ -54,7 +54,7 @@ class Resources:
         return max(1, self.run.cores - 1) if self.run.runs_locally else _MOST_THREADS
 
     def threads_beside_longer(self, wildcards: Any) -> int:
-        """Leaves that core only if a longer job is due, which is a conversion or the model's answers."""
+        """Leaves a local core free only if a longer job is due, which is a conversion or the model's answers."""
         has_longer = any(job.step.endswith(("_convert", "reference")) for job in self.rules.scheduled.values())
         return self.threads_but_one(wildcards) if has_longer else self.threads(wildcards)
 

@@ -53,14 +53,14 @@ def shared_store(job: Job) -> Store:
 class Answers:
     """Keeps the model's answers.
 
-    That to a trial with an `identity` goes into the store, and none is held in memory.
+    The answer to a trial with an `identity` goes into the store, and none is held in memory.
     """
 
     def __init__(self, model: nn.Module, trials: Sequence[Trial], store: Store | None) -> None:
         self._model, self._trials, self._store, self._written = model, trials, store, 0
 
     def compute_ahead(self) -> None:
-        """Stores as many as it can."""
+        """Computes and stores the answers that can be kept, up to the store's size limit."""
         for index, trial in enumerate(progress(self._trials, "Running the model")):
             if trial.identity and self._written < _LARGEST_BYTES:
                 self[index]

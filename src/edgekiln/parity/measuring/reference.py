@@ -32,7 +32,7 @@ def reference_of(
     adapter: Mapping[str, Any] | None,
     hub: Mapping[str, str] | None,
 ) -> Reference:
-    """Takes a job's inputs and params."""
+    """Loads the reference model from a job's inputs and params."""
     of_model = {key: value for key, value in task.items() if key not in ("part", "merge_layers")}
     files = adapter and {"tensors": inputs["adapter/tensors"], "config": inputs.get("adapter/config"), **adapter}
     whole = load_task(inputs["source"], **of_model)

@@ -55,7 +55,7 @@ class Placeholders(Weights):
 
 
 class PlaceholderCodes(Codes):
-    """Does the same for the codes of int4."""
+    """Puts seeded noise in place of each int4 layer's codes, scales and multipliers."""
 
     def __init__(self) -> None:
         pass
