@@ -3,12 +3,11 @@
 from edgekiln.store.job import Job
 from edgekiln.targets.executorch.build.compile import compile_program
 from edgekiln.targets.executorch.build.methods import Methods
-from edgekiln.targets.executorch.build.outline import Outline, PlaceholderCodes, Placeholders
+from edgekiln.targets.executorch.build.outline import Outline
 
 
 def build(job: Job) -> None:
     inputs, params, outline = job.inputs, job.params, Outline.load(job.inputs["outline"])
-    codes = PlaceholderCodes() if params["recipe"] == "int4" else None
-    bound = Methods(Placeholders(outline, inputs["outline"]), outline.layers, codes)
-    methods = bound.of_artifact(job.group("traces"), inputs.get("dynamic"), params["limit"])
+    binder = Methods.with_placeholders(outline, inputs["outline"], params["recipe"])
+    methods = binder.of_artifact(job.group("traces"), inputs.get("dynamic"), params["limit"])
     compile_program(methods, params["backend"], params["recipe"], outline.room, job.outputs["program"])

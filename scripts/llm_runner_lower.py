@@ -8,15 +8,11 @@ from edgekiln.store.job import Job
 from edgekiln.targets.executorch.build.link import build_program
 from edgekiln.targets.executorch.build.methods import Methods
 from edgekiln.targets.executorch.llm_runner.program import for_llm_runner
-from edgekiln.weights.quantized.codes import Codes
-from edgekiln.weights.quantized.treatments import Decisions
-from edgekiln.weights.tensor_file import Weights
 
 
 def build(job: Job) -> None:
     inputs, params = job.inputs, job.params
-    layers = Decisions.load(inputs["decisions"]).layers if "decisions" in inputs else {}
-    binder = Methods(Weights(inputs["weights"]), layers, Codes(inputs["codes"]) if "codes" in inputs else None)
+    binder = Methods.with_weights(inputs)
     bound = binder.bind_any_length(inputs["graph"], params["cache"]["chunk"])
     methods = for_llm_runner(bound, DecoderFile.load(inputs["host"] / HOST_FILE).end_ids, **params["cache"])
     provenance, path = Provenance.load(inputs["provenance"]), job.outputs["artifact"]

@@ -16,6 +16,7 @@ import edgekiln.host
 from edgekiln.errors import KilnError
 from edgekiln.host.vectors import Input
 from edgekiln.release.clients import kotlin
+from edgekiln.tasks.text_encoder import exported
 
 pytestmark = jvm.needed
 
@@ -88,9 +89,8 @@ def test_every_filter_and_orientation_gives_pillows_pixels(tmp_path):
 
 
 def test_a_library_that_differs_from_the_host_fails_the_gate(tmp_path, monkeypatch):
-    from edgekiln.tasks import text_encoder
 
-    monkeypatch.setattr(text_encoder, "frames_of", lambda *_, **__: [[(-1, 0), (2, 0)]])  # The host does not read them.
+    monkeypatch.setattr(exported, "frames_of", lambda *_, **__: [[(-1, 0), (2, 0)]])  # The host does not read them.
     project = Project.tiny(tmp_path)
     reasons = project.ship("onnx", "encoder_static", "fp32", clients=["kotlin"])["reasons"]
     assert "the Kotlin library differs from the host: plain: its token ids differ" in reasons

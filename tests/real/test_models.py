@@ -12,7 +12,7 @@ import transformers
 import weeks
 import yaml
 from PIL import Image
-from projects import DIAGNOSIS, PACKAGE, PARITY, RELEASE, ROOT, WEIGHTS, Project, contents
+from projects import COMPARISON, DIAGNOSIS, PACKAGE, PARITY, RELEASE, ROOT, WEIGHTS, Project, contents
 
 import edgekiln.host
 from edgekiln.errors import KilnError
@@ -50,7 +50,7 @@ def test_modernbert(tmp_path):
     assert "Nothing to be done" in clone.snakemake().stdout
 
     project.set("releases.apple.gates.rel_l2_mean", 0.0099)
-    assert project.snakemake().built == {DIAGNOSIS, PARITY, RELEASE}
+    assert project.snakemake().built == {DIAGNOSIS, PARITY, COMPARISON, RELEASE}
     project.set("graphs.encoder_static.buckets", [32, 64, 96, 128])
     assert project.snakemake(PACKAGE).built == {"results/graphs/encoder_static/L96.graph", PACKAGE}
     project.set("graphs.encoder_static.buckets", [128])
@@ -109,7 +109,7 @@ def test_another_encoder_needs_only_another_source(tmp_path, source):
     project.set("models.modernbert.revision", None)
     verdict = project.snakemake().stdout.splitlines()[-1]
     print(verdict)
-    assert verdict.startswith("apple: PASS")
+    assert re.match("apple .* PASS", verdict)
 
 
 def test_the_adapters_example(tmp_path):

@@ -98,14 +98,21 @@ def _write(folder: Path, model: str, described: Path | None, wishes: Wishes) -> 
     }
     config = {"config.yaml": _text(sections, reasons).encode()}
     ending = list(write_project(folder, copied | data.files | config, "Build it:"))
-    for title, entries in sections.items():
-        for target in map(target_named, chosen) if title == "releases" and wishes.tries_smaller else ():
-            if target.tried_recipe and target.usual_release and not plan.recipe:
-                yield f"Trying {target.usual_release} in {target.tried_recipe}, which takes minutes; see --no-int8."
-                _try(folder, sections, reasons, target.usual_release, target.tried_recipe)
-        yield from (f"{title}.{key}: {_inline(value)}" for key, value in entries.items())
-        yield from (f"    {reason}" for reason in reasons[title])
+    yield from _explained("models", sections, reasons)
+    yield from _explained("graphs", sections, reasons)
+    for target in map(target_named, chosen):
+        if wishes.tries_smaller and target.tried_recipe and target.usual_release and not plan.recipe:
+            yield f"Trying {target.usual_release} in {target.tried_recipe}, which takes minutes; see --no-int8."
+            _try(folder, sections, reasons, target.usual_release, target.tried_recipe)
+    yield from _explained("releases", sections, reasons)
     yield from ending
+
+
+def _explained(
+    title: str, sections: Mapping[str, Mapping[str, Any]], reasons: Mapping[str, Sequence[str]]
+) -> list[str]:
+    entries = [f"{title}.{key}: {_inline(value)}" for key, value in sections[title].items()]
+    return entries + [f"    {reason}" for reason in reasons[title]]
 
 
 def _try(

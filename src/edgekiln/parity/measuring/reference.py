@@ -26,19 +26,6 @@ class Reference:
     loaded_by: str
 
 
-def reference_of(
-    inputs: Mapping[str, Path],
-    task: Mapping[str, Any],
-    adapter: Mapping[str, Any] | None,
-    hub: Mapping[str, str] | None,
-) -> Reference:
-    """Loads the reference model from a job's inputs and params."""
-    of_model = {key: value for key, value in task.items() if key not in ("part", "merge_layers")}
-    files = adapter and {"tensors": inputs["adapter/tensors"], "config": inputs.get("adapter/config"), **adapter}
-    whole = load_task(inputs["source"], **of_model)
-    return load_reference(whole, Weights(inputs["base"]), pretrained_folder(inputs, hub), files)
-
-
 def pretrained_folder(inputs: Mapping[str, Path], hub: Mapping[str, str] | None) -> Path | None:
     """Gives the folder where `from_pretrained` finds the weights, or None if they are averaged or in a trainer's own
     format.
@@ -48,8 +35,16 @@ def pretrained_folder(inputs: Mapping[str, Path], hub: Mapping[str, str] | None)
     return next((path.parent for role, path in inputs.items() if role.startswith("pretrained/")), None)
 
 
-def load_reference(task: Task, base: Weights, folder: Path | None, adapter: Mapping[str, Any] | None) -> Reference:
-    """`base` is the weights before any adapter, and `adapter` the fields of its `AdapterFiles`."""
+def load_reference(
+    inputs: Mapping[str, Path],
+    task_params: Mapping[str, Any],
+    adapter: Mapping[str, Any] | None,
+    hub: Mapping[str, str] | None,
+) -> Reference:
+    """Loads the whole model from a job's inputs and params. The input `base` has the weights before any adapter."""
+    of_model = {key: value for key, value in task_params.items() if key not in ("part", "merge_layers")}
+    task, base = load_task(inputs["source"], **of_model), Weights(inputs["base"])
+    folder = pretrained_folder(inputs, hub)
     if folder and adapter is None and (own := task.load_with_library(folder)):
         return Reference(own, type(own).__module__.partition(".")[0])
     model, loaded, loaded_by = task.build(), dict[str, torch.Tensor](), "edgekiln's reader"
@@ -66,7 +61,7 @@ def load_reference(task: Task, base: Weights, folder: Path | None, adapter: Mapp
 
     from edgekiln.weights.adapters import attach as adapters  # peft is slow to import.
 
-    files = adapters.AdapterFiles(**adapter)
+    files = adapters.AdapterFiles(tensors=inputs["adapter/tensors"], config=inputs.get("adapter/config"), **adapter)
     if adapters.is_as_peft_saves(files):
         adapters.attach_with_peft(
             fill(model, base, unset | given, by_torch=not task.is_built_in), base.base_prefix, files

@@ -28,7 +28,7 @@ from edgekiln.parity.measuring.footprint import footprint
 from edgekiln.parity.measuring.hosted import HostedRunner, RunnerSpec
 from edgekiln.parity.measuring.measure import Comparator, return_freed_memory
 from edgekiln.parity.measuring.recording import record_golden, record_vectors
-from edgekiln.parity.measuring.reference import Reference, reference_of
+from edgekiln.parity.measuring.reference import Reference, load_reference
 from edgekiln.parity.measuring.repeatable import check_repeatable
 from edgekiln.parity.measuring.rewritten import RewrittenRunner
 from edgekiln.parity.measuring.rounded import RoundedModel
@@ -241,4 +241,4 @@ class Setup:
 
     @cached_property
     def reference(self) -> Reference:
-        return reference_of(self.inputs, self.settings.task, self.settings.adapter, self.settings.hub)
+        return load_reference(self.inputs, self.settings.task, self.settings.adapter, self.settings.hub)

@@ -30,7 +30,6 @@ from edgekiln.host.vectors import Input
 from edgekiln.tasks.answers import Answer
 from edgekiln.tasks.image_choice import readout
 from edgekiln.tasks.image_choice.base import VisionLanguage, blamed_on, image_features, key_mask, last_hidden, tensors
-from edgekiln.tasks.image_choice.entry import Choice as Choice
 from edgekiln.tasks.image_choice.vision import Vision
 from edgekiln.tasks.own_inputs import AWKWARD_TEXTS, PHRASES, picture
 from edgekiln.tasks.samples import Sample

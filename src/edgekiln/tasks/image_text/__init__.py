@@ -15,7 +15,6 @@ from edgekiln.graphs.part import IDS, MASK, Batch, Part
 from edgekiln.host.files import HOST_FILE, TOKENIZER
 from edgekiln.host.images import read_image
 from edgekiln.host.tasks.image_text import EMBEDDING, READOUT, TEMPLATE, TextTowerFile
-from edgekiln.host.tasks.image_text import probabilities_of as probabilities_of
 from edgekiln.host.vectors import Input
 from edgekiln.tasks import stock
 from edgekiln.tasks.answers import CHOICE_METRICS, Answer

@@ -11,29 +11,17 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from edgekiln.graphs.part import Batch as Batch
-from edgekiln.graphs.part import Part as Part
-from edgekiln.host.files import HOST_FILE as HOST_FILE
 from edgekiln.host.files import ImageFile
 from edgekiln.host.images import Picture
-from edgekiln.host.images import is_plain as is_plain
-from edgekiln.host.images import read_image as read_image
-from edgekiln.host.vectors import Input as Input
 from edgekiln.tasks.answers import CHOICE_METRICS, Answer
 from edgekiln.tasks.images.library import Library, Transformers
 from edgekiln.tasks.labels import Matches, check_matched, numbers_of
-from edgekiln.tasks.own_inputs import picture as picture
-from edgekiln.tasks.own_inputs import saved_pictures as saved_pictures
 from edgekiln.tasks.pictures import PictureTask
 from edgekiln.tasks.samples import Sample
-from edgekiln.tasks.samples.media import read_images as read_images
 from edgekiln.tasks.scores import ACCURACY, RANK_CORRELATION, Scorer
-from edgekiln.tasks.span import Span as Span
-from edgekiln.tasks.task import Task as Task
 from edgekiln.tasks.task import Trial
 from edgekiln.weights.layout import Layout
 from edgekiln.weights.source import is_timm
-from edgekiln.weights.tensor_file import Weights as Weights
 
 
 class ImageEncoder(PictureTask):

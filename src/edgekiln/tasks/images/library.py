@@ -55,10 +55,7 @@ class Library(ABC):
 class Transformers(Library):
     @cached_property
     def config(self) -> Any:
-        config = stock.read_config(self.source, self.from_checkpoint)
-        if self.num_labels:
-            config.num_labels = self.num_labels
-        return config
+        return stock.read_config(self.source, self.from_checkpoint, self.num_labels)
 
     @property
     def scoring(self) -> Scoring:  # type: ignore[override]

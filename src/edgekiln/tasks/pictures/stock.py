@@ -28,10 +28,7 @@ class StockPictureTask(PictureTask):
 
     @cached_property
     def config(self) -> Any:
-        config = stock.read_config(self.source, self.checkpoint_config)
-        if self._num_labels:
-            config.num_labels = self._num_labels
-        return config
+        return stock.read_config(self.source, self.checkpoint_config, self._num_labels)
 
     @cached_property
     def processor(self) -> Any:

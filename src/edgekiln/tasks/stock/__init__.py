@@ -18,19 +18,22 @@ from edgekiln.weights.layout import Layout, StockClass, Variant
 from edgekiln.weights.modules import variant_of
 
 
-def read_config(source: Path, from_checkpoint: dict[str, Any]) -> Any:
+def read_config(source: Path, from_checkpoint: dict[str, Any], num_labels: int | None = None) -> Any:
     """A config that transformers saved with the checkpoint replaces the source's; any other is laid over it."""
     path = source / "config.json"
     try:
         is_whole = from_checkpoint.keys() >= {"model_type", "architectures"}
         values = from_checkpoint if is_whole else json.loads(path.read_bytes())
         kind = transformers.CONFIG_MAPPING[values["model_type"]]
-        return kind.from_dict(values if is_whole else _overlaid(kind, values, from_checkpoint))
+        config = kind.from_dict(values if is_whole else _overlaid(kind, values, from_checkpoint))
     except (OSError, ValueError, KeyError) as error:
         raise KilnError(
             f"{path}: is not the config of a model that transformers has ({first_line(error)}). Remote code is "
             "never run: point `source` at a stock model, or write a task of your own."
         ) from error
+    if num_labels:
+        config.num_labels = num_labels
+    return config
 
 
 def _overlaid(kind: Any, values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

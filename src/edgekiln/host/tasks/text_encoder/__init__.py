@@ -11,7 +11,6 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from edgekiln.errors import KilnError
-from edgekiln.errors import nearest as nearest
 from edgekiln.host.base import Host
 from edgekiln.host.files import EMBEDDINGS, HOST_FILE, TOKENIZER, AnyHostFile, Scoring
 from edgekiln.host.functions import PADDING, TruncatedInput
@@ -21,8 +20,6 @@ from edgekiln.host.tasks.text_encoder.entities import entities_in, without_overl
 from edgekiln.host.text.steps import token_steps
 from edgekiln.host.text.tokenizing import TOKEN_INPUTS, check_characters, open_tokenizer
 from edgekiln.host.vectors import Input, Observed, tied_labels
-from edgekiln.host.vectors import Ties as Ties
-from edgekiln.host.vectors import margin_of as margin_of
 
 TokenInputs = Mapping[str, Sequence[int]]  # For one text, its further inputs with a number for each token.
 TYPES, POOLED = "token_type_ids", "pooling_mask"  # Inputs with a number for each token, which some encoders have.

@@ -28,9 +28,10 @@ from edgekiln.targets.executorch.build.layers import (
     IntegerLinear,
     TwelveBitTable,
 )
+from edgekiln.targets.executorch.build.outline import Outline, PlaceholderCodes, Placeholders
 from edgekiln.weights.quantized.codes import Codes
 from edgekiln.weights.quantized.rounding import IntegerMatmul, compress
-from edgekiln.weights.quantized.treatments import Kind, Layer, Static, layer_name
+from edgekiln.weights.quantized.treatments import Decisions, Kind, Layer, Static, layer_name
 from edgekiln.weights.tensor_file import TRANSPOSED, Weights
 
 _ATEN = torch.ops.aten
@@ -55,6 +56,17 @@ class Methods:
     def __init__(self, weights: Weights, layers: Mapping[str, Layer], codes: Codes | None = None) -> None:
         self._weights, self._layers, self._codes = weights, layers, codes
         self._quantized: dict[str, nn.Module] = {}  # Once for all methods.
+
+    @classmethod
+    def with_weights(cls, inputs: Mapping[str, Path]) -> "Methods":
+        """Takes the weights among a job's inputs, and the decisions and int4 codes if the recipe has any."""
+        layers = Decisions.load(inputs["decisions"]).layers if "decisions" in inputs else {}
+        return cls(Weights(inputs["weights"]), layers, Codes(inputs["codes"]) if "codes" in inputs else None)
+
+    @classmethod
+    def with_placeholders(cls, outline: Outline, path: Path, recipe: str) -> "Methods":
+        """Takes seeded noise for the weights, which linking replaces later. `path` is the outline's."""
+        return cls(Placeholders(outline, path), outline.layers, PlaceholderCodes() if recipe == "int4" else None)
 
     def of_artifact(self, traces: Mapping[str, Path], dynamic_graph: Path | None, longest: int) -> dict[str, Bound]:
         if dynamic_graph:
