@@ -6,11 +6,12 @@ from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
+import every_task
 import numpy as np
 import onnx
 import pytest
+import scenes
 import yaml
-from every_task import PROJECTS
 from onnx import numpy_helper
 from projects import APP
 from safetensors import safe_open
@@ -23,6 +24,8 @@ from edgekiln.store.job import Job
 RULES = {"coreml": "coreml_link", "onnx": "onnx_link", "executorch": "executorch_lower"}
 FAULTS = ["changed weight", "swapped input", "dropped op", "wrong function", "wrong output"]
 NONLINEAR = {"gelu", "silu", "tanh", "relu", "erf", "sigmoid", "layer_norm", "rms_norm", "layernormalization"}
+# Some of a seeded DETR's attention has no effect on its outputs, so a fault there would be none.
+PROJECTS = every_task.PROJECTS | {"object-detection": lambda folder: scenes.project(folder, "yolos")}
 QUICK = {("own", "coreml"), ("own", "onnx"), ("own", "executorch"), ("causal-lm", "onnx")}
 
 
@@ -111,6 +114,8 @@ def test_every_planted_fault_fails(tmp_path, monkeypatch, task, target):
     project.set("releases.app.gates", project.gates if target == "onnx" else {})
     project.build(APP)
     for seed, fault in enumerate(FAULTS[: 4 if target == "onnx" else 5], int(os.getenv("FAULT_SEED", "0"))):
+        if (task, fault) == ("ctc", "swapped input"):  # No two of that model's tensors have one shape.
+            continue
         victim = random.Random(seed).choice(graphs)
 
         def faulty(job, seed=seed, fault=fault, victim=victim):

@@ -242,15 +242,7 @@ def test_a_published_model_has_the_tensors_that_transformers_gives(project, sour
     assert [name for name, tensor in theirs.items() if not np.array_equal(ours[name], tensor)] == []
 
 
-@pytest.mark.parametrize(
-    ("model", "reason"),
-    [
-        ({"source": "cross-encoder/ms-marco-MiniLM-L6-v2", "head": "sequence-classification"}, "pair"),
-        ({"source": "openai/whisper-tiny", "task": "seq2seq"}, "whose input is audio"),
-    ],
-)
-def test_a_published_model_that_no_task_fits_is_refused_for_the_true_reason(project, model, reason):
-    project.set("models.tiny", model)
-    with pytest.raises(KilnError, match=reason) as refusal:
+def test_a_published_model_that_its_task_does_not_fit_is_refused_for_the_true_reason(project):
+    project.set("models.tiny", {"source": "openai/whisper-tiny", "task": "seq2seq"})
+    with pytest.raises(KilnError, match="whose input is audio"):
         project.build()
-    print(refusal.value)

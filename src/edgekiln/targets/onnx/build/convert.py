@@ -15,6 +15,7 @@ from edgekiln.errors import KilnError, first_line
 from edgekiln.graphs.capture import dynamic
 from edgekiln.graphs.labels import labelled
 from edgekiln.targets.onnx.build.decompositions import DECOMPOSITIONS
+from edgekiln.targets.onnx.build.lowering import without_second_trace
 from edgekiln.targets.onnx.build.opsets import EXPORTED, lowered
 from edgekiln.targets.onnx.template import MAX_LENGTH, WEIGHT
 
@@ -36,18 +37,12 @@ def converted(
         decompositions = {**(decompositions or {}), **needed}
     program = program.run_decompositions(decompositions) if decompositions else program
     try:
-        with recurrent_layers_of_any_length():
-            exported = torch.onnx.export(
-                program,
-                input_names=list(interface.inputs),
-                output_names=interface.outputs,
-                opset_version=max(opset, EXPORTED),
-                optimize=False,
-                verbose=False,
-            )
-    except torch.onnx.OnnxExporterError as error:
-        raise KilnError(f"{graph}: ONNX cannot express {_culprit(program, error)}. Rewrite that step.") from error
-    assert exported is not None
+        exported = _exported(without_second_trace(program), interface, opset)
+    except torch.onnx.OnnxExporterError:
+        try:  # The second trace may yet remove the operator that ONNX has no function for.
+            exported = _exported(program, interface, opset)
+        except torch.onnx.OnnxExporterError as error:
+            raise KilnError(f"{graph}: ONNX cannot express {_culprit(program, error)}. Rewrite that step.") from error
     # Before the optimizer runs, or it would fold the weights' meaningless values into constants.
     _lift_weights(exported.model.graph, interface)
     exported.optimize()
@@ -63,6 +58,22 @@ def converted(
     if interface.max_length:
         model.metadata_props[MAX_LENGTH] = str(interface.max_length)
     return model
+
+
+def _exported(
+    program: torch.export.ExportedProgram, interface: dynamic.Interface, opset: int
+) -> torch.onnx.ONNXProgram:
+    with recurrent_layers_of_any_length():
+        exported = torch.onnx.export(
+            program,
+            input_names=list(interface.inputs),
+            output_names=interface.outputs,
+            opset_version=max(opset, EXPORTED),
+            optimize=False,
+            verbose=False,
+        )
+    assert exported is not None
+    return exported
 
 
 def _culprit(program: torch.export.ExportedProgram, error: BaseException) -> str:

@@ -1,0 +1,123 @@
+"""Spares torch's ONNX exporter its second trace of the whole graph, which is half of a conversion's time.
+
+That trace removes changes in place, and decomposes what ONNX has no function for. Most graphs have only a few small
+operators of either kind, and those are rewritten here one at a time. Any other graph is traced as usual.
+"""
+
+from collections.abc import Callable, Mapping
+from copy import copy
+from functools import partial
+from typing import Any
+
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+aten = torch.ops.aten
+Table = Mapping[Any, Callable[..., Any]]
+
+# Traced alone, an operator is decomposed to the bottom. These hold no product that int8 would then miss.
+_SMALL = {
+    aten.__and__,
+    aten.__or__,
+    aten.rsub,
+    aten.min,
+    aten.max,
+    aten.outer,
+    aten.rms_norm,
+    aten.adaptive_avg_pool2d,
+    aten.batch_norm,
+}
+_PLAIN_VIEWS = {aten.reshape.default, aten.contiguous.default}  # They are Reshape and Identity.
+_OUT_OF_PLACE: dict[Any, Any] = {
+    aten.add_.Tensor: aten.add.Tensor,
+    aten.add_.Scalar: aten.add.Scalar,
+    aten.mul_.Tensor: aten.mul.Tensor,
+    aten.relu_.default: aten.relu.default,
+    aten.silu_.default: aten.silu.default,
+    aten.hardswish_.default: aten.hardswish.default,
+    aten.hardtanh_.default: aten.hardtanh.default,
+}
+
+
+def without_second_trace(program: ExportedProgram) -> ExportedProgram:
+    """Gives a copy whose `run_decompositions`, which the exporter calls with its table, takes the shorter way."""
+    quick = copy(program)
+    quick.run_decompositions = partial(_decomposed, program)  # type: ignore[method-assign]
+    return quick
+
+
+def _decomposed(program: ExportedProgram, table: Table) -> ExportedProgram:
+    calls = [node for node in program.graph.nodes if node.op == "call_function"]
+    if not all(_is_simple(node, table) for node in calls):
+        return program.run_decompositions(dict(table))
+    table = {operator: each for operator, each in table.items() if operator not in _OUT_OF_PLACE}
+    for node in calls:
+        node.target = _OUT_OF_PLACE.get(node.target, node.target)
+        if node.target in table or _is_composite_view(node.target):
+            _replace_by_its_trace(node, table)
+    program.graph.eliminate_dead_code()
+    program.graph_module.recompile()
+    return program
+
+
+def _is_simple(node: fx.Node, table: Table) -> bool:
+    operator: Any = node.target
+    if not isinstance(operator, torch._ops.OpOverload):
+        return not isinstance(operator, torch._ops.HigherOrderOperator)  # The others do arithmetic on sizes.
+    if operator._schema.is_mutable:
+        return operator in _OUT_OF_PLACE and _changes_nothing_else(node)
+    if operator.overloadpacket is aten.batch_norm and node.args[5]:  # In training it updates its statistics.
+        return False
+    if operator in table or _is_composite_view(operator):
+        is_small = operator.overloadpacket in _SMALL or _is_composite_view(operator)
+        # The program's signature knows its outputs by the names of their nodes.
+        return is_small and all(user.op != "output" for each in _results(node) for user in each.users)
+    return True
+
+
+def _changes_nothing_else(node: fx.Node) -> bool:
+    """Says whether the changed tensor is a new one that only this node reads, and the result would keep its type."""
+    changed: Any = node.args[0]
+    dtypes = {each.meta["val"].dtype for each in node.all_input_nodes if isinstance(each.meta["val"], torch.Tensor)}
+    if len(changed.users) > 1 or len(dtypes) > 1 or not isinstance(changed.target, torch._ops.OpOverload):
+        return False
+    return changed.target in (*_OUT_OF_PLACE, aten.batch_norm.default) or not _may_give_its_input(changed.target)
+
+
+def _may_give_its_input(operator: Any) -> bool:
+    return operator.is_view or torch.Tag.maybe_aliasing_or_mutating in operator.tags or operator is aten.type_as.default
+
+
+def _is_composite_view(operator: Any) -> bool:
+    """The second trace decomposes these whatever the table says, so ONNX's own functions for them are little tried."""
+    is_operator = isinstance(operator, torch._ops.OpOverload) and operator not in _PLAIN_VIEWS
+    return is_operator and _may_give_its_input(operator) and operator._can_decompose()
+
+
+def _replace_by_its_trace(node: fx.Node, table: Table) -> None:
+    leaves, structure = tree_flatten((node.args, node.kwargs))
+    inputs = node.all_input_nodes
+
+    def call(*values: Any) -> Any:
+        given = dict(zip(inputs, values, strict=True))
+        args, kwargs = tree_unflatten([given[x] if isinstance(x, fx.Node) else x for x in leaves], structure)
+        return node.target(*args, **kwargs)  # type: ignore[operator]
+
+    with inputs[0].meta["val"].fake_mode:
+        traced = make_fx(call, decomposition_table=table)(*(each.meta["val"] for each in inputs)).graph
+    copies = dict(zip(traced.find_nodes(op="placeholder"), inputs, strict=True))
+    with node.graph.inserting_before(node):
+        result: Any = node.graph.graph_copy(traced, copies)
+    for new in set(copies.values()) - set(inputs):
+        new.target = _OUT_OF_PLACE.get(new.target, new.target)  # rms_norm adds to a tensor of its own in place.
+        new.meta["nn_module_stack"] = node.meta.get("nn_module_stack", {})
+    for old in _results(node):
+        old.replace_all_uses_with(result if old is node else result[old.args[1]])
+
+
+def _results(node: fx.Node) -> list[fx.Node]:
+    """An operator with several results, such as `chunk`, is read through a `getitem` for each."""
+    return [node] if isinstance(node.meta["val"], torch.Tensor) else list(node.users)
