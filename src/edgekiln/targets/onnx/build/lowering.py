@@ -45,7 +45,7 @@ _OUT_OF_PLACE: dict[Any, Any] = {
 def without_second_trace(program: ExportedProgram) -> ExportedProgram:
     """Gives a copy whose `run_decompositions`, which the exporter calls with its table, takes the shorter way."""
     quick = copy(program)
-    quick.run_decompositions = partial(_decomposed, program)  # type: ignore[method-assign]
+    quick.run_decompositions = partial(_decomposed, program)
     return quick
 
 
