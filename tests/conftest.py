@@ -3,6 +3,7 @@ import inspect
 import os
 import shutil
 import sys
+from fnmatch import fnmatchcase
 
 os.environ.update(USE_HUB_KERNELS="0", DVC_NO_ANALYTICS="1", ORT_DISABLE_TELEMETRY="1", OMP_NUM_THREADS="1")
 for role in ("AUTHOR", "COMMITTER"):
@@ -33,6 +34,15 @@ settings.load_profile("quick")
 forked.warm_up()
 shortcuts.take()
 CONVERSIONS = ROOT / ".conversions_cache"  # By their jobs' keys, so they hold from one run of the tests to the next.
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    lines = [line for line in (ROOT / "tests/slow.txt").read_text().splitlines() if line and not line.startswith("#")]
+    for item in items:
+        matching = [line for line in lines if fnmatchcase(item.nodeid, "tests/" + line.lstrip("!").replace("[", "[[]"))]
+        if matching and not matching[-1].startswith("!"):
+            item.add_marker(pytest.mark.real)
 
 
 def pytest_sessionstart(session):

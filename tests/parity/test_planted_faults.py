@@ -26,7 +26,6 @@ FAULTS = ["changed weight", "swapped input", "dropped op", "wrong function", "wr
 NONLINEAR = {"gelu", "silu", "tanh", "relu", "erf", "sigmoid", "layer_norm", "rms_norm", "layernormalization"}
 # Some of a seeded DETR's attention has no effect on its outputs, so a fault there would be none.
 PROJECTS = every_task.PROJECTS | {"object-detection": lambda folder: scenes.project(folder, "yolos")}
-QUICK = {("own", "coreml"), ("own", "onnx"), ("own", "executorch"), ("causal-lm", "onnx")}
 
 
 def noisy(array, draw):
@@ -98,11 +97,7 @@ def damage_onnx(path, fault, draw):
 
 @pytest.mark.parametrize(
     ("task", "target"),
-    [
-        pytest.param(task, target, marks=[] if (task, target) in QUICK else pytest.mark.real)
-        for task in PROJECTS
-        for target in (["onnx"] if task == "ctc" else RULES)
-    ],
+    [(task, target) for task in PROJECTS for target in (["onnx"] if task == "ctc" else RULES)],
 )
 def test_every_planted_fault_fails(tmp_path, monkeypatch, task, target):
     project, build = PROJECTS[task](tmp_path), Job.build

@@ -178,7 +178,6 @@ def test_snakemakes_own_reasons_to_run_a_job_hide_no_change_and_lose_nothing(bui
     }
 
 
-@pytest.mark.real
 def test_the_example_ships_the_new_weights_twice(tmp_path):
     Project(tmp_path).edgekiln("init", "app", "--example", "train-to-package")
     project, wave, answers = Project(tmp_path / "app"), np.sin(np.arange(64, dtype=np.float32) / 2), []

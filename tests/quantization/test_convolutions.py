@@ -114,7 +114,7 @@ def test_onnxruntime_keeps_the_activations_integer_through_a_residual_stream(pro
     assert operators["QuantizeLinear"] == 2  # The image, and what follows the SiLU.
 
 
-@pytest.mark.parametrize("sizes", [pytest.param({}, marks=pytest.mark.real), {"buckets": [1]}])
+@pytest.mark.parametrize("sizes", [{}, {"buckets": [1]}])
 def test_xnnpack_takes_them_and_a_new_checkpoint_is_linked_to_the_bytes_of_lowering_it(project, sizes):
     project.set("graphs.net", {"model": "mine"} | sizes)
     graph, program = check_against_the_simulation(project, "executorch"), "results/executorch/net_int8.pte"

@@ -264,7 +264,6 @@ def test_a_delivery_that_is_killed_leaves_one_whole_version(project):
     assert seen == {"checkpoint-1", "checkpoint-2"}
 
 
-@pytest.mark.real
 @pytest.mark.parametrize("is_rollback", [False, True])
 def test_after_a_kill_at_any_step_the_app_has_one_whole_version(project, tmp_path, is_rollback):
     if not is_rollback:

@@ -36,13 +36,7 @@ def without_the_first(path):
     return other
 
 
-@pytest.mark.parametrize(
-    "task",
-    [
-        pytest.param(task, marks=[] if task in ("own", "ctc", "image-classifier", "causal-lm") else pytest.mark.real)
-        for task in PROJECTS
-    ],
-)
+@pytest.mark.parametrize("task", PROJECTS)
 def test_other_evaluation_samples_give_the_very_release(tmp_path, task):
     project = PROJECTS[task](tmp_path)
     (model,) = yaml.safe_load((project / "config.yaml").read_text())["models"].values()

@@ -129,7 +129,6 @@ def test_shared_weights_are_stored_once_and_do_not_pass_on_the_simulator(tmp_pat
 
 
 @qnn
-@pytest.mark.real
 def test_the_code_predictor_is_judged_through_the_socket(tmp_path, monkeypatch):
     project, oracle = generators.predictor_project(tmp_path, frames=3)
     report = project.ship("qnn", "decoder", "fp16")
@@ -150,9 +149,9 @@ def test_the_code_predictor_is_judged_through_the_socket(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("target", "limits"),
     [
-        pytest.param("qnn", {"fp16": 2e-3, "w8a16": 0.01}, marks=[qnn, pytest.mark.real]),
-        pytest.param("qnn", {"w8a8": 0.06}, marks=[qnn, pytest.mark.real]),
-        pytest.param("coreai", {"fp32": 1e-5, "fp16": 2e-3}, marks=[coreai, pytest.mark.real]),
+        pytest.param("qnn", {"fp16": 2e-3, "w8a16": 0.01}, marks=qnn),
+        pytest.param("qnn", {"w8a8": 0.06}, marks=qnn),
+        pytest.param("coreai", {"fp32": 1e-5, "fp16": 2e-3}, marks=coreai),
     ],
 )
 def test_each_operator_gives_what_torch_gives_or_is_named(tmp_path, target, limits):

@@ -45,16 +45,8 @@ def by_transformers(project, path, threshold):
     return rows(**processor.post_process_object_detection(output, threshold, [image.size[::-1]])[0])
 
 
-@pytest.mark.parametrize(
-    ("kind", "target"),
-    [
-        pytest.param(
-            kind, target, marks=[] if (kind, target) in (("detr", "onnx"), ("yolos", "coreml")) else pytest.mark.real
-        )
-        for kind in ("detr", "yolos", "rt_detr")
-        for target in ("onnx", "coreml", "executorch")
-    ],
-)
+@pytest.mark.parametrize("target", ["onnx", "coreml", "executorch"])
+@pytest.mark.parametrize("kind", ["detr", "yolos", "rt_detr"])
 def test_the_boxes_are_transformers_in_the_upright_pictures_pixels(tmp_path, kind, target):
     project = scenes.project(tmp_path, kind)
     assert scenes.ship(project, target)["reasons"] == []
@@ -69,7 +61,6 @@ def test_the_boxes_are_transformers_in_the_upright_pictures_pixels(tmp_path, kin
     assert Image.open("drawn.png").tobytes() != upright.tobytes()
 
 
-@pytest.mark.real
 @pytest.mark.parametrize("target", ["onnx", "coreml", "executorch"])
 def test_ssdlite_gives_torchvisions_boxes(tmp_path, target):
     project = scenes.own_project(tmp_path, "ssdlite")

@@ -221,7 +221,7 @@ TASKS = [text_classifier, token_classifier, sentence_embedding, image_classifier
 TASKS += [causal_lm, seq2seq, code_predictor, image_choice]
 
 
-@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.real] * bool(seed)) for seed in range(5)])
+@pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("task", TASKS)
 def test_a_drawn_model_gives_its_librarys_answer_or_is_refused_by_name(tmp_path, task, seed):
     draw = Draw(f"{task.__name__} {seed}")

@@ -158,7 +158,6 @@ def test_a_residual_stream_beyond_fp16_is_rescaled_and_the_report_says_so(tmp_pa
     assert report["graphs"]["encoder"]["rewritten"]["metrics"]["rel_l2_max"] < 1e-4
 
 
-@pytest.mark.real
 def test_the_custom_translator_goes_through_snakemake_with_two_recipes(tmp_path):
     project = Project(
         shutil.copytree(

@@ -62,8 +62,8 @@ def qwen(tmp_path_factory):
     [
         ("coreml", "fp16", 0.02),
         ("coreml", "fp32", 1e-4),
-        pytest.param("onnx", "fp32", 1e-4, marks=pytest.mark.real),
-        pytest.param("executorch", "fp32", 1e-4, marks=pytest.mark.real),
+        ("onnx", "fp32", 1e-4),
+        ("executorch", "fp32", 1e-4),
     ],
 )
 def test_qwen_with_one_and_two_images_of_different_shapes(qwen, target, recipe, limit):

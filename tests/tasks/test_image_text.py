@@ -15,16 +15,8 @@ from edgekiln.release.verify import verify
 LABELS = ["a red disc", "Fog, at dawn!", "the  sea"]
 
 
-@pytest.mark.parametrize(
-    ("kind", "target"),
-    [
-        pytest.param(
-            kind, target, marks=[] if (kind, target) in (("siglip", "onnx"), ("clip", "coreml")) else pytest.mark.real
-        )
-        for kind in ("clip", "siglip")
-        for target in ("onnx", "coreml", "executorch")
-    ],
-)
+@pytest.mark.parametrize("target", ["onnx", "coreml", "executorch"])
+@pytest.mark.parametrize("kind", ["clip", "siglip"])
 def test_both_towers_ship_and_give_the_pipelines_scores(tmp_path, kind, target):
     project = scenes.project(tmp_path, kind)
     assert list(project.settings()["graphs"]) == ["vision", "text"]

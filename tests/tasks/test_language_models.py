@@ -152,7 +152,7 @@ def test_a_stream_is_the_text_in_whole_characters_and_a_seed_repeats_it(chat, ca
     [
         ("qwen3", "onnx", "genai"),
         ("gpt2", "onnx", "genai"),
-        pytest.param("gemma3_text", "executorch", "llm-runner", marks=pytest.mark.real),
+        ("gemma3_text", "executorch", "llm-runner"),
     ],
 )
 def test_a_runtime_in_fp32_continues_as_transformers_does(tmp_path, kind, target, runtime):
@@ -201,7 +201,7 @@ def retrain(project, model, noise):
 
 @pytest.mark.parametrize(
     "program",
-    ["executorch/decoder_int4.pte", pytest.param("llm-runner/decoder_int4/model.pte", marks=pytest.mark.real)],
+    ["executorch/decoder_int4.pte", "llm-runner/decoder_int4/model.pte"],
 )
 def test_a_new_checkpoint_keeps_the_allocation_and_is_linked_to_the_bytes_of_lowering_it(chat, model, program):
     program, decisions = f"results/{program}", "results/int4/decoder.json"

@@ -16,7 +16,7 @@ from edgekiln.errors import KilnError
 from edgekiln.host.tasks.segmentation import SegmenterHost
 from edgekiln.tasks.samples.annotations import read_masks
 
-TARGETS = ["onnx", *(pytest.param(each, marks=pytest.mark.real) for each in ("coreml", "executorch"))]
+TARGETS = ["onnx", "coreml", "executorch"]
 
 
 @pytest.mark.parametrize("target", TARGETS)
