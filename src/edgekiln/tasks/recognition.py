@@ -33,6 +33,7 @@ class Plan:
     attention: Literal["plain", "capped"] | None = None  # What a runtime's kernel must do, if one can run the model.
     if_paired: dict[str, Any] = field(default_factory=dict)  # Further keys, if the user's samples have second texts.
     takes_labels: bool = False  # Whether a text sample's `label` is scored.
+    folders_are_labels: bool = True  # They are none for a model that gives values, even if named by numbers.
     certainty: int = BY_ITS_CLASS
 
 

@@ -79,8 +79,12 @@ def _write(folder: Path, model: str, described: Path | None, wishes: Wishes) -> 
         raise KilnError(
             f"{model}: fits no built-in task: {reason}. Use `edgekiln init {folder} --own-model` instead."
         ) from reason
-    given = wishes.samples
-    data = samples.split(plan.samples, given, labelled=plan.takes_labels) if given else samples.starter(plan.samples)
+    if given := wishes.samples:
+        data = samples.split(
+            plan.samples, given, labelled=plan.takes_labels, folders_are_labels=plan.folders_are_labels
+        )
+    else:
+        data = samples.starter(plan.samples)
     if data.has_pairs:
         plan.model |= plan.if_paired
     entry = Model.model_validate(plan.model | origin).entry

@@ -4,7 +4,7 @@ import hashlib
 import json
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, zip_longest
 from pathlib import Path
@@ -92,7 +92,7 @@ def starter(kind: SampleKind) -> Split:
     return Split(*_manifests(parts), note)
 
 
-def split(kind: SampleKind, path: Path, *, labelled: bool = False) -> Split:
+def split(kind: SampleKind, path: Path, *, labelled: bool = False, folders_are_labels: bool = True) -> Split:
     """A quarter is for calibration. The order follows the content, and takes turns among the labels."""
     if not path.exists():
         raise KilnError(f"{path}: does not exist. Check --samples.")
@@ -102,6 +102,7 @@ def split(kind: SampleKind, path: Path, *, labelled: bool = False) -> Split:
     unread = unread_fields(path, known) if path.is_file() else []
     found = read(path, unread) if kind in _SUFFIXES or path.is_file() else []
     found = [each for each in found if each.line or each.files[0].suffix.lower() in _SUFFIXES[kind]]
+    found = [each if each.line or folders_are_labels else replace(each, reference=None) for each in found]
     distinct = sorted({_essence(sample): sample for sample in found}.items())
     if len(distinct) < 2:
         raise KilnError(f"{path}: holds {len(distinct)} different {_noun(kind)}, and it takes two or more. Add some.")

@@ -27,7 +27,8 @@ def recognise_classifier(saved: SavedModel) -> Plan | None:
     if _timm_classes(saved):
         return Plan(keys, "It is a timm model with a classifier.", "images", certainty=BY_ITS_LIBRARY)
     if _timm_classes(saved) is None and saved.is_for("IMAGE_CLASSIFICATION"):
-        return Plan(keys, f"{saved.saved_as}, and has its labels and its preprocessing.", "images")
+        why = f"{saved.saved_as}, and has its labels and its preprocessing."
+        return Plan(keys, why, "images", folders_are_labels=saved.config.get("problem_type") != "regression")
     return None
 
 
