@@ -1,8 +1,10 @@
 """Makes more calibration text for a causal model, by letting it go on from the samples."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import cycle
+from typing import Any
 
 import torch
 import transformers
@@ -14,7 +16,7 @@ from edgekiln.tasks.generation.language_model import LanguageModel
 from edgekiln.tasks.samples import Sample
 
 _SHORTEST, _LONGEST = 96, 256  # Far from its opening, a small model drifts to text that is unlike the samples.
-_CACHE_BYTES, _BATCH = 6e8, 64
+_CACHE_BYTES, _BATCH = 6e8, 128
 _TOP_K = 200
 
 
@@ -30,7 +32,24 @@ def continued(task: LanguageModel, model: nn.Module, samples: Sequence[Sample], 
         tokens -= max(len(texts[-1]), length)
     if not stock.is_stock(model):  # How it takes a batch with a cache is not known.
         return texts[: len(openings)]
-    short, generator = [text for text in texts if len(text) < length], torch.Generator().manual_seed(0)
+    with _fused_attention(model):
+        _lengthen(task, model, [text for text in texts if len(text) < length], length)
+    return texts
+
+
+@contextmanager
+def _fused_attention(model: Any) -> Iterator[None]:
+    """Eager attention copies the cache for each head at every token, which is a third of the time."""
+    own = model.config._attn_implementation
+    model.config._attn_implementation = "sdpa" if model._supports_sdpa else own
+    try:
+        yield
+    finally:
+        model.config._attn_implementation = own
+
+
+def _lengthen(task: LanguageModel, model: nn.Module, short: Sequence[list[int]], length: int) -> None:
+    generator = torch.Generator().manual_seed(0)
     batches = -(-len(short) // _batch_size(model, length))
     rounds = [(short[index::batches], place) for index in range(batches) for place in range(length - 1)]
     for batch, place in progress(rounds, "Continuing the calibration samples"):
@@ -41,7 +60,6 @@ def continued(task: LanguageModel, model: nn.Module, samples: Sequence[Sample], 
         drawn = ids.gather(1, torch.multinomial(scores.softmax(1), 1, generator=generator))
         for text, token in zip(batch, drawn.tolist(), strict=True):
             text += token * (len(text) == place + 1)
-    return texts
 
 
 def _batch_size(model: nn.Module, length: int) -> int:
