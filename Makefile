@@ -30,9 +30,9 @@ test-oldest: .venv/ready
 	.venv-oldest/bin/pip install --quiet --no-compile -r envs/requirements-oldest.txt -r envs/requirements-dev.txt -e .
 	$(FAST_FORKS) .venv-oldest/bin/pytest $(IN_PARALLEL)
 
-# Needs the network; the Slurm and conda tests name what else they need.
+# Needs the network; the Slurm and conda tests name what else they need. `ONLY` takes pytest's arguments, to run a part.
 test-real: .venv/ready
-	.venv/bin/pytest -m real -s
+	$(FAST_FORKS) .venv/bin/pytest -m real -s $(ONLY)
 
 bench: release .llama/bin .optimum/bin
 	.venv/bin/python benchmarks/rebuild.py
@@ -40,12 +40,12 @@ bench: release .llama/bin .optimum/bin
 	.venv/bin/python benchmarks/gate.py
 	.venv/bin/python benchmarks/from_id.py .optimum/bin/optimum-cli
 	.venv/bin/python benchmarks/slow_jobs.py
+	.venv/bin/python benchmarks/clients.py
 	.venv/bin/python benchmarks/executor.py
 	.venv/bin/python benchmarks/averaging.py
 	.venv/bin/python benchmarks/norm_cap.py
 	.venv/bin/python benchmarks/accuracy.py
 	.venv/bin/python benchmarks/int8.py
-	.venv/bin/python benchmarks/int8_speed.py
 	.venv/bin/python benchmarks/convolutions.py
 	.venv/bin/python benchmarks/runner.py
 	.venv/bin/python benchmarks/vendor_rounding.py

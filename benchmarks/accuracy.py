@@ -10,7 +10,6 @@ from pathlib import Path
 from harness import ROOT
 
 MODELS = {
-    "google-bert/bert-base-uncased": {},
     "sentence-transformers/all-MiniLM-L6-v2": {},
     "intfloat/e5-small-v2": {"head": "pooled"},
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english": {"head": "sequence-classification"},

@@ -1,25 +1,46 @@
-"""Times one call of ONNX releases from the Kotlin library and from the Python host, in turns, on one thread.
+"""Times one call of five ONNX releases from the Kotlin library and from the Python host, in turns, on one thread.
 
-Give it the releases' folders, and for an image model a picture: clients.py RELEASE... [--picture FILE]
+Java's onnxruntime is older than Python's, so the host is timed with both. Arguments name other releases' folders.
 """
 
-import argparse
 import os
+import re
 import statistics
 import subprocess
+import sys
 import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
-os.environ["OMP_NUM_THREADS"] = "1"
+import samples
+from harness import ROOT, build, init, spread
 
 import edgekiln.host
 from edgekiln.release.clients import kotlin
 from edgekiln.tasks.own_inputs import PHRASES
 
-_TEXT, _ROUNDS, _CALLS = " ".join(PHRASES), 9, 10
-# It makes so many calls for each line that it reads, and prints their seconds.
+# With what `init` is given. MiniLM is left to it, and gets int8.
+MODELS = {
+    "sentence-transformers/all-MiniLM-L6-v2": [],
+    "cross-encoder/ms-marco-MiniLM-L6-v2": ["--no-int8"],
+    "dslim/bert-base-NER": ["--no-int8"],
+    "FacebookAI/xlm-roberta-base": ["--no-int8"],
+    "microsoft/resnet-50": ["--no-int8", "--samples", "photographs"],
+}
+_TEXT, _ROUNDS, _CALLS = " ".join(PHRASES), 15, 10
+_WARM_UP_SECONDS = 10  # The JVM compiles the library meanwhile.
+# Each program makes as many calls as a line of its input says, and prints their seconds.
+_HOST = """
+import sys, time, edgekiln.host
+folder, method, given = sys.argv[1:]
+call, arguments = getattr(edgekiln.host.load(folder), method), (given, [given]) if method == "score" else (given,)
+for line in sys.stdin:
+    started = time.perf_counter()
+    for _ in range(int(line)):
+        call(*arguments)
+    print(time.perf_counter() - started, flush=True)
+"""
 _PROGRAM = """
 import edgekiln.Release;
 import java.lang.invoke.*;
@@ -47,43 +68,51 @@ public class Timing {
 """
 
 
-def seconds_of(call: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    for _ in range(_CALLS):
-        call()
-    return time.perf_counter() - started
+def milliseconds(program: subprocess.Popen[str]) -> float:
+    print(_CALLS, file=program.stdin, flush=True)
+    return 1000 * float(program.stdout.readline()) / _CALLS
 
 
-def row(folder: Path, picture: Path | None, program: Path) -> str:
-    host = edgekiln.host.load(folder)
-    method = host.client_calls(next(folder.glob("host/*")))["kotlin"].partition("(")[0]
-    given = str(picture) if method == "classify" else _TEXT
-    arguments = (given, [given]) if method == "score" else (given,)
-    command = ["java", "-cp", kotlin.class_path(), str(program), str(folder), method, given]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, text=True, **pipes) as java:
+def row(name: str, folder: Path, scratch: Path) -> str:
+    method = edgekiln.host.load(folder).client_calls(next(folder.glob("host/*")))["kotlin"].partition("(")[0]
+    given = [folder, method, scratch / "photographs/chelsea_0.jpg" if method == "classify" else _TEXT]
+    commands = [
+        (["java", "-cp", kotlin.class_path(), scratch / "Timing.java"], {}),
+        ([sys.executable, "-c", _HOST], {"PYTHONPATH": str(scratch / "older")}),
+        ([sys.executable, "-c", _HOST], {}),
+    ]
+    pipes, one_thread = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}, os.environ | {"OMP_NUM_THREADS": "1"}
+    with ExitStack() as running:
+        programs = [
+            running.enter_context(subprocess.Popen([*command, *given], text=True, env=one_thread | variables, **pipes))
+            for command, variables in commands
+        ]
+        warmed = 0.0
+        while warmed < _WARM_UP_SECONDS:
+            warmed += milliseconds(programs[0]) * _CALLS / 1000
+        rounds = [list(map(milliseconds, programs)) for _ in range(_ROUNDS + 1)][1:]
+    ratios = (spread([each[0] / each[place] for each in rounds]) for place in (1, 2))
+    return f"| {name} | `{method}` | {statistics.median(each[0] for each in rounds):.3g} | {' | '.join(ratios)} |"
 
-        def in_kotlin(count: int) -> float:
-            print(count, file=java.stdin, flush=True)
-            return float(java.stdout.readline())
 
-        in_kotlin(5 * _CALLS)  # Until the JVM has compiled it.
-        pairs = [(seconds_of(lambda: getattr(host, method)(*arguments)), in_kotlin(_CALLS)) for _ in range(_ROUNDS)]
-    python, ours = (1000 * statistics.median(side) / _CALLS for side in zip(*pairs, strict=True))
-    low, middle, high = statistics.quantiles(b / a for a, b in pairs)
-    return f"| {folder} | `{method}` | {python:.1f} | {ours:.1f} | {middle:.2f} ({low:.2f} to {high:.2f}) |"
+def releases(scratch: Path) -> Iterator[tuple[str, Path]]:
+    for model, options in MODELS.items():
+        init(project := scratch / Path(model).name, "--model", model, "--target", "onnx", *options)
+        build("results/release/android", project)
+        yield project.name, project / "results/release/android"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("releases", nargs="+", type=Path)
-    parser.add_argument("--picture", type=Path)
-    given = parser.parse_args()
-    print("| Release | Call | Python, ms | Kotlin, ms | Kotlin over Python, with quartiles |\n|---|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "Timing.java").write_text(_PROGRAM)
-        for folder in given.releases:
-            print(row(folder, given.picture, Path(scratch, "Timing.java")), flush=True)
+    version = re.search(r">onnxruntime</artifactId>\s*<version>(.*)<", (ROOT / "clients/kotlin/pom.xml").read_text())[1]
+    print(f"| Release | Call | Kotlin, ms | Over Python with onnxruntime {version} | Over Python as installed |")
+    print("|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        samples.images((scratch := Path(folder)) / "photographs")
+        (scratch / "Timing.java").write_text(_PROGRAM)
+        older = ["--quiet", "--no-deps", "--target", scratch / "older", f"onnxruntime=={version}"]
+        subprocess.run([sys.executable, "-m", "pip", "install", *older], check=True)
+        for name, release in [(given, Path(given)) for given in sys.argv[1:]] or releases(scratch):
+            print(row(name, release, scratch), flush=True)
 
 
 if __name__ == "__main__":

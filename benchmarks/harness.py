@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from edgekiln.config.model import Model
 ROOT = Path(__file__).resolve().parents[1]
 DEFAULT = load_config(ROOT / "config.yaml").models["modernbert"]
 PACKAGE = "results/coreml/encoder_static_fp16.mlpackage"
+RELEASED = "ec12077"
 _NO_EXTRAS = {"USE_HUB_KERNELS": "0", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 _SAVE_CHECKPOINT = """
@@ -80,6 +82,13 @@ def init(project: Path, *arguments: object, library: Path = ROOT) -> Run:
     return timed(command, project.parent, library)
 
 
+def last_release(folder: Path) -> Path:
+    """Takes the released edgekiln from git, for use as a `library`."""
+    subprocess.run(["git", "archive", "--output", folder / "released.tar", RELEASED], cwd=ROOT, check=True)
+    shutil.unpack_archive(folder / "released.tar", folder / "released")
+    return folder / "released"
+
+
 def spread(values: Sequence[float]) -> str:
     """Gives the median, and the quartiles if there are several values."""
     if len(values) == 1:
@@ -88,10 +97,10 @@ def spread(values: Sequence[float]) -> str:
     return f"{median:.3g} ({low:.3g} to {high:.3g})"
 
 
-def make_project(folder: Path, buckets: list[int], checkpoints: dict[str, Any]) -> Path:
+def make_project(folder: Path, buckets: list[int], checkpoints: dict[str, Any], library: Path = ROOT) -> Path:
     """With git and DVC, and 8 calibration texts spread over the default file."""
     folder.mkdir(exist_ok=True)
-    init(folder)
+    init(folder, library=library)
     texts = (ROOT / DEFAULT.calibration).read_text().splitlines()[::8]
     (folder / "calibration.txt").write_text("\n".join(texts))
     model = DEFAULT.model_dump(include={"source", "revision"})

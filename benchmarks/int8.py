@@ -1,25 +1,28 @@
-"""The searched int8 of the default model on each target, beside the plain recipe. Arguments pick rows."""
+"""The searched int8 of the default model on each target, beside the plain recipe."""
 
 import json
+import os
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import yaml
-from harness import ROOT
+from harness import ROOT, spread
 from masked import MaskedTexts
 
 from edgekiln.host.hosts import open_host
-from edgekiln.host.runner import open_runner
+from edgekiln.host.release.golden import load_golden
+from edgekiln.host.runner import DYNAMIC, open_runner
+from edgekiln.parity.measuring.costs import rounds_ms
 from edgekiln.registry import target_named
 
 # Each row's target, graph and gates. Core ML's size gate is 60% of fp16.
 RELEASES = {
     "onnx": ("onnx", "encoder", {"size_ratio": 0.35}),
-    "onnx_bold": ("onnx", "encoder_bold", {"size_ratio": 0.35}),
-    "onnx_loose": ("onnx", "encoder_loose", {"rel_l2_mean": 0.08}),
     "onnx_plain": ("onnx", "encoder_plain", {}),
     "executorch": ("executorch", "encoder", {"size_ratio": 0.35, "rel_l2_mean": 0.04}),
     "executorch_plain": ("executorch", "encoder_plain", {}),
@@ -28,17 +31,15 @@ RELEASES = {
 }
 
 
-def configure(project: Path, names: list[str]) -> None:
+def configure(project: Path) -> None:
     for name in ("Snakefile", "data", "profiles"):
         (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, project / name)
     config = yaml.safe_load((ROOT / "config.yaml").read_text())
     for name, graph in list(config["graphs"].items()):
-        for variant, quantization in {"bold": {"margin": 0.95}, "loose": {}, "plain": "plain"}.items():
-            config["graphs"][f"{name}_{variant}"] = graph | {"quantization": quantization}
-    chosen = {name: RELEASES[name] for name in names}
+        config["graphs"][f"{name}_plain"] = graph | {"quantization": "plain"}
     config["releases"] = {
         name: {"target": target, "graphs": {graph: "int8"}, "gates": gates}
-        for name, (target, graph, gates) in chosen.items()
+        for name, (target, graph, gates) in RELEASES.items()
     }
     (project / "config.yaml").write_text(yaml.safe_dump(config))
 
@@ -49,44 +50,41 @@ def row(project: Path, name: str, texts: MaskedTexts) -> str:
     size, (artifact,) = parity["graphs"][graph]["size"], parity["artifacts"]
     host_files = project / "results/host" / (f"{graph}_fp16" if target == "coreml" else f"dynamic/{graph}")
     host = open_host(host_files, open_runner(target_named(target).runner, project / artifact, {}), truncate=False)
-    timed = list(json.loads((project / f"logs/latency/{name}.json").read_bytes())["graphs"][graph].values())
     cells = [
         name.replace("_", ", "),
         f"{size['size_mb']:.0f} ({size['size_ratio']:.1%})",
         f"{parity['metrics']['rel_l2_mean']:.3f}",
-        f"{max(scores['metrics']['rel_l2_mean'] for scores in parity['functions'].values()):.3f}",
         f"{texts.agreement(host):.1%}",
-        f"{timed[-1]['latency_ms']:.0f} ({timed[-1]['speedup']:.2f}x)" if timed else "emulated",
         parity["verdict"],
     ]
     return f"| {' | '.join(cells)} |"
 
 
-def report(project: Path, names: list[str]) -> None:
-    texts = MaskedTexts()
-    print("| Recipe | MB (of fp32) | rel_l2_mean | Worst function | Masked top-1 | ms (speed-up) | Gate |")
-    print("|---|---|---|---|---|---|---|")
-    for name in names:
-        print(row(project, name, texts), flush=True)
-    print(f"\n{texts.count} masked tokens.")
-    for job in map(json.loads, (project / "logs/jobs.jsonl").read_text().splitlines()):
-        if job["action"] == "built" and job["step"] in (
-            "sensitivity",
-            "decide",
-            "executorch_convert",
-            "executorch_lower",
-        ):
-            print(f"{job['output']}: {job['seconds']:.0f} s, {job['peak_mb']} MB")
+def speed_row(project: Path, name: str) -> str:
+    """Times the golden call, of 128 tokens, in turns."""
+    target, forms = target_named(name), (("encoder", "fp32"), ("encoder", "int8"), ("encoder_plain", "int8"))
+    inputs = load_golden(project / f"results/golden/{name}/encoder_int8", DYNAMIC, "inputs")
+    paths = (project / target.artifact.format(graph=graph, recipe=recipe) for graph, recipe in forms)
+    fp32, ours, plain = rounds_ms(
+        *(partial(open_runner(target.runner, path, {}).run, DYNAMIC, inputs) for path in paths)
+    )
+    pairs = (fp32, ours), (fp32, plain), (plain, ours)
+    ratios = [spread([slow / fast for slow, fast in zip(*pair, strict=True)]) for pair in pairs]
+    return f"| {name} | {statistics.median(fp32):.0f} | {' | '.join(ratios)} |"
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        project = Path(folder)
-        names = sys.argv[1:] or list(RELEASES)
-        configure(project, names)
+        configure(project := Path(folder))
         # A gate that fails is a row like any other.
         subprocess.run([sys.executable, "-m", "snakemake", "-j2", "--keep-going", "--quiet"], cwd=project, check=False)
-        report(project, names)
+        texts = MaskedTexts()
+        print(f"| Recipe | MB (of fp32) | rel_l2_mean | Top-1 of {texts.count} masked | Gate |\n|---|---|---|---|---|")
+        print(*(row(project, name, texts) for name in RELEASES), sep="\n", flush=True)
+        os.environ["OMP_NUM_THREADS"] = "1"
+        print("\n| Target | fp32, ms | Searched over fp32 | Plain over fp32 | Searched over plain |")
+        print("|---|---|---|---|---|")
+        print(*(speed_row(project, name) for name in ("onnx", "executorch")), sep="\n")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import argparse
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from itertools import count, islice
@@ -10,12 +9,10 @@ from pathlib import Path
 
 import samples
 import yaml
-from harness import ROOT, build, init, save_checkpoint, spread
+from harness import RELEASED, ROOT, build, init, last_release, save_checkpoint, spread
 
 from edgekiln.config.load import load_config
 
-RELEASED = "ec12077"
-_MEASURING = ("measure", "measure_with_encoder")
 Times = Iterator[float]  # Each next one is a further round.
 
 
@@ -42,9 +39,10 @@ def new_int4_checkpoint(folder: Path, library: Path) -> Times:
     init(project, "--example", "chat", library=library)
     model = load_config(project / "config.yaml").models["smol"]
     config = yaml.safe_load((project / "config.yaml").read_text())
-    build(release, project, library)
-    shutil.copy(project / "results/int4/decoder.json", project / "allocation.json")
-    config["graphs"]["decoder"]["quantization"]["start_from"] = "allocation.json"
+    if library == ROOT:  # The last release rounds and lowers each checkpoint as it does the first.
+        build(release, project)
+        shutil.copy(project / "results/int4/decoder.json", project / "allocation.json")
+        config["graphs"]["decoder"]["quantization"]["start_from"] = "allocation.json"
     config["models"]["smol"]["checkpoints"] = {"glob": "checkpoints/step_*.pt"}
     (project / "config.yaml").write_text(yaml.safe_dump(config))
     for step in count(1):
@@ -53,9 +51,10 @@ def new_int4_checkpoint(folder: Path, library: Path) -> Times:
 
 
 def _gates(project: Path, library: Path) -> Times:
+    rules = ["measure", "measure_with_encoder"] if library == ROOT else ["measure"]
     while True:
         shutil.rmtree(project / ".edgekiln/references", ignore_errors=True)
-        yield build("results/parity/apple.json", project, library, "--forcerun", *_MEASURING).seconds_of("measure")
+        yield build("results/parity/apple.json", project, library, "--forcerun", *rules).seconds_of("measure")
 
 
 ROWS: dict[str, tuple[str, Callable[[Path, Path], Times]]] = {
@@ -74,10 +73,7 @@ def main() -> None:
     print(f"| Work | Now, s | At {RELEASED}, s | Ratio |\n|---|---|---|---|")
     for title, times in map(ROWS.__getitem__, given.rows):
         with tempfile.TemporaryDirectory() as now, tempfile.TemporaryDirectory() as then:
-            archive, released = Path(then, "released.tar"), Path(then, "released")
-            subprocess.run(["git", "archive", "--output", archive, RELEASED], cwd=ROOT, check=True)
-            shutil.unpack_archive(archive, released)
-            in_turns = zip(times(Path(now), ROOT), times(Path(then), released), strict=True)
+            in_turns = zip(times(Path(now), ROOT), times(Path(then), last_release(Path(then))), strict=True)
             rounds = [(ours, theirs, ours / theirs) for ours, theirs in islice(in_turns, given.rounds)]
         print(f"| {title} | {' | '.join(map(spread, zip(*rounds, strict=True)))} |", flush=True)
 
