@@ -11,11 +11,12 @@ import torch
 from projects import Project
 
 from edgekiln.errors import KilnError
-from edgekiln.parity.metrics.ties import likely_agreement
+from edgekiln.parity.metrics.ties import likely_agreement, likely_probability_diff
 from edgekiln.parity.simulated_gate import SimulatedGate
 from edgekiln.quantization.int8.sensitivity import analyse
 from edgekiln.quantization.search import Candidate, search
 from edgekiln.quantization.simulate import Simulation
+from edgekiln.tasks.answers import Answer
 from edgekiln.tasks.text_encoder import TextEncoder
 from edgekiln.weights.quantized.treatments import Attempt, Decisions, Layer
 from edgekiln.weights.quantized.vectors import unpacked
@@ -223,3 +224,16 @@ def test_a_model_without_gradients_is_refused(project):
     project.use_own_encoder("return self.fc(x).detach()")
     with pytest.raises(KilnError, match="has no gradient"), torch.no_grad():
         decide(project)
+
+
+def test_the_likely_probability_diff_of_few_samples_is_near_the_largest_of_many():
+    draw = torch.Generator().manual_seed(0)
+    logits = 6 * torch.randn(2400, 5, generator=draw)
+    exact, moved = (each.softmax(1).numpy() for each in (logits, logits + 0.1 * torch.randn(2400, 5, generator=draw)))
+    differences = np.abs(moved - exact).max(1)
+    of_many, of_few = (np.median(differences.reshape(-1, count).max(1)) for count in (200, 12))
+    answers = (
+        [[Answer(p, probabilities=p) for p in few] for few in each.reshape(-1, 12, 5)] for each in (moved, exact)
+    )
+    estimate = np.median(list(map(likely_probability_diff, *answers)))
+    assert of_few < 0.6 * of_many < estimate < 1.2 * of_many

@@ -16,7 +16,7 @@ from edgekiln.parity.measurement import Metrics
 from edgekiln.parity.measuring.instability import Probe
 from edgekiln.parity.metrics.compare import Comparer, Comparison, Output
 from edgekiln.parity.metrics.pooling import pool, run_of
-from edgekiln.parity.metrics.ties import likely_agreement
+from edgekiln.parity.metrics.ties import likely_agreement, likely_probability_diff
 from edgekiln.progress import progress
 from edgekiln.quantization.simulate import Simulation
 from edgekiln.tasks.task import Task, Trial
@@ -63,6 +63,8 @@ class SimulatedGate:
         figures, broken = dict(judgement.figures), {breach.gate for breach in judgement.breaches}
         for name in (name for name in ("label_agreement", "choice_agreement") if figures.get(name) is not None):
             figures[name] = min(figures[name] or 0, likely_agreement(outputs, self._expected))
+        if (difference := figures.get("probability_diff")) is not None:
+            figures["probability_diff"] = max(difference, likely_probability_diff(outputs, self._expected))
         # These would mislead the search: an unprobed worst case, and figures that do not fall with finer treatments.
         idle = (UNSTABLE - broken) | (set() if is_near or not self._limits.get("unstable_share") else {"rel_l2_max"})
         figures = {name: value for name, value in figures.items() if name in self._limits and name not in idle}

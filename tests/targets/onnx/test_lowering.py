@@ -18,7 +18,11 @@ from edgekiln.targets.onnx.build.convert import converted
 
 def small_operators(x):
     left, right = nn.functional.rms_norm(x, [4]).chunk(2, -1)
-    return ((1 - left) * ((left > 0) & (right > 0)).to(x.dtype)).flatten(1) + 1
+    return ((1 - left) * ((left > 0) & (right > 0)).to(x.dtype)).flatten(1)
+
+
+def idle_dropout_of_the_input(x):
+    return nn.functional.dropout(x, training=False)
 
 
 def in_place_on_a_new_tensor(x):
@@ -47,6 +51,7 @@ def in_place_on_what_a_cast_passed_on(x):
     ("forward", "traces"),
     [
         (small_operators, 0),
+        (idle_dropout_of_the_input, 0),
         (in_place_on_a_new_tensor, 0),
         (in_place_through_a_view, 1),
         (in_place_under_a_view, 1),

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import onnx_ir as ir
 import torch
+from onnxscript.rewriter.rules.common import slice_split_rule
 
 from edgekiln.compat.torch import recurrent_layers_of_any_length
 from edgekiln.errors import KilnError, first_line
@@ -45,7 +47,7 @@ def converted(
             raise KilnError(f"{graph}: ONNX cannot express {_culprit(program, error)}. Rewrite that step.") from error
     # Before the optimizer runs, or it would fold the weights' meaningless values into constants.
     _lift_weights(exported.model.graph, interface)
-    exported.optimize()
+    _optimize(exported)
     _label_nodes(exported.model.graph)
     if fuse:
         fuse(exported.model)
@@ -74,6 +76,17 @@ def _exported(
         )
     assert exported is not None
     return exported
+
+
+def _optimize(exported: torch.onnx.ONNXProgram) -> None:
+    """The rule that joins two slices walks the whole graph at each node, so it is shown only the slices."""
+    at_any_node = slice_split_rule.try_rewrite
+
+    def at_slices(model: ir.Model, graph: ir.Graph, node: ir.Node, **options: Any) -> Any:
+        return at_any_node(model, graph, node, **options) if node.op_type == "Slice" else None
+
+    with mock.patch.object(slice_split_rule, "try_rewrite", at_slices):
+        exported.optimize()
 
 
 def _culprit(program: torch.export.ExportedProgram, error: BaseException) -> str:

@@ -26,6 +26,7 @@ _SMALL = {
     aten.min,
     aten.max,
     aten.outer,
+    aten.index_copy,
     aten.rms_norm,
     aten.adaptive_avg_pool2d,
     aten.batch_norm,
@@ -57,7 +58,9 @@ def _decomposed(program: ExportedProgram, table: Table) -> ExportedProgram:
     for node in calls:
         node.target = _OUT_OF_PLACE.get(node.target, node.target)
         if node.target in table or _is_composite_view(node.target):
-            _replace_by_its_trace(node, table)
+            for old, new in _traced(node, table).items():
+                old.replace_all_uses_with(new)
+                program.graph_signature.replace_all_uses(old.name, new.name)  # It knows outputs by these names.
     program.graph.eliminate_dead_code()
     program.graph_module.recompile()
     return program
@@ -71,11 +74,7 @@ def _is_simple(node: fx.Node, table: Table) -> bool:
         return operator in _OUT_OF_PLACE and _changes_nothing_else(node)
     if operator.overloadpacket is aten.batch_norm and node.args[5]:  # In training it updates its statistics.
         return False
-    if operator in table or _is_composite_view(operator):
-        is_small = operator.overloadpacket in _SMALL or _is_composite_view(operator)
-        # The program's signature knows its outputs by the names of their nodes.
-        return is_small and all(user.op != "output" for each in _results(node) for user in each.users)
-    return True
+    return operator not in table or operator.overloadpacket in _SMALL or _is_composite_view(operator)
 
 
 def _changes_nothing_else(node: fx.Node) -> bool:
@@ -97,7 +96,8 @@ def _is_composite_view(operator: Any) -> bool:
     return is_operator and _may_give_its_input(operator) and operator._can_decompose()
 
 
-def _replace_by_its_trace(node: fx.Node, table: Table) -> None:
+def _traced(node: fx.Node, table: Table) -> dict[fx.Node, fx.Node]:
+    """Writes the node's decomposition in front of it, and gives what takes the place of each of its results."""
     leaves, structure = tree_flatten((node.args, node.kwargs))
     inputs = node.all_input_nodes
 
@@ -114,10 +114,6 @@ def _replace_by_its_trace(node: fx.Node, table: Table) -> None:
     for new in set(copies.values()) - set(inputs):
         new.target = _OUT_OF_PLACE.get(new.target, new.target)  # rms_norm adds to a tensor of its own in place.
         new.meta["nn_module_stack"] = node.meta.get("nn_module_stack", {})
-    for old in _results(node):
-        old.replace_all_uses_with(result if old is node else result[old.args[1]])
-
-
-def _results(node: fx.Node) -> list[fx.Node]:
-    """An operator with several results, such as `chunk`, is read through a `getitem` for each."""
-    return [node] if isinstance(node.meta["val"], torch.Tensor) else list(node.users)
+    if isinstance(result, fx.Node):
+        return {node: result}
+    return {getitem: result[getitem.args[1]] for getitem in node.users}  # As `chunk` has several.
