@@ -164,9 +164,11 @@ def test_an_example_that_generates(tmp_path, example, script):
     if script:
         project.run("python", script)
     config = yaml.safe_load((project / "config.yaml").read_text())
-    for target in ("coreml", "onnx", "executorch"):  # The default gate for fp32 asks for the model's very outputs.
-        project.set(f"releases.exact_{target}", {"target": target, "graphs": dict.fromkeys(config["graphs"], "fp32")})
-    if not script:  # The published models ship int8 on the other two targets.
+    if example != "chat":  # Its model is that of `generate`.
+        for target in ("coreml", "onnx", "executorch"):  # The default gate for fp32 asks for the model's very outputs.
+            exact = {"target": target, "graphs": dict.fromkeys(config["graphs"], "fp32")}
+            project.set(f"releases.exact_{target}", exact)
+    if example in ("translate", "generate"):  # They ship int8 on the other two targets.
         project.set("releases.apple_int8", config["releases"]["android"] | {"target": "coreml", "runtime": None})
     verdicts = [line for line in project.snakemake().stdout.splitlines() if "Report: " in line]
     print(*verdicts, sep="\n")
