@@ -520,6 +520,7 @@ stages:
     frozen: true
     deps:
     - data/evaluation.txt
+    - history/android/dc6423b1ad79.json
     - results/golden/onnx/encoder_int8
     - results/host/dynamic/encoder
     - results/measurements/onnx/encoder_int8.json
