@@ -24,7 +24,7 @@ def likely_agreement(actual: Sequence[Output], expected: Sequence[Output]) -> fl
 
 
 def likely_probability_diff(actual: Sequence[Output], expected: Sequence[Output]) -> float:
-    """Estimates the largest among `_ENOUGH` samples.
+    """Estimates the largest change of a probability that `_ENOUGH` samples would show.
 
     It comes where a large move of the log-odds meets a probability near a half, which seldom happens in a few samples.
     So each sample's move is tried, both ways, on the odds of every sample.

@@ -39,7 +39,7 @@ def continued(task: LanguageModel, model: nn.Module, samples: Sequence[Sample], 
 
 @contextmanager
 def _fused_attention(model: Any) -> Iterator[None]:
-    """Eager attention copies the cache for each head at every token, which is a third of the time."""
+    """Uses torch's fused attention. The eager one copies the cache at every token, which is a third of the time."""
     own = model.config._attn_implementation
     model.config._attn_implementation = "sdpa" if model._supports_sdpa else own
     try:

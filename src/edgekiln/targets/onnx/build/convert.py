@@ -79,7 +79,7 @@ def _exported(
 
 
 def _optimize(exported: torch.onnx.ONNXProgram) -> None:
-    """The rule that joins two slices walks the whole graph at each node, so it is shown only the slices."""
+    """Runs the optimizer. Its rule that joins two slices walks the whole graph at each node, so it gets only slices."""
     at_any_node = slice_split_rule.try_rewrite
 
     def at_slices(model: ir.Model, graph: ir.Graph, node: ir.Node, **options: Any) -> Any:

@@ -44,7 +44,7 @@ _OUT_OF_PLACE: dict[Any, Any] = {
 
 
 def without_second_trace(program: ExportedProgram) -> ExportedProgram:
-    """Gives a copy whose `run_decompositions`, which the exporter calls with its table, takes the shorter way."""
+    """Gives a copy that rewrites the program's graph in place when the exporter calls `run_decompositions`."""
     quick = copy(program)
     quick.run_decompositions = partial(_decomposed, program)
     return quick
@@ -91,7 +91,10 @@ def _may_give_its_input(operator: Any) -> bool:
 
 
 def _is_composite_view(operator: Any) -> bool:
-    """The second trace decomposes these whatever the table says, so ONNX's own functions for them are little tried."""
+    """Says whether it is a view that torch builds from other operators, as `flatten` is.
+
+    The second trace decomposes those whatever the table says, so ONNX's own functions for them are little tried.
+    """
     is_operator = isinstance(operator, torch._ops.OpOverload) and operator not in _PLAIN_VIEWS
     return is_operator and _may_give_its_input(operator) and operator._can_decompose()
 
