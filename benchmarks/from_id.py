@@ -57,7 +57,8 @@ def row(model: str, optimum_cli: Path, rounds: int) -> float:
             scratch, project, exported = Path(folder), Path(folder, "app"), Path(folder, "exported")
             given = ["--samples", write(scratch / "samples")] if (write := MODELS.get(model)) else []
             started = init(project, "--model", model, "--target", "onnx", "--no-int8", *given)
-            ours.append(started.seconds + build("results/release/android", project).seconds)
+            built = build("results/release/android", project)
+            ours.append(started.seconds + built.seconds)
             export = [str(optimum_cli), "export", "onnx", "--model", model, *task, str(exported)]
             theirs.append(timed(export, scratch).seconds)
             if len(ours) == rounds:
@@ -67,9 +68,9 @@ def row(model: str, optimum_cli: Path, rounds: int) -> float:
                 error = json.loads((release / "parity.json").read_bytes())["metrics"]["rel_l2_mean"]
                 errors = f"{error:.0e} / {float((exported / 'error').read_text()):.0e}"
     ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
-    print(
-        f"| {Path(model).name} | {' | '.join(map(spread, (ours, theirs, ratios)))} | {sizes} | {errors} |", flush=True
-    )
+    steps = f"init {started.seconds:.0f}, {built.longest_steps()}"
+    cells = [Path(model).name, *map(spread, (ours, theirs, ratios)), sizes, errors, steps]
+    print(f"| {' | '.join(cells)} |", flush=True)
     return statistics.median(ratios)
 
 
@@ -79,9 +80,10 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=list(MODELS))
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
-    print("| Model | edgekiln, s | optimum-cli, s | Ratio | MB | Relative error |\n|---|---|---|---|---|---|")
+    print("| Model | edgekiln, s | optimum-cli, s | Ratio | MB | Relative error | Longest steps, s |")
+    print("|---|---|---|---|---|---|---|")
     ratios = [row(model, given.optimum_cli, given.rounds) for model in given.models]
-    print(f"| Mean | | | {statistics.fmean(ratios):.2f} | | |")
+    print(f"| Mean | | | {statistics.fmean(ratios):.2f} | | | |")
 
 
 if __name__ == "__main__":

@@ -33,6 +33,7 @@ def one_round(project: Path, step: int) -> dict[str, float]:
     arguments = map(str, (DEFAULT.source, DEFAULT.revision, checkpoint, ROOT / DEFAULT.evaluation))
     timed([sys.executable, "-c", _STOCK_PASS, *arguments], project)
     gate, loop = ours.seconds_of("measure", "diagnose", "gate"), float((project / "pass.txt").read_text())
+    print(f"Round {step}, longest jobs in s: {ours.longest_steps()}", flush=True)
     return {
         "Plain script, ungated, s": theirs.seconds,
         "edgekiln, gated, s": ours.seconds,

@@ -41,6 +41,11 @@ class Run:
     def seconds_of(self, *steps: str) -> float:
         return sum(job["seconds"] for job in self.jobs if job["step"] in steps)
 
+    def longest_steps(self) -> str:
+        """Says where a build's time went. Jobs overlap, so their sum may be more than the whole."""
+        steps = sorted({job["step"] for job in self.jobs}, key=self.seconds_of, reverse=True)
+        return ", ".join(f"{step} {self.seconds_of(step):.0f}" for step in steps[:4])
+
 
 def timed(command: list[str], folder: Path, library: Path = ROOT) -> Run:
     """`library` is the checkout of edgekiln to use.

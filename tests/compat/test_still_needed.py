@@ -14,6 +14,7 @@ import torch
 import yaml
 from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.mil import Block, Program
+from onnxscript.rewriter.rules.common import slice_split_rule
 from projects import ROOT
 from transformers import AutoProcessor
 
@@ -64,6 +65,13 @@ def test_other_rules_keep_snakemakes_ways_which_would_lose_and_redo_our_results(
 def test_torch_export_fixes_the_length_of_a_recurrent_layer():
     with pytest.raises(Exception, match="specialized"):
         torch.export.export(torch.nn.GRU(2, 2), (torch.ones(3, 2, 2),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+
+
+def test_the_optimizers_rule_for_two_slices_is_tried_at_every_node():
+    exported = torch.onnx.export(torch.nn.Tanh().eval(), (torch.ones(2),), optimize=False, verbose=False)
+    with mock.patch.object(slice_split_rule, "match", wraps=slice_split_rule.match) as tried:
+        exported.optimize()
+    assert tried.called
 
 
 def test_the_conda_environment_has_the_same_pins():

@@ -6,7 +6,7 @@ import runpy
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -84,7 +84,11 @@ class Job(BaseModel):
         if code.users:
             targets_and_runtimes(), tasks()  # Other packages' registrations are no code of the task's.
         before = set(sys.modules)
-        with files_opened_by(code.users.values(), self.inputs.values()) as opened, _own_temporary_folder():
+        with (
+            _fastest_products() if "torch" in code.packages else nullcontext(),
+            files_opened_by(code.users.values(), self.inputs.values()) as opened,
+            _own_temporary_folder(),
+        ):
             build(self)
         if code.users:
             check_covered(code, sys.modules.keys() - before)
@@ -102,6 +106,12 @@ class Job(BaseModel):
         code = self.code
         versions = {package: version_of(package) for package in sorted(code.packages)}
         return Record(step=self.step, settings=self.params, inputs=inputs, code=code.files, versions=versions)
+
+
+def _fastest_products() -> AbstractContextManager[None]:
+    from edgekiln.compat import onednn  # It imports torch.
+
+    return onednn.products() if onednn.is_faster() else nullcontext()
 
 
 @contextmanager

@@ -45,6 +45,6 @@ def _probabilities(output: Output) -> np.ndarray:
 
 
 def _scores(output: Output) -> np.ndarray:
-    if isinstance(output, Answer) and output.probabilities is not None:
-        return np.log(np.maximum(output.probabilities, 1e-30)).squeeze()
+    if (probabilities := _probabilities(output)).size:
+        return np.log(np.maximum(probabilities, 1e-30)).squeeze()
     return values_of(output).squeeze()

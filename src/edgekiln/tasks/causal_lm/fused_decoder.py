@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 from unittest import mock
 
@@ -57,11 +57,10 @@ class _Attention:
     @contextmanager
     def in_place_of(self, model: Any, *, rotates: bool) -> Iterator[None]:
         transformers.AttentionInterface.register(_NAME, self._attend)
-        with ExitStack() as stack:
-            stack.callback(setattr, model.config, "_attn_implementation", model.config._attn_implementation)
-            model.config._attn_implementation = _NAME
-            if rotates:
-                stack.enter_context(mock.patch.object(sys.modules[type(model).__module__], _ROTATE, self._defer))
+        with (
+            stock.attention(model, _NAME),
+            mock.patch.object(sys.modules[type(model).__module__], _ROTATE, self._defer) if rotates else nullcontext(),
+        ):
             yield
 
     def _defer(self, query: Tensor, key: Tensor, cos: Tensor, sin: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:

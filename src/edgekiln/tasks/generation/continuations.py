@@ -1,10 +1,9 @@
 """Makes more calibration text for a causal model, by letting it go on from the samples."""
 
 import random
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import cycle
-from typing import Any
 
 import torch
 import transformers
@@ -32,20 +31,10 @@ def continued(task: LanguageModel, model: nn.Module, samples: Sequence[Sample], 
         tokens -= max(len(texts[-1]), length)
     if not stock.is_stock(model):  # How it takes a batch with a cache is not known.
         return texts[: len(openings)]
-    with _fused_attention(model):
+    # The eager attention copies the cache at every token, which is a third of the time.
+    with stock.attention(model, "sdpa") if model._supports_sdpa else nullcontext():
         _lengthen(task, model, [text for text in texts if len(text) < length], length)
     return texts
-
-
-@contextmanager
-def _fused_attention(model: Any) -> Iterator[None]:
-    """Uses torch's fused attention. The eager one copies the cache at every token, which is a third of the time."""
-    own = model.config._attn_implementation
-    model.config._attn_implementation = "sdpa" if model._supports_sdpa else own
-    try:
-        yield
-    finally:
-        model.config._attn_implementation = own
 
 
 def _lengthen(task: LanguageModel, model: nn.Module, short: Sequence[list[int]], length: int) -> None:

@@ -2,6 +2,8 @@
 
 import inspect
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -109,6 +111,16 @@ def unplaced_id(model: nn.Module) -> int | None:
     """RoBERTa, M2M100 and their like count positions by the tokens, and give the padding token none. This is its id."""
     tables = (module for name, module in model.named_modules() if name.endswith(("position_embeddings", "_positions")))
     return next((table.padding_idx for table in tables if getattr(table, "padding_idx", None) is not None), None)
+
+
+@contextmanager
+def attention(model: Any, name: str) -> Iterator[None]:
+    """Has the model use the attention function that transformers knows by this name."""
+    own, model.config._attn_implementation = model.config._attn_implementation, name
+    try:
+        yield
+    finally:
+        model.config._attn_implementation = own
 
 
 def is_stock(model: nn.Module) -> bool:

@@ -13,7 +13,6 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
 aten = torch.ops.aten
 Table = Mapping[Any, Callable[..., Any]]
@@ -101,12 +100,11 @@ def _is_composite_view(operator: Any) -> bool:
 
 def _traced(node: fx.Node, table: Table) -> dict[fx.Node, fx.Node]:
     """Writes the node's decomposition in front of it, and gives what takes the place of each of its results."""
-    leaves, structure = tree_flatten((node.args, node.kwargs))
     inputs = node.all_input_nodes
 
     def call(*values: Any) -> Any:
         given = dict(zip(inputs, values, strict=True))
-        args, kwargs = tree_unflatten([given[x] if isinstance(x, fx.Node) else x for x in leaves], structure)
+        args, kwargs = fx.map_arg((node.args, node.kwargs), given.__getitem__)
         return node.target(*args, **kwargs)  # type: ignore[operator]
 
     with inputs[0].meta["val"].fake_mode:
