@@ -520,7 +520,7 @@ stages:
     frozen: true
     deps:
     - data/evaluation.txt
-    - history/android/dc6423b1ad79.json
+    - history/android/d714e7687b7b.json
     - results/golden/onnx/encoder_int8
     - results/host/dynamic/encoder
     - results/measurements/onnx/encoder_int8.json
@@ -539,6 +539,7 @@ stages:
     frozen: true
     deps:
     - data/evaluation.txt
+    - history/edge/f9f58cce7de4.json
     - results/executorch/encoder_int8.pte
     - results/golden/executorch/encoder_int8
     - results/host/dynamic/encoder

@@ -44,7 +44,7 @@ class Run:
     def longest_steps(self) -> str:
         """Says where a build's time went. Jobs overlap, so their sum may be more than the whole."""
         steps = sorted({job["step"] for job in self.jobs}, key=self.seconds_of, reverse=True)
-        return ", ".join(f"{step} {self.seconds_of(step):.0f}" for step in steps[:4])
+        return ", ".join(f"{step} {self.seconds_of(step):.0f}" for step in steps[:4] if self.seconds_of(step) >= 1)
 
 
 def timed(command: list[str], folder: Path, library: Path = ROOT) -> Run:
