@@ -35,11 +35,12 @@ test-real: .venv/ready
 	$(FAST_FORKS) .venv/bin/pytest -m real -s $(ONLY)
 
 bench: release .llama/bin .optimum/bin
-	.venv/bin/python benchmarks/rebuild.py
-	.venv/bin/python benchmarks/relink.py
 	.venv/bin/python benchmarks/gate.py
 	.venv/bin/python benchmarks/from_id.py .optimum/bin/optimum-cli
 	.venv/bin/python benchmarks/slow_jobs.py
+	.venv/bin/python benchmarks/int4.py .llama/bin
+	.venv/bin/python benchmarks/rebuild.py
+	.venv/bin/python benchmarks/relink.py
 	.venv/bin/python benchmarks/clients.py
 	.venv/bin/python benchmarks/executor.py
 	.venv/bin/python benchmarks/averaging.py
@@ -49,7 +50,6 @@ bench: release .llama/bin .optimum/bin
 	.venv/bin/python benchmarks/convolutions.py
 	.venv/bin/python benchmarks/runner.py
 	.venv/bin/python benchmarks/vendor_rounding.py
-	.venv/bin/python benchmarks/int4.py .llama/bin
 	.venv/bin/python benchmarks/int4_scale.py
 
 .optimum/bin:
