@@ -14,30 +14,30 @@ from harness import RELEASED, ROOT, Run, build, init, last_release, save_checkpo
 
 from edgekiln.config.load import load_config
 
-Times = Iterator[Run]  # Each next one is a further round.
+Runs = Iterator[Run]  # Each next one is a further round.
 
 
-def first_int8_release(folder: Path, library: Path) -> Times:
+def first_int8_release(folder: Path, library: Path) -> Runs:
     for _ in count():
         shutil.rmtree(folder / "app", ignore_errors=True)
         init(folder / "app", library=library)
         yield build("results/release/android", folder / "app", library)
 
 
-def whispers_gate(folder: Path, library: Path) -> Times:
+def whispers_gate(folder: Path, library: Path) -> Runs:
     given = ["--model", "openai/whisper-tiny", "--target", "coreml", "--samples", samples.clips(folder / "clips")]
     init(folder / "app", *given, library=library)
     return _gates(folder / "app", library)
 
 
-def smolvlms_gate(folder: Path, library: Path) -> Times:
+def smolvlms_gate(folder: Path, library: Path) -> Runs:
     init(folder / "app", "--example", "image-choice", library=library)
     questions = folder / "app/data/evaluation.jsonl"
     questions.write_text("".join(questions.read_text().splitlines(keepends=True)[::4]))
     return _gates(folder / "app", library)
 
 
-def new_int4_checkpoint(folder: Path, library: Path) -> Times:
+def new_int4_checkpoint(folder: Path, library: Path) -> Runs:
     project, release = folder / "app", "results/release/edge"
     init(project, "--example", "chat", library=library)
     model = load_config(project / "config.yaml").models["smol"]
@@ -53,7 +53,7 @@ def new_int4_checkpoint(folder: Path, library: Path) -> Times:
         yield build(release, project, library)
 
 
-def _gates(project: Path, library: Path) -> Times:
+def _gates(project: Path, library: Path) -> Runs:
     """Times the jobs that measure. The model's own answers are deleted first, so those jobs compute them too."""
     parity = "results/parity/apple.json"
     rules = ["measure", "measure_with_encoder"] if library == ROOT else ["measure"]
@@ -64,7 +64,7 @@ def _gates(project: Path, library: Path) -> Times:
         yield replace(run, seconds=run.seconds_of("measure"))
 
 
-ROWS: dict[str, tuple[str, Callable[[Path, Path], Times]]] = {
+ROWS: dict[str, tuple[str, Callable[[Path, Path], Runs]]] = {
     "int8": ("A first searched int8 release of ModernBERT for ONNX", first_int8_release),
     "whisper": ("Whisper-tiny's emulated Core ML gate, on 6 clips", whispers_gate),
     "smolvlm": ("SmolVLM's emulated Core ML gate, on every fourth question of its example", smolvlms_gate),
@@ -78,9 +78,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
     print(f"| Work | Now, s | At {RELEASED}, s | Ratio | Longest jobs now, s |\n|---|---|---|---|---|")
-    for title, times in map(ROWS.__getitem__, given.rows):
+    for title, rounds_of in map(ROWS.__getitem__, given.rows):
         with tempfile.TemporaryDirectory() as now, tempfile.TemporaryDirectory() as then:
-            in_turns = zip(times(Path(now), ROOT), times(Path(then), last_release(Path(then))), strict=True)
+            in_turns = zip(rounds_of(Path(now), ROOT), rounds_of(Path(then), last_release(Path(then))), strict=True)
             runs = list(islice(in_turns, given.rounds))
         rounds = [(ours.seconds, theirs.seconds, ours.seconds / theirs.seconds) for ours, theirs in runs]
         cells = [title, *map(spread, zip(*rounds, strict=True)), runs[-1][0].longest_steps()]
