@@ -33,9 +33,21 @@ def test_padding_that_leaks(tmp_path, target):
     assert fault_of(report)[:2] == ("rewrite", "mix")
 
 
-@pytest.mark.parametrize(("target", "recipe"), [("coreml", "fp16"), ("coreml", "int8"), ("onnx", "fp32")])
-def test_a_weight_that_conversion_gets_wrong(tmp_path, monkeypatch, target, recipe):
-    project = owned.project(tmp_path)
+GATED = """
+values, gate = self.first(frames).chunk(2, -1)
+return self.head(self.down(self.up((self.act(values) * gate).repeat(1, 1, 2))))
+"""
+# The converter folds the sum into the first layer's bias, so that no operator gives that layer's own output.
+FUSED = "return self.head(self.down(self.up(self.act(self.first(frames) + 2))))"
+
+
+@pytest.mark.parametrize(
+    ("target", "recipe", "body"),
+    [("coreml", "fp16", GATED), ("coreml", "fp16", FUSED), ("coreml", "int8", GATED), ("onnx", "fp32", owned.CHAIN)],
+    ids=["coreml-gated", "coreml-fused", "coreml-int8", "onnx"],
+)
+def test_a_weight_that_conversion_gets_wrong(tmp_path, monkeypatch, target, recipe, body):
+    project = owned.project(tmp_path, body)
     checked = Weights.checked
     with monkeypatch.context() as planted:
         planted.setattr(
@@ -103,6 +115,14 @@ def test_precision_that_is_lost_in_one_module_is_mended_by_the_fix_that_is_named
     assert graph["neural_engine"]["L16"]["blockers"] == ["fp32 compute in shift, head"]
     project.set("graphs.net.coreml.fp32_modules", ["sh?ft"])
     assert project.ship("coreml", "net", "fp16")["graphs"]["net"]["in_fp32"] == ["shift", "head"]
+
+
+def test_a_chunk_in_a_module_that_is_kept_in_fp32_is_not_rounded(tmp_path):
+    forward = "lambda x: torch.cat((x + 2000).abs().chunk(2, -1)[::-1], -1) - 2000"
+    modules = f"self.shift = nn.Identity(); self.shift.forward = {forward}"
+    project = owned.project(tmp_path, "return self.head(self.shift(self.first(frames)))", modules=modules)
+    project.set("graphs.net.coreml.fp32_modules", ["shift"])
+    assert project.ship("coreml", "net", "fp16")["verdict"] == "pass"
 
 
 def test_values_beyond_fp16_outside_a_norm_stay_in_fp32_and_the_report_says_so(tmp_path):

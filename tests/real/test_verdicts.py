@@ -55,6 +55,7 @@ def test_ten_checkpoints_that_differ_by_noise_pass_and_one_wrong_sample_fails(tm
         project.build(PARITY, "measure")
     print(*project.json(PARITY)["reasons"], sep="\n")
     assert re.search(r"on line 1\b.*on its samples, has rel_l2_max 0\.0[45]", " ".join(project.json(PARITY)["reasons"]))
+    assert project.json(PARITY)["graphs"]["encoder_static"]["fault"]["culprit"] is None  # Every module is sound.
 
 
 @pytest.mark.skipif(not PHOTOS.exists(), reason="needs the photographs of Debian's mate-backgrounds")

@@ -38,13 +38,13 @@ def _mm(x: Tensor, y: Tensor) -> Tensor:
 
 
 def _addmm(bias: Tensor, x: Tensor, y: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
-    if beta == alpha == 1 and bias.dtype == x.dtype and _is_worth_it(x, y, axes=2):
+    if _is_a_large_plain_sum(bias, x, y, beta, alpha):
         return _product(x, y).add_(bias)
     return torch.addmm(bias, x, y, beta=beta, alpha=alpha, out=x.new_empty(0))
 
 
 def _addmm_(total: Tensor, x: Tensor, y: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
-    if beta == alpha == 1 and total.dtype == x.dtype and _is_worth_it(x, y, axes=2):
+    if _is_a_large_plain_sum(total, x, y, beta, alpha):
         return total.add_(_product(x, y))
     return torch.addmm(total, x, y, beta=beta, alpha=alpha, out=total)
 
@@ -53,6 +53,10 @@ def _bmm(x: Tensor, y: Tensor) -> Tensor:
     if _is_worth_it(x, y, axes=3) and len(x) == len(y) > 0:
         return torch.stack([_product(*pair) for pair in zip(x, y, strict=True)])
     return torch.bmm(x, y, out=x.new_empty(0))
+
+
+def _is_a_large_plain_sum(term: Tensor, x: Tensor, y: Tensor, beta: float, alpha: float) -> bool:
+    return beta == alpha == 1 and term.dtype == x.dtype and _is_worth_it(x, y, axes=2)
 
 
 def _is_worth_it(x: Tensor, y: Tensor, axes: int) -> bool:

@@ -1,6 +1,7 @@
 """Follows the model's modules through the converter, and into the names of a package's operators."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,6 +12,15 @@ from edgekiln.graphs.labels import labelled
 from edgekiln.targets.coreml.program import block_of
 
 _WHOLE = "_all"  # After the name of a split's first piece, for the split itself.
+
+
+def chunk_as_split(graph: Graph, node: Node) -> Node:
+    """Writes a chunk as a split. The converter replaces a chunk by a node of its own, which has lost the name."""
+    if node.op != "chunk.default":
+        return node
+    axis = node.argument(2, "dim", 0)
+    sizes = [graph.types[piece].shape[axis] for piece in node.outputs]
+    return replace(node, op="split_with_sizes.default", args=[node.args[0], sizes, axis], kwargs={})
 
 
 def name_traced(node: Node, name: str, tensor: torch.Tensor) -> torch.Tensor:

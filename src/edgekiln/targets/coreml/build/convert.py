@@ -13,13 +13,17 @@ from edgekiln.errors import KilnError, first_line
 from edgekiln.graphs.graph import Graph
 from edgekiln.graphs.replay import GraphModule
 from edgekiln.targets.coreml.build.lowering import Lowering
-from edgekiln.targets.coreml.origins import label_operations, module_finder, name_traced
+from edgekiln.targets.coreml.origins import chunk_as_split, label_operations, module_finder, name_traced
 from edgekiln.targets.coreml.workarounds import fewer_checks
 from edgekiln.weights.precision import DTYPES
 
 
 class _Given(GraphModule):
     """Core ML has no boolean inputs, none without an axis, and none that is also an output."""
+
+    def __init__(self, graph: Graph, constants: Mapping[str, np.ndarray]) -> None:
+        super().__init__(graph, constants, name_traced)
+        self.nodes = [chunk_as_split(graph, node) for node in self.nodes]
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         kinds = [self.graph.types[name] for name in self.graph.inputs]
@@ -53,7 +57,7 @@ def convert(
 
     try:
         with torch.no_grad():
-            traced = torch.jit.trace(_Given(graph, constants, name_traced).eval(), examples, check_trace=False)
+            traced = torch.jit.trace(_Given(graph, constants).eval(), examples, check_trace=False)
         with fewer_checks():
             model = ct.convert(
                 traced,
