@@ -87,7 +87,7 @@ def test_a_lower_margin_and_no_start_from(tmp_path):
     project.set("graphs.net.quantization", {"start_from": "earlier.json", "margin": 1})
     assert "Remove `quantization.start_from`" in project.ship("onnx", "net", "int8", gates=gates)["reasons"][0]
     project.set("graphs.net.quantization", {"margin": 1})
-    step = lambda: project.set("graphs.net.quantization", {"margin": 0.5})  # noqa: E731
+    step = lambda: project.set("graphs.net.quantization", {"margin": 0.8})  # noqa: E731
     follow(project, "Lower `quantization.margin`", step, "onnx", "net", "int8", gates=gates)
 
 

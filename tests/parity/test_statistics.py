@@ -102,7 +102,8 @@ def test_a_search_that_keeps_every_layer_in_float_is_not_released_as_int8(tmp_pa
     report = owned.project(tmp_path).ship("coreml", "net", "int8", gates={"rel_l2_mean": 0.0015})
     first, *attempts = report["reasons"]
     assert first.startswith("net: no layer is quantized, as each attempt broke a gate")
-    assert any("had rel_l2_mean 0.0" in each and "limit of 0.001125" in each for each in attempts)
+    aim = 0.0015 / (1 + 2 / 3**0.5)  # With the margin for three samples.
+    assert any("had rel_l2_mean 0.0" in each and f"limit of {aim:g}" in each for each in attempts)
     assert not any(each.endswith("had ") for each in attempts)
 
 

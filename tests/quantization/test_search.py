@@ -85,6 +85,7 @@ def test_outliers_are_smoothed_away_before_a_layer_goes_to_float(spiky):
 
 
 def test_the_search_follows_the_strictest_gate_and_never_reads_the_evaluation_samples(spiky):
+    spiky.write("data/calibration.txt", "\n".join(tiny.texts(5, [9] * 36)))
     usual = decide(spiky)
     spiky.write("data/evaluation.txt", "w1 w2")
     assert spiky.build(DECISIONS) == set()
@@ -95,6 +96,15 @@ def test_the_search_follows_the_strictest_gate_and_never_reads_the_evaluation_sa
     strict, worst = spiky.json(DECISIONS), {"rel_l2_max": 0.1125}
     assert (usual["aims"], strict["aims"]) == ({"rel_l2_mean": 0.0375} | worst, {"rel_l2_mean": 7.5e-7} | worst)
     assert strict["layers"][VALUE]["treatment"] == "float"
+
+
+@pytest.mark.parametrize(
+    ("samples", "margin", "share"), [(4, 0.75, 0.5), (9, 0.75, 0.6), (9, 0.5, 1 / 3), (9, 1, 1), (50, 0.75, 0.75)]
+)
+def test_few_samples_leave_more_room_for_the_others(spiky, samples, margin, share):
+    spiky.write("data/calibration.txt", "\n".join(tiny.texts(5, [9] * samples)))
+    spiky.set("graphs.encoder_static.quantization.margin", margin)
+    assert decide(spiky)["aims"]["rel_l2_mean"] == pytest.approx(0.05 * share)
 
 
 def test_the_margin_gives_way_to_a_size_gate_and_accuracy_does_not(spiky):

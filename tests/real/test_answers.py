@@ -13,6 +13,7 @@ from projects import ROOT, Project
 import edgekiln.host
 from edgekiln.host.tasks.detection import overlaps
 from edgekiln.host.tasks.text_encoder import overlap
+from edgekiln.store.hashes import size_of
 from edgekiln.tasks.samples.texts import read_samples
 
 pytestmark = pytest.mark.real
@@ -34,10 +35,11 @@ def released(folder, model, *, photos=False):
     project = Project(folder / "app")
     if photos:
         project.set("releases.small", {"target": "onnx", "graphs": dict.fromkeys(project.settings()["graphs"], "int8")})
-    project.snakemake()
+    print(*project.snakemake().stdout.splitlines()[-5:], sep="\n")
     if photos:
-        sizes = [sum(project.json(f"results/parity/{name}.json")["size"].values()) for name in ("small", "android")]
-        assert sizes[0] <= 0.35 * sizes[1]
+        share = size_of(project / "results/release/small") / size_of(project / "results/release/android")
+        print(f"int8 has {share:.1%} of fp32's size")
+        assert share <= 0.35
     return project
 
 

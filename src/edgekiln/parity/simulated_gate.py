@@ -23,6 +23,14 @@ from edgekiln.tasks.task import Task, Trial
 from edgekiln.weights.quantized.treatments import Attempt, Layer
 
 _FIRST_TRIALS, _HOPELESS = 12, 1.5  # An attempt ends early if the median of its first trials is so far beyond the gate.
+# Where errors vary by as much as their mean, the default margin leaves two standard errors of so many samples' mean.
+_ENOUGH_SAMPLES = 36
+
+
+def margin_for(margin: float, samples: int) -> float:
+    """Leaves more room the fewer samples there are, in step with the standard error of their mean."""
+    room = (1 / margin - 1) * math.sqrt(_ENOUGH_SAMPLES / max(samples, 1))
+    return margin if samples >= _ENOUGH_SAMPLES else 1 / (1 + room)
 
 
 def _aims(gates: Limits, margin: float) -> dict[str, float]:
@@ -41,7 +49,7 @@ class SimulatedGate:
         answer_to, is_edge = self._expected.__getitem__, [trial.edge for trial in trials]
         self._compare = Comparer.of(answer_to, is_edge, task.gives_labels, "int8")
         self._probe = Probe(model, trials, self._compare, answer_to)
-        self._limits = _aims(gates, margin)
+        self._limits = _aims(gates, margin_for(margin, is_edge.count(False)))
         self.aims = dict(self._limits)  # After an attempt, only those on metrics that the model has.
         self.attempts: list[Attempt] = []
 

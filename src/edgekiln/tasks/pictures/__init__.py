@@ -82,11 +82,11 @@ class PictureTask(Task):
     def trials(self, samples: Sequence[Sample], lengths: Sequence[int], *, truncate: bool) -> Iterator[Trial]:
         self.steps  # noqa: B018  So that a processor which the host cannot follow is refused before anything else.
         for sample in samples:
-            first = read_image(sample.files[0])  # So that a bad file is named before anything is converted.
+            picture = read_image(sample.files[0])  # So that a bad file is named before anything is converted.
             yield self._trial(sample.name, sample.files[0], sample)
-        if samples:
-            yield self._trial("a narrow image", first.resize((61, 200)), None)
-            yield self._trial("a wide, grey image", first.resize((517, 301)).convert("L"), None, golden=True)
+        if samples:  # The edge trials are made from the last one.
+            yield self._trial("a narrow image", picture.resize((61, 200)), None)
+            yield self._trial("a wide, grey image", picture.resize((517, 301)).convert("L"), None, golden=True)
 
     def golden_trials(self, span: Span, folder: Path) -> list[Trial]:
         return [self._trial("a disc", flat_picture(), None)]
