@@ -465,6 +465,7 @@ stages:
     frozen: true
     deps:
     - data/evaluation.txt
+    - history/apple/799d42120739.json
     - results/coreml/encoder_static_fp16.mlpackage
     - results/golden/coreml/encoder_static_fp16
     - results/host/encoder_static_fp16
