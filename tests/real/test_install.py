@@ -19,6 +19,10 @@ class Newcomer(Project):
         path = [each for each in os.environ["PATH"].split(os.pathsep) if not each.startswith(sys.prefix)]
         return inherited | {"PATH": os.pathsep.join([str(self / "../.venv/bin"), *path])} | variables
 
+    def snakemake(self, *arguments, **options):
+        """Always a new process, since a fork of this one would build with the tests' own packages."""
+        return super().snakemake(*arguments, env={}, **options)
+
 
 def test_every_command_in_the_readme(tmp_path):
     checkout = Newcomer(Project(ROOT).clone(tmp_path / "edgekiln").folder)

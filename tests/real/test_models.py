@@ -172,7 +172,10 @@ def test_an_example_that_generates(tmp_path, example, script):
         project.set("releases.apple_int8", config["releases"]["android"] | {"target": "coreml", "runtime": None})
     verdicts = [line for line in project.snakemake().stdout.splitlines() if "Report: " in line]
     print(*verdicts, sep="\n")
-    assert len(verdicts) == len(yaml.safe_load((project / "config.yaml").read_text())["releases"])
+    releases = project.settings()["releases"]
+    assert len(verdicts) == len(releases)
+    for name in releases:  # The figures of docs/benchmarks.md; pytest deletes the folder of a test that passes.
+        print(name, project.json(f"results/parity/{name}.json")["metrics"])
 
 
 def test_the_weekly_example(tmp_path):
