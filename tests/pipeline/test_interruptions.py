@@ -33,7 +33,15 @@ def stalled(project, target, file):
     path = os.pathsep.join(filter(None, ["hang", os.getenv("PYTHONPATH")]))
     environment = project.environment(PYTHONPATH=path, STALL_AT=file)
     command = ["snakemake", "-j1", target]
-    process = subprocess.Popen(command, env=environment, start_new_session=True, stderr=subprocess.PIPE, text=True)
+    process = subprocess.Popen(
+        command,
+        env=environment,
+        start_new_session=True,
+        stderr=subprocess.PIPE,
+        text=True,
+        # Tests that a script starts in the background ignore Ctrl-C, and the build would inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
     try:
         deadline = time.monotonic() + 180
         while not Path("stalled").exists():
