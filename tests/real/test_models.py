@@ -129,7 +129,7 @@ def test_modernbert_in_int8(tmp_path):
     project.set(
         "releases.apple", {"target": "coreml", "graphs": {"encoder_static": "int8"}, "gates": {"size_ratio": 0.3}}
     )
-    project.snakemake()
+    project.snakemake(env={})  # A fork would keep the tests' hash seed, and the rebuild below could then differ.
     agreements = project.run("python", ROOT / "benchmarks/masked.py", *(project / "results/release").iterdir()).stdout
     shares = re.findall(r"(\w+): ([\d.]+) of \d+ masked", agreements)
     print(shares)
