@@ -205,6 +205,13 @@ def test_code_that_the_key_cannot_see_is_refused(project):
     assert "training/helper.py: the task loads it in a way" in run.stdout.splitlines()[-1]
 
 
+def test_the_jobs_launcher_under_another_name_is_not_the_users_code(project):
+    """Importing multiprocessing does the same, in a job that no worker has imported it for."""
+    project.use_own_encoder("return x", "import sys; sys.modules['__again__'] = sys.modules['__main__']")
+    graph = "results/graphs/encoder_static/L8.graph"
+    assert graph in project.snakemake(graph, env={}).built
+
+
 def test_a_samples_file_renamed_to_another_format_is_read_again(built):
     built.set("models.tiny.evaluation", shutil.copy("data/evaluation.txt", "data/evaluation.csv"))
     with pytest.raises(KilnError, match="`text` column"):

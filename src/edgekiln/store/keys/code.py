@@ -100,7 +100,10 @@ def check_covered(code: Closure, loaded: Iterable[str]) -> None:
     for name in loaded:
         file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
         path = Path(file if isinstance(file, str) else "")
-        if path.suffix != ".py" or not path.is_file() or is_installed(path) or name.startswith("edgekiln."):
+        if path.suffix != ".py" or not path.is_file() or is_installed(path):
+            continue
+        # By its place and not its name, as multiprocessing lists the job's launcher again as `__mp_main__`.
+        if path.resolve().is_relative_to(LIBRARY / "edgekiln"):
             continue
         if {fingerprint_of(path).of_behaviour, fingerprint_of(path).of_text}.isdisjoint(code.files.values()):
             raise KilnError(
