@@ -206,7 +206,7 @@ def test_code_that_the_key_cannot_see_is_refused(project):
 
 
 def test_the_jobs_launcher_under_another_name_is_not_the_users_code(project):
-    """Importing multiprocessing does the same, in a job that no worker has imported it for."""
+    """The encoder lists `__main__` under a second name, as multiprocessing does when a job first imports it."""
     project.use_own_encoder("return x", "import sys; sys.modules['__again__'] = sys.modules['__main__']")
     graph = "results/graphs/encoder_static/L8.graph"
     assert graph in project.snakemake(graph, env={}).built
