@@ -191,6 +191,18 @@ def test_one_spoilt_run_does_not_end_the_search_at_a_dear_candidate():
     assert 0.85 < search(candidates, gate, to_save=0).error <= 1
 
 
+def test_the_search_does_not_try_a_failed_candidates_neighbours_until_one_is_lucky():
+    def attempt(layers, index):
+        predicted = candidates[index].error
+        is_spoilt = predicted > 0.9 and index % 3 > 0  # Two in three of the coarse ones make an unstable sample jump.
+        error = 1.2 * predicted + 0.2 if is_spoilt else predicted
+        return Attempt(upgrades=index, metrics={"rel_l2_mean": error}, met=error <= 1)
+
+    gate = SimpleNamespace(aims={"rel_l2_mean": 1}, attempt=attempt, passes_without_margin=lambda _: False)
+    candidates = [Candidate({}, 4 * 0.995**index, 0) for index in range(600)]
+    assert 0.8 < search(candidates, gate, to_save=0).error <= 0.9
+
+
 @pytest.mark.parametrize("noise", [0.01, 0.1])
 def test_the_likely_agreement_of_few_samples_is_what_many_would_count(noise):
     random = np.random.default_rng(0)

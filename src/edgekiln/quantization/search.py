@@ -12,7 +12,7 @@ from edgekiln.config.gates import gate_of
 from edgekiln.weights.quantized.treatments import Attempt
 
 _RUNS = 6  # After so many, the search ends as soon as a run has met the aims.
-_CLOSE = 0.93  # Or earlier, once the next candidate's predicted error is within this of an accepted one's.
+_CLOSE = 0.93  # A candidate is not worth a run if its predicted error is within this of a tried one's.
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ def search(candidates: Sequence[Candidate], gate: Gate, to_save: float) -> Candi
         if passed < all_float and allowed.get(False, math.inf) < candidates[passed].error:
             del allowed[False]  # A pass has refuted it: that run was spoilt by one trial.
         wanted = sum(allowed.values()) / len(allowed) * (0.97 if runs < _RUNS else 0.8)
+        if failed >= 0:  # Errors are noisy. Trying a failed candidate's neighbours would end in a lucky pass.
+            wanted = min(wanted, _CLOSE * candidates[failed].error)
         allowed = allowed if index else {}  # The cheapest candidate is too far off to go on counting.
         index = next((i for i in range(failed + 1, passed) if candidates[i].error <= wanted), passed - 1)
         index = min(index, largest) if failed < largest else index
