@@ -521,7 +521,7 @@ stages:
     frozen: true
     deps:
     - data/evaluation.txt
-    - history/android/d714e7687b7b.json
+    - history/android/b617d9b8c635.json
     - results/golden/onnx/encoder_int8
     - results/host/dynamic/encoder
     - results/measurements/onnx/encoder_int8.json
