@@ -119,6 +119,27 @@ def test_an_encoder_decoder_translates_as_transformers_does(tmp_path, kind, targ
     assert "has chrf" in ship_both(project, target, "fp32", "fp32")["reasons"][-1]
 
 
+def test_the_search_keeps_a_translators_tokens_for_the_sake_of_its_chrf(tmp_path):
+    model = generators.seq2seq_model()
+    rows = model.lm_head.weight.data  # With pairs of like tokens, a rounding can change the choice.
+    rows[5::2] = rows[4:-1:2] + 0.02 * rows[5::2]
+    project, path = generators.seq2seq_project(tmp_path, model), "results/quantization/onnx/decoder_int8.json"
+    gates = {"label_agreement": 0, "rel_l2_mean": 9, "chrf_drop": 0.1}
+    project.set("releases.app", {"target": "onnx", "graphs": {"encoder": "fp32", "decoder": "int8"}, "gates": gates})
+    project.set("models.tiny.calibration", "data/calibration.jsonl")
+
+    def attempts(**more):
+        lines = (json.dumps({"text": text} | more) for text in tiny.texts(0, [3, 6, 9, 12] * 4))
+        project.write("data/calibration.jsonl", "\n".join(lines))
+        project.build(path)
+        return project.json(path)["attempts"]
+
+    (unguarded,) = attempts()
+    assert unguarded["metrics"]["label_agreement"] < 1
+    met = [attempt["metrics"] for attempt in attempts(reference="w1 w2") if attempt["met"]]
+    assert (met[-1]["label_agreement"], met[-1]["chrf_drop"]) == (1, 0)
+
+
 @pytest.mark.parametrize(("kind", "recipe"), [("t5", "int8"), ("modernbert", "fp32")])
 def test_an_encoder_as_one_function_with_enumerated_shapes(tmp_path, kind, recipe):
     is_t5 = kind == "t5"

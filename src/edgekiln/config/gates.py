@@ -30,6 +30,7 @@ class Gate:
     bounds: tuple[float, float] = (0, math.inf)  # Of a limit that makes sense.
     is_overall: bool = False  # It is judged over all functions, as one near tie would be a large share of a single one.
     is_absolute: bool = False  # The model itself may be beyond it, so no treatment of its layers is sure to meet it.
+    per_changed_token: float = 0  # For a loss in the decoded text: what it would be if every token changed.
 
     def default(self, recipe: str) -> float | None:
         return {"fp32": self.fp32, "fp16": self.fp16, "int4": self.int4}.get(recipe, self.quantized)

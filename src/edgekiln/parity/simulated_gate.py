@@ -73,10 +73,18 @@ class SimulatedGate:
             figures[name] = min(figures[name] or 0, likely_agreement(outputs, self._expected))
         if (difference := figures.get("probability_diff")) is not None:
             figures["probability_diff"] = max(difference, likely_probability_diff(outputs, self._expected))
+        figures = self._likely_text_losses(run.metrics) | figures
         # These would mislead the search: an unprobed worst case, and figures that do not fall with finer treatments.
         idle = (UNSTABLE - broken) | (set() if is_near or not self._limits.get("unstable_share") else {"rel_l2_max"})
         figures = {name: value for name, value in figures.items() if name in self._limits and name not in idle}
         return self._noted(upgrades, figures, run.metrics, is_broken=bool(broken))
+
+    def _likely_text_losses(self, measured: Metrics) -> Metrics:
+        """A search does not decode, so it counts each token that changes as that share of the text lost."""
+        agreement = measured.get("label_agreement")
+        if agreement is None or all(trial.truth is None for trial in self._trials):
+            return {}
+        return {name: cost * (1 - agreement) for name in self._limits if (cost := gate_of(name).per_changed_token)}
 
     def _noted(self, upgrades: int | None, figures: Metrics, measured: Metrics, *, is_broken: bool) -> Attempt:
         known = {*measured, *figures, *(name for earlier in self.attempts for name in earlier.metrics)}

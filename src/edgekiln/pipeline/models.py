@@ -56,13 +56,13 @@ class ModelView:
         return self.architecture | self.settings.configuration
 
     @property
-    def gate_kinds(self) -> dict[str, list[bool]]:
+    def gate_kinds(self) -> dict[str, list[float]]:
         """Says how the gates of the task are judged.
 
         No import of a job leads to them, so this puts them into its key.
         """
         own = (gate for gate in self.settings.gates if gate not in COMMON_GATES)
-        return {gate.name: [gate.is_floor, gate.is_overall, gate.is_absolute] for gate in own}
+        return {gate.name: [gate.is_floor, gate.is_overall, gate.is_absolute, gate.per_changed_token] for gate in own}
 
     @property
     def saved_architecture(self) -> dict[str, Any]:

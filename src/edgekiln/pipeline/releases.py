@@ -116,7 +116,7 @@ class ReleaseView:
         return {name: limits(each.recipe, given, each.graph.model.settings.gates) for name, each in self.graphs.items()}
 
     @property
-    def gate_kinds(self) -> dict[str, list[bool]]:
+    def gate_kinds(self) -> dict[str, list[float]]:
         return {name: kind for each in self.graphs.values() for name, kind in each.graph.model.gate_kinds.items()}
 
     @property
