@@ -91,6 +91,14 @@ def test_labels_that_tie_may_go_either_way_and_others_may_not():
     assert "label_agreement" in broken(flipped, scores, labels=True)
 
 
+def test_a_tie_at_one_token_does_not_excuse_a_text_with_another_token_wrong():
+    scores = np.float32([[2, 2 - 1e-5, -1], [2, 1, -1]])
+    tied, wrong = scores[:, [1, 0, 2]], scores[:, [1, 0, 2]]
+    tied[1] = scores[1]
+    found = (run([Answer(each, "ours")], [Answer(scores, "theirs")], labels=True) for each in (tied, wrong))
+    assert [each.metrics["text_agreement"] for each in found] == [1, 0]
+
+
 def test_finding_nothing_on_both_sides_is_agreement():
     boxes = [normal(count, 4) for count in (2, 0, 3, 1)]
     assert broken(boxes, boxes) == set()

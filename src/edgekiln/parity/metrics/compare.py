@@ -121,7 +121,7 @@ class Comparer:
             is_blank=not any(theirs.any() for _, theirs in pairs),
             integers=integers,
             wrong_integers=wrong,
-            is_tie=bool(labels.tied),
+            is_tie=bool(labels.tied) and not labels.wrong,
         )
 
     def _with_answers(self, found: Comparison, actual: Answer, expected: Answer, truth: Any) -> Comparison:
