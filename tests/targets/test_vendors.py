@@ -202,6 +202,19 @@ def test_a_bound_on_the_samples_keeps_every_edge_and_reaches_every_function_that
     assert len({trial.function for trial in kept}) == min(most, len({trial.function for trial in samples}))
 
 
+@qnn
+def test_the_compiler_that_pads_with_its_memory_sees_no_secret(tmp_path, monkeypatch):
+    project, spy = owned.project(tmp_path), tmp_path / "spy"
+    project.build("results/qnn/net_fp16.onnx")
+    spy.mkdir()
+    (spy / "sitecustomize.py").write_text(f"import os; open({str(spy / 'seen')!r}, 'w').write(str(os.environ))")
+    monkeypatch.setenv("PYTHONPATH", str(spy))
+    monkeypatch.setenv("HF_TOKEN", "hf_secret")
+    assert project.build("results/qnn/net_fp16.onnx", "qnn_compile")
+    seen = (spy / "seen").read_text()
+    assert "PYTHONPATH" in seen and "hf_secret" not in seen
+
+
 @coreai
 def test_an_asset_with_composite_operators_is_the_same_twice(tmp_path):
     project, asset = owned.project(tmp_path), "results/coreai/net_fp32.aimodel"

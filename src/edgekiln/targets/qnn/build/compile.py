@@ -1,7 +1,7 @@
 """Compiles the functions into context binaries, and writes for each the small ONNX file that loads it."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import onnx
@@ -10,11 +10,12 @@ from edgekiln.errors import KilnError, first_line
 from edgekiln.host.release.provenance import Provenance
 from edgekiln.host.runner import Signature, TensorType
 from edgekiln.targets.qnn.build.convert import whole
+from edgekiln.targets.qnn.build.isolated import Session, compile_isolated
 from edgekiln.targets.qnn.build.refusals import refusal, refused
 from edgekiln.targets.qnn.build.writer import IR_VERSION, npu_type
 from edgekiln.targets.qnn.context import DESCRIPTION, Description
 from edgekiln.targets.qnn.planning.candidates import work_shares
-from edgekiln.targets.qnn.provider import VERSION, open_session
+from edgekiln.targets.qnn.provider import VERSION
 from edgekiln.targets.qnn.rounding import Rounded
 from edgekiln.targets.qnn.typed import Typed
 
@@ -37,10 +38,8 @@ def compile_context(
     for together in [names] if is_shared else [[name] for name in names]:
         binary = "shared.bin" if is_shared else f"{together[0]}.bin"
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            _compile({name: functions[name] for name in together}, soc, Path(scratch))
             for name in together:
-                config = {"ep.context_enable": "1", "ep.context_file_path": f"{scratch}/{name}.onnx"}
-                sharing = {"ep.share_ep_contexts": "1", "ep.stop_share_ep_contexts": str(int(name == names[-1]))}
-                _compile(name, functions[name], soc, config | sharing if is_shared else config)
                 place, path = (
                     (artifact, f"{folder_name}/{binary}") if name == names[0] else (folder / f"{name}.onnx", binary)
                 )
@@ -58,23 +57,38 @@ def compile_context(
     ).save(folder / DESCRIPTION)
 
 
-def _compile(name: str, typed: Typed, soc: str, config: Mapping[str, str]) -> None:
+def _compile(functions: Mapping[str, Typed], soc: str, folder: Path) -> None:
+    """Writes one binary for all the `functions`, and for each the ONNX file that loads it."""
+    for typed in functions.values():
+        _check_size(typed)
+    try:
+        compile_isolated(list(_sessions(functions, folder)), soc)
+    except KilnError:
+        raise
+    except Exception as error:  # Neither the writer's errors nor the compiler's name the operator.
+        for typed in functions.values():
+            if node := next(refused(typed.steps, typed.function.graph.types, soc), None):
+                raise refusal(node, soc) from error
+        raise KilnError(
+            f"config.yaml: the NPU of {soc} takes each operator, but not the whole graph ({first_line(error)}). "
+            "Try smaller `buckets`, or another recipe."
+        ) from error
+
+
+def _sessions(functions: Mapping[str, Typed], folder: Path) -> Iterator[Session]:
+    for count, (name, typed) in enumerate(functions.items(), 1):
+        config = {"ep.context_enable": "1", "ep.context_file_path": str(folder / f"{name}.onnx")}
+        if len(functions) > 1:
+            config |= {"ep.share_ep_contexts": "1", "ep.stop_share_ep_contexts": str(int(count == len(functions)))}
+        yield whole(name, typed).SerializeToString(), config
+
+
+def _check_size(typed: Typed) -> None:
     stored = (x for step in typed.steps for x in step.constants.values())
     size = sum((x.codes if isinstance(x, Rounded) else x).nbytes for x in stored)
     if size > _MOST_BYTES:
         fix = "Use w8a16." if typed.plan.recipe == "fp16" else "Use another target."
         raise KilnError(f"config.yaml: {size / 1e9:.1f} GB of weights are beyond qnn's limit of 2 GB. {fix}")
-    try:
-        open_session(whole(name, typed).SerializeToString(), soc, config)
-    except KilnError:
-        raise
-    except Exception as error:  # onnxruntime's share no base class, and name no operator.
-        if node := next(refused(typed.steps, typed.function.graph.types, soc), None):
-            raise refusal(node, soc) from error
-        raise KilnError(
-            f"config.yaml: the NPU of {soc} takes each operator, but not the whole graph ({first_line(error)}). "
-            "Try smaller `buckets`, or another recipe."
-        ) from error
 
 
 def _wrapper(path: Path, binary: str) -> bytes:
