@@ -32,7 +32,7 @@ def link(path: Path, cap: float, per_token: bool) -> int:
         decision.per_token &= per_token
     graphs = {name: Graph.load(path) for name, path in job.group("traces").items()}
     contents = Contents(graphs, Weights(inputs["weights"]), decisions, Lowering(**job.params["lowering"]))
-    compiled = Compiled(Graph.load(inputs["converted/template"]), inputs["converted/program"])
+    compiled = Compiled(Graph.load(inputs["template"]), inputs["program"])
     build_package(path, contents, compiled, Provenance.load(inputs["provenance"]))
     return sum(decision.per_token for decision in decisions.values())
 
