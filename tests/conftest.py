@@ -1,6 +1,7 @@
 import gc
 import inspect
 import os
+import pickle
 import shutil
 import sys
 from fnmatch import fnmatchcase
@@ -21,6 +22,7 @@ import in_process  # noqa: E402
 import pytest  # noqa: E402
 import shortcuts  # noqa: E402
 import torch  # noqa: E402
+from filelock import FileLock  # noqa: E402
 from hypothesis import settings  # noqa: E402
 from projects import ROOT, Project  # noqa: E402
 
@@ -85,7 +87,17 @@ def project(tmp_path):
 
 @pytest.fixture(scope="session")
 def built_once(tmp_path_factory):
-    project = Project.tiny(tmp_path_factory.mktemp("built") / "project")
+    """The workers of pytest-xdist share it: the first to ask builds it."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    with FileLock(shared / "built.lock"):
+        if not (kept := shared / "built.pickle").exists():
+            kept.write_bytes(pickle.dumps(_first_build(shared / "built/project")))
+    return pickle.loads(kept.read_bytes())
+
+
+def _first_build(folder):
+    project = Project.tiny(folder)
     project.train(100, 200)
     project.set("models.tiny.checkpoints", {"glob": "checkpoints/step_*.pt", "average_last": 2})
     project.edgekiln("init", ".")

@@ -37,7 +37,8 @@ forks_every_job = False  # Then no job sees what an earlier one has left in a li
 _LIBRARY_MODULES = set()
 # Qualcomm's compiler writes how many graphs it has seen. ExecuTorch's tokenizer crashes beside other libraries.
 _FORKED_TARGETS = ("qnn", "llm-runner")
-_SHARED_STEPS = ("export", "export_fused", "onnx_convert", "coreml_convert", "executorch_convert", "genai_convert")
+_CONVERTERS = ("onnx", "coreml", "executorch", "genai", "llm_runner")
+_SHARED_STEPS = ("export", "export_fused", *(f"{name}_convert" for name in _CONVERTERS))
 
 
 def build(folder, target, forced=()):
@@ -97,18 +98,22 @@ def _run(job, said):
 
 
 def _build_or_share(job):
-    if forks_every_job or any(name in f"{job.output} {job.params}" for name in _FORKED_TARGETS):
-        return _build_in_a_fork(job)
     if not shared_results or job.forced or job.step not in _SHARED_STEPS:
-        return {"opened": job.build()}
+        return _build(job)
     earlier = shared_results / job.record().key
     if earlier.exists():
         _copy(earlier, job.output)
         return {"opened": []}
-    if not (opened := job.build()):
+    if not (outcome := _build(job))["opened"]:
         with suppress(OSError), replacing(earlier) as scratch:
             _copy(job.output, scratch)
-    return {"opened": opened}
+    return outcome
+
+
+def _build(job):
+    if forks_every_job or any(name in f"{job.output} {job.params}" for name in _FORKED_TARGETS):
+        return _build_in_a_fork(job)
+    return {"opened": job.build()}
 
 
 def _build_in_a_fork(job):

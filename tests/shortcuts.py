@@ -8,7 +8,8 @@ import snakemake.workflow
 from torch._export import utils
 from torch.onnx._internal.exporter._registration import ONNXRegistry
 
-from edgekiln.store.keys.code import WORKFLOW
+from edgekiln.store.keys import code
+from edgekiln.store.keys.code import LIBRARY, WORKFLOW
 
 _KEPT_SECONDS = 7 * 24 * 3600
 
@@ -17,12 +18,19 @@ def take():
     ONNXRegistry.from_torchlib = staticmethod(cache(ONNXRegistry.from_torchlib))
     utils._materialize_cpp_cia_ops = cache(utils._materialize_cpp_cia_ops)
     snakemake.workflow.parse = _parsing_our_rules_once(snakemake.workflow.parse)
+    code.fingerprint_of = _reading_our_code_once(code.fingerprint_of)
 
 
 def drop_old_conversions(folder):
     for path in folder.glob("*"):
         if path.stat().st_mtime < time.time() - _KEPT_SECONDS:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _reading_our_code_once(read):
+    """A test that edits the library does so in a copy."""
+    read_once, ours = cache(read), f"{LIBRARY}/"
+    return lambda path, *module: (read_once if str(path).startswith(ours) else read)(path, *module)
 
 
 def _parsing_our_rules_once(parse):

@@ -83,7 +83,7 @@ def test_the_reported_kl_is_that_of_the_samples(chat, model):
 
 
 @pytest.mark.parametrize(("target", "runtime"), [("onnx", None), ("coreml", None), ("executorch", "llm-runner")])
-def test_every_target_links_the_same_codes_and_holds_a_tied_table_once(chat, target, runtime):
+def test_every_target_links_one_set_of_codes_and_holds_a_tied_table_once(chat, target, runtime):
     expected, before = edgekiln.host.load(APP).logits(TEXT), len(chat.jobs())
     report = chat.ship(target, "decoder", "int4", runtime=runtime, gates=GATES)
     assert report["verdict"] == "pass" and report["graphs"]["decoder"]["treatments"].keys() >= {"int4_32", "int8_row"}

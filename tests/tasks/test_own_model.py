@@ -5,6 +5,7 @@ import sys
 from contextlib import suppress
 
 import coremltools as ct
+import in_process
 import numpy as np
 import owned
 import pytest
@@ -254,3 +255,13 @@ def test_what_a_file_manager_leaves_is_no_sample_and_a_new_file_is(tmp_path):
 def test_a_task_that_cannot_work_is_refused(tmp_path, task, message):
     with pytest.raises(KilnError, match=message):
         owned.project(tmp_path, task=task).ship("coreml", "net", "fp16")
+
+
+def test_a_comment_in_the_users_model_exports_nothing_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(in_process, "shared_results", None)
+    project, graph = owned.project(tmp_path), "results/graphs/net/dynamic.pt2"
+    project.set("graphs.net", {"model": "mine"})
+    project.set("releases", {})
+    assert graph in project.build(graph)
+    project.write("model.py", "# A comment.\n" + (project / "model.py").read_text())
+    assert project.build(graph) == set()

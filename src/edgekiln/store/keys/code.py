@@ -61,13 +61,17 @@ class _Walk:
         self.pending: list[tuple[str, _Module]] = []  # Each with its label.
         self._reached: set[str] = set()
         self._packages: set[str] = set()
+        self._roots_with = cache(_roots_with)  # Asked for each name that is imported from a package.
 
     def reach(self, name: str) -> None:
         if name in self._reached or name.startswith(_PLUMBING):
             return
         self._reached.add(name)
         package = name.partition(".")[0]
-        found = _in_library(name) if package == "edgekiln" else _of_user(name, self.roots)
+        if package == "edgekiln":
+            found = _in_library(name)
+        else:
+            found = _first_found(name, self._roots_with(package, tuple(self.roots)))
         self.pending += [(module.label, module) for module in found]
         if not found:
             self._packages.add(package)
@@ -92,7 +96,8 @@ class _Walk:
 def users_imports(file: Path) -> list[str]:
     """Lists the files of the user's own that this one imports."""
     names = (name for name in fingerprint_of(file, file.stem).imports if name.partition(".")[0] != "edgekiln")
-    return sorted({module.label for name in names for module in _of_user(name, [file.parent, Path()])})
+    found = (_first_found(name, _roots_with(name.partition(".")[0], (file.parent, Path()))) for name in names)
+    return sorted({module.label for modules in found for module in modules})
 
 
 def check_covered(code: Closure, loaded: Iterable[str]) -> None:
@@ -117,12 +122,15 @@ def _in_library(name: str) -> list[_Module]:
     return list(_locate(name, LIBRARY))
 
 
-def _of_user(name: str, roots: list[Path]) -> list[_Module]:
+def _roots_with(package: str, roots: tuple[Path, ...]) -> list[Path]:
+    """Lists the user's folders that have this package or module. Seldom does any."""
+    places = [*roots, *_editable_roots(package)] if roots else []
+    return [root for root in places if (root / package).is_dir() or (root / f"{package}.py").is_file()]
+
+
+def _first_found(name: str, roots: list[Path]) -> list[_Module]:
     """Takes the module from the first folder that has it, as Python would."""
-    top = name.partition(".")[0]
-    places = [*roots, *_editable_roots(top)] if roots else []
-    places = [root for root in places if (root / top).is_dir() or (root / f"{top}.py").is_file()]  # Seldom any.
-    return next((found for root in places if (found := list(_locate(name, root)))), [])
+    return next((found for root in roots if (found := list(_locate(name, root)))), [])
 
 
 def _locate(name: str, root: Path) -> Iterator[_Module]:

@@ -5,6 +5,7 @@ It sees what Python opens, and not what a compiled library does.
 
 import os
 import sys
+import traceback
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -61,9 +62,10 @@ def _listen() -> None:
 
     def note(event: str, arguments: tuple[Any, ...]) -> None:
         for watch in _watches if event == "open" and not isinstance(arguments[0], int) else ():
-            if _is_called_from(watch.sources, sys._getframe(1)):
+            file, caller = os.fsdecode(arguments[0]), sys._getframe(1)
+            if _is_called_from(watch.sources, caller) and not _is_quoted(file, watch.sources, caller):
                 is_written = arguments[2] & (os.O_WRONLY | os.O_RDWR)
-                (watch.written if is_written else watch.read).add(os.fsdecode(arguments[0]))
+                (watch.written if is_written else watch.read).add(file)
 
     sys.addaudithook(note)
 
@@ -75,6 +77,12 @@ def _is_called_from(sources: Collection[str], frame: FrameType | None) -> bool:
             return True
         frame = frame.f_back
     return False
+
+
+def _is_quoted(file: str, sources: Collection[str], caller: FrameType) -> bool:
+    """torch.export reads the user's code to quote its lines in stack traces, which makes no data of its comments."""
+    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(caller))
+    return _real_path(file) in sources and "linecache" in callers
 
 
 def _is_data(path: Path) -> bool:
