@@ -5,6 +5,8 @@ A change that should keep behaviour must keep this record. It depends on the CPU
     export PYTHONHASHSEED=0
     python tests/oracle.py before.json [TASK ...]
     python tests/oracle.py after.json [TASK ...] && diff before.json after.json
+
+Some of Qualcomm's binaries differ between any two runs, in their padding (docs/qnn.md).
 """
 
 import hashlib
