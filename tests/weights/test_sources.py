@@ -2,13 +2,15 @@
 
 import shutil
 
+import generators
 import pytest
 import tiny
 import torch
 from projects import PARITY, RELEASE, WEIGHTS, Project
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
-from transformers import AutoModelForMaskedLM
+from transformers import AutoModelForMaskedLM, AutoModelForSeq2SeqLM
+from zoo import catalogue
 
 import edgekiln.host
 from edgekiln.errors import KilnError
@@ -92,3 +94,29 @@ def test_a_snapshot_that_may_be_partial_is_refused_while_the_hub_does_not_answer
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(project / "hub")}
     said = project.snakemake("results/sources/tiny", fails=True, env=offline).stdout
     assert "may be only partly in this machine's cache" in said and not (project / "results/sources/tiny").exists()
+
+
+def without_logits_bias(folder, kind):
+    project = generators.seq2seq_project(folder, catalogue.language_model(kind))
+    tensors = load_file(project / "source/model.safetensors")
+    del tensors["final_logits_bias"]
+    return project, tensors
+
+
+@pytest.mark.parametrize("kind", ["bart", "mbart", "marian"])
+def test_a_source_may_leave_a_buffer_to_its_default(tmp_path, kind):
+    project, tensors = without_logits_bias(tmp_path, kind)
+    save_file(tensors, project / "source/model.safetensors")
+    project.build(WEIGHTS)
+    model = AutoModelForSeq2SeqLM.from_pretrained(project / "source")
+    expected = dict(model.named_parameters(), final_logits_bias=model.final_logits_bias)
+    torch.testing.assert_close(load_file(WEIGHTS), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("kind", ["bart", "marian"])
+def test_a_checkpoint_without_a_buffer_is_refused_and_not_given_the_default(tmp_path, kind):
+    project, tensors = without_logits_bias(tmp_path, kind)
+    torch.save(tensors, project / "step_1.pt")
+    project.set("models.tiny.checkpoints", {"glob": "step_*.pt"})
+    with pytest.raises(KilnError, match=r"step_1\.pt: lacks final_logits_bias"):
+        project.build(WEIGHTS)

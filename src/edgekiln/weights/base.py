@@ -34,7 +34,7 @@ def base_weights(
     if not checkpoints:
         hashes = _hashes(source)  # On the hub, the revision says as much.
         files = source or weight_files(snapshot(origin["repository"], origin["revision"], weights=True))
-        average(files[:1], layout, Reading(keep_extra=True), output)
+        average(files[:1], layout, Reading(is_published=True), output)
         return Provenance(**origin, source_files=hashes)
     read = average([files[0] for files in groups], layout, Reading(**reading), output)
     stored = Weights(output)

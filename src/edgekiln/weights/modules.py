@@ -1,5 +1,6 @@
 """Lists a torch module's tensors, and fills them from a file."""
 
+import re
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 
@@ -21,6 +22,12 @@ def state(model: nn.Module) -> dict[str, torch.Tensor]:
 def ties(tensors: Mapping[str, torch.Tensor]) -> dict[str, str]:
     first: dict[int, str] = {}
     return {name: kept for name, tensor in tensors.items() if (kept := first.setdefault(id(tensor), name)) != name}
+
+
+def optional_tensors(model: nn.Module) -> set[str]:
+    """Gives the tensors that transformers lets a file leave out, such as BART's `final_logits_bias`."""
+    patterns = getattr(model, "_keys_to_ignore_on_load_missing", None) or ()
+    return {name for name in state(model) if any(re.search(pattern, name) for pattern in patterns)}
 
 
 def separable(model: nn.Module) -> list[str]:

@@ -17,7 +17,7 @@ from transformers.initialization import no_init_weights
 from edgekiln.errors import KilnError, first_line
 from edgekiln.tasks.stock.tokenizer_files import is_portable
 from edgekiln.weights.layout import Layout, StockClass, Variant
-from edgekiln.weights.modules import variant_of
+from edgekiln.weights.modules import optional_tensors, variant_of
 
 
 def read_config(source: Path, from_checkpoint: dict[str, Any], num_labels: int | None = None) -> Any:
@@ -129,8 +129,10 @@ def is_stock(model: nn.Module) -> bool:
 
 def _variant(model: Any) -> Variant:
     variant = variant_of(model)
-    mappings = get_model_conversion_mapping(model) if is_stock(model) else None
-    if mappings is not None and (model._keys_to_ignore_on_save or any(type(x) is not WeightRenaming for x in mappings)):
+    if not is_stock(model):
+        return variant
+    completes = model._keys_to_ignore_on_save or optional_tensors(model).intersection(variant.buffers)
+    if completes or any(type(mapping) is not WeightRenaming for mapping in get_model_conversion_mapping(model)):
         config = json.loads(json.dumps(model.config.to_dict(), default=str).replace("Infinity", "1e308"))
         variant.stock_class = StockClass(name=type(model).__name__, config=config | {"_name_or_path": ""})
     return variant

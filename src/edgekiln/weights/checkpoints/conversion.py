@@ -9,10 +9,18 @@ from safetensors.torch import save_file
 
 from edgekiln.errors import KilnError, first_line
 from edgekiln.weights.layout import Match, StockClass, unwrapped
-from edgekiln.weights.modules import state, ties
+from edgekiln.weights.modules import optional_tensors, state, ties
 
 
-def convert(tensors: Mapping[str, torch.Tensor], match: Match, stock: StockClass, origin: Path, output: Path) -> None:
+def convert(
+    tensors: Mapping[str, torch.Tensor],
+    match: Match,
+    stock: StockClass,
+    origin: Path,
+    output: Path,
+    *,
+    is_published: bool,
+) -> None:
     """`match` is the nearest that the names come without converting, which shows any prefix of the trainer's."""
     # By name, so that only the few checkpoints that need it wait for the import. The layout records its version.
     kind = getattr(import_module("transformers"), stock.name)
@@ -33,7 +41,11 @@ def convert(tensors: Mapping[str, torch.Tensor], match: Match, stock: StockClass
             f"{origin}: transformers cannot load it as a {stock.name} ({first_line(error)}). "
             "Check that `source` names the model that was trained."
         ) from error
+    # transformers makes up optional tensors without a word. A buffer's default is part of a published model, but a
+    # checkpoint may have been trained with the source's values, and a parameter would be random.
+    defaults = match.variant.buffers if is_published else ()
+    made_up = optional_tensors(model).intersection(match.missing).difference(defaults)
     # Tables of sines are not saved, and transformers has computed them.
-    absent = {*report["missing_keys"], *ties(state(model))} - set(model._keys_to_ignore_on_save or ())
+    absent = {*report["missing_keys"], *made_up, *ties(state(model))} - set(model._keys_to_ignore_on_save or ())
     loaded = {name: tensor.contiguous().clone() for name, tensor in model.state_dict().items() if name not in absent}
     save_file(loaded | {name: given.get(name, torch.zeros(0)).clone() for name in report["unexpected_keys"]}, output)

@@ -32,7 +32,8 @@ class Reading:
     key: str | None = None
     drop: Sequence[str] = ()
     trust_pickle: bool = False
-    keep_extra: bool = False  # A published model often carries heads that its class does not use.
+    # A published model may carry heads that its class does not use, and leave a buffer to the class's default.
+    is_published: bool = False
 
 
 class Checkpoint:
@@ -48,7 +49,8 @@ class Checkpoint:
         match = self._best_match(tensors, layout)
         if match.missing and (stock := match.variant.stock_class):
             self._converted = TemporaryDirectory()
-            convert(tensors, match, stock, path, Path(self._converted.name, _CONVERTED))
+            output = Path(self._converted.name, _CONVERTED)
+            convert(tensors, match, stock, path, output, is_published=reading.is_published)
             tensors = self._tensors()
             match = self._best_match(tensors, layout)
         self._check_names(match)
@@ -142,7 +144,7 @@ class Checkpoint:
         )
 
     def _best_match(self, tensors: Tensors, layout: Layout) -> Match:
-        lenient = self._reading.keep_extra
+        lenient = self._reading.is_published
 
         def misfit(match: Match) -> tuple[int, ...]:
             resized = sum(list(tensors[saved].shape) != match.variant.shapes[n] for n, saved in match.found.items())
@@ -157,7 +159,7 @@ class Checkpoint:
                 f"{self.path}: lacks {some(match.missing)}{unknown}. "
                 "Check that `source` and `head` name the model that was trained, and that `drop` spares them."
             )
-        if match.extra and not self._reading.keep_extra:
+        if match.extra and not self._reading.is_published:
             raise KilnError(
                 f"{self.path}: holds {some(match.extra)}, which the model does not have. "
                 "Name them in `checkpoints.drop` or, if they are a second set of weights, choose one with `key`."
