@@ -521,7 +521,7 @@ stages:
     frozen: true
     deps:
     - data/evaluation.txt
-    - history/android/b617d9b8c635.json
+    - history/android/4d1e0e64f53a.json
     - results/golden/onnx/encoder_int8
     - results/host/dynamic/encoder
     - results/measurements/onnx/encoder_int8.json
@@ -540,7 +540,7 @@ stages:
     frozen: true
     deps:
     - data/evaluation.txt
-    - history/edge/f9f58cce7de4.json
+    - history/edge/0da23c0f74b6.json
     - results/executorch/encoder_int8.pte
     - results/golden/executorch/encoder_int8
     - results/host/dynamic/encoder
