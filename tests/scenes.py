@@ -72,8 +72,13 @@ def _seeded(model, sure=()):
     return model
 
 
-def detr():
-    backbone = tf.ResNetConfig(**_RESNET, out_features=["stage4"])
+def _swin(stages):
+    sizes = {"embed_dim": 8, "depths": [2, 1, 1, 1], "num_heads": [1, 1, 2, 2], "window_size": 2}
+    return tf.SwinConfig(image_size=64, out_indices=stages, **sizes)
+
+
+def detr(has_swin=False):
+    backbone = _swin([4]) if has_swin else tf.ResNetConfig(**_RESNET, out_features=["stage4"])
     model = tf.DetrForObjectDetection(tf.DetrConfig(backbone_config=backbone, **_CODER, **_NAMED))
     sure = "class_labels_classifier.weight", "query_position_embeddings.weight"
     return _seeded(model, sure), tf.DetrImageProcessorPil(size={"shortest_edge": 64, "longest_edge": 107})
@@ -86,11 +91,24 @@ def yolos(**processor):
     )
 
 
-def rt_detr():
+def deformable_detr():
+    backbone = tf.ResNetConfig(**_RESNET, out_indices=[2, 3, 4])
+    config = tf.DeformableDetrConfig(backbone_config=backbone, **_CODER | {"decoder_layers": 2}, **_NAMED)
+    processor = tf.DeformableDetrImageProcessorPil(size={"shortest_edge": 64, "longest_edge": 107})
+    return _seeded(tf.DeformableDetrForObjectDetection(config)), processor
+
+
+def rt_detr(kind=tf.RTDetrConfig, decoder_layers=1):
     backbone = tf.RTDetrResNetConfig(**_RESNET, out_indices=[2, 3, 4])
     sizes = {"encoder_hidden_dim": 32, "encoder_in_channels": [16] * 3, "decoder_in_channels": [32] * 3}
-    config = tf.RTDetrConfig(backbone_config=backbone, **_CODER, **sizes, **_NAMED)
-    return _seeded(tf.RTDetrForObjectDetection(config)), tf.RTDetrImageProcessorPil(**_SQUARE)
+    config = kind(backbone_config=backbone, **_CODER | {"decoder_layers": decoder_layers}, **sizes, **_NAMED)
+    return _seeded(tf.AutoModelForObjectDetection.from_config(config)), tf.RTDetrImageProcessorPil(**_SQUARE)
+
+
+def upernet():
+    sizes = {"hidden_size": 16, "auxiliary_in_channels": 32, "auxiliary_channels": 8}
+    config = tf.UperNetConfig(backbone_config=_swin([1, 2, 3, 4]), **sizes, **_NAMED)
+    return _seeded(tf.UperNetForSemanticSegmentation(config)), tf.SegformerImageProcessorPil(**_SQUARE)
 
 
 def segformer():
@@ -136,6 +154,7 @@ def _with_scale(model):
 
 
 MAKERS = {"detr": detr, "yolos": yolos, "rt_detr": rt_detr, "segformer": segformer, "clip": clip, "siglip": siglip}
+MAKERS |= {"deformable_detr": deformable_detr, "d_fine": lambda: rt_detr(tf.DFineConfig, 2), "upernet": upernet}
 
 
 def project(folder, kind, **settings):
@@ -143,7 +162,7 @@ def project(folder, kind, **settings):
     stock = MAKERS[kind](**settings)
     for each in stock:
         each.save_pretrained("source")
-    field = "mask" if kind == "segformer" else "text" if stock[2:] else "boxes"
+    field = "mask" if kind in ("segformer", "upernet") else "text" if stock[2:] else "boxes"
     made = Project.for_model(folder, "--samples", samples(field))
     made.stock = stock
     return made

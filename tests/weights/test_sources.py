@@ -4,6 +4,7 @@ import shutil
 
 import generators
 import pytest
+import scenes
 import tiny
 import torch
 from projects import PARITY, RELEASE, WEIGHTS, Project
@@ -120,3 +121,26 @@ def test_a_checkpoint_without_a_buffer_is_refused_and_not_given_the_default(tmp_
     project.set("models.tiny.checkpoints", {"glob": "step_*.pt"})
     with pytest.raises(KilnError, match=r"step_1\.pt: lacks final_logits_bias"):
         project.build(WEIGHTS)
+
+
+@pytest.mark.parametrize("left_out", [(), ("weight", "bias")])
+def test_a_backbone_is_read_under_the_names_that_transformers_saves(tmp_path, left_out):
+    """Swin's last norm is optional in a backbone, and files from before it was added lack it."""
+    project = scenes.project(tmp_path, "upernet")
+    tensors = load_file(project / "source/model.safetensors")
+    for name in left_out:
+        del tensors[f"backbone.swin.layernorm.{name}"]
+    save_file(tensors, project / "source/model.safetensors")
+    project.build(weights := WEIGHTS.replace("tiny", "source"))
+    expected = type(project.stock[0]).from_pretrained(project / "source").state_dict()
+    torch.testing.assert_close(load_file(weights), dict(expected), rtol=0, atol=0)
+
+
+def test_an_optional_tensor_whose_default_is_random_is_not_made_up(tmp_path, monkeypatch):
+    project = scenes.project(tmp_path, "upernet")
+    monkeypatch.setattr(type(project.stock[0]), "_keys_to_ignore_on_load_missing", ["decode_head.classifier"])
+    tensors = load_file(project / "source/model.safetensors")
+    del tensors["decode_head.classifier.weight"]
+    save_file(tensors, project / "source/model.safetensors")
+    with pytest.raises(KilnError, match=r"lacks decode_head\.classifier\.weight\."):
+        project.build(WEIGHTS.replace("tiny", "source"))

@@ -131,8 +131,10 @@ def _variant(model: Any) -> Variant:
     variant = variant_of(model)
     if not is_stock(model):
         return variant
-    completes = model._keys_to_ignore_on_save or optional_tensors(model).intersection(variant.buffers)
-    if completes or any(type(mapping) is not WeightRenaming for mapping in get_model_conversion_mapping(model)):
+    completes = model._keys_to_ignore_on_save or optional_tensors(model).difference(variant.ties)
+    # A renaming that belongs to a sub-model, such as a backbone, is written for names without the path to it.
+    mappings = get_model_conversion_mapping(model)
+    if completes or any(type(each) is not WeightRenaming or each.scope_prefix is not None for each in mappings):
         config = json.loads(json.dumps(model.config.to_dict(), default=str).replace("Infinity", "1e308"))
         variant.stock_class = StockClass(name=type(model).__name__, config=config | {"_name_or_path": ""})
     return variant

@@ -32,7 +32,7 @@ class Reading:
     key: str | None = None
     drop: Sequence[str] = ()
     trust_pickle: bool = False
-    # A published model may carry heads that its class does not use, and leave a buffer to the class's default.
+    # A published model may carry heads that its class does not use, and leave a tensor to the class's default.
     is_published: bool = False
 
 
