@@ -4,6 +4,7 @@ import json
 from contextlib import nullcontext
 from pathlib import Path
 
+import owned
 import pytest
 import tiny
 import torch
@@ -151,3 +152,13 @@ def test_each_respelling_equals_its_operator(dim, count):
     }
     for operator, rewritten in rewrites._WITH_FIXED_SHAPES.items():
         torch.testing.assert_close(rewritten(x, *arguments[operator]), operator(x, *arguments[operator]))
+
+
+def test_steps_that_xnnpack_gets_wrong_or_cannot_lower(tmp_path):
+    body = """
+        image = self.conv(self.first(frames).unflatten(-1, (4, 8)).movedim(2, 1))[:, 1:].softmax(-1)
+        rows = self.prelu(image.movedim(1, 2).flatten(2) - 0.1)
+        return rows + functional.linear(rows, self.head.bias)[..., None]
+    """
+    project = owned.project(tmp_path, body, modules="self.conv, self.prelu = nn.Conv2d(4, 5, 1), nn.PReLU()")
+    assert project.ship("executorch", "net", "fp32")["reasons"] == []

@@ -47,6 +47,12 @@ def in_place_on_what_a_cast_passed_on(x):
     return y.type_as(x).relu_() + y
 
 
+def checked_values_in_a_second_trace(x):
+    for limit in (100, 200):
+        torch._check_tensor_all(x < limit)
+    return in_place_through_a_view(x)
+
+
 @pytest.mark.parametrize(
     ("forward", "traces"),
     [
@@ -56,6 +62,7 @@ def in_place_on_what_a_cast_passed_on(x):
         (in_place_through_a_view, 1),
         (in_place_under_a_view, 1),
         (in_place_on_what_a_cast_passed_on, 1),
+        (checked_values_in_a_second_trace, 1),
     ],
 )
 def test_it_gives_torchs_values_at_another_length(forward, traces):

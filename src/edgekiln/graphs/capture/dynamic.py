@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 from pydantic import BaseModel
-from torch import nn
+from torch import fx, nn
 from torch.export import Dim, ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
@@ -79,6 +79,7 @@ def export(model: nn.Module, part: Part, max_length: int | None, path: Path) -> 
         if is_random(node.target, node.args, node.kwargs):
             file, line = [("", "?"), *re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace", ""))][-1]
             raise random_error(type(model).__name__, node.target, f"{Path(file).name}, line {line}")
+    _drop_value_checks(program)
     _drop_idle(program)
     tensors = state(model)
     tied = ties(tensors)
@@ -116,6 +117,21 @@ def interface_of(path: Path) -> Interface:
     with zipfile.ZipFile(path) as archive:
         name = next(name for name in archive.namelist() if name.endswith(f"/{_INTERFACE}"))
         return Interface.model_validate_json(archive.read(name))
+
+
+def _drop_value_checks(program: ExportedProgram) -> None:
+    """Removes each number that is read from a tensor only to be asserted. A second trace may fail on it."""
+    only_checked: set[fx.Node] = set()
+    for node in reversed(program.graph.nodes):
+        if node.target is torch.ops.aten._assert_scalar.default or (node.users and only_checked.issuperset(node.users)):
+            only_checked.add(node)
+    doomed = only_checked.intersection(program.graph.find_nodes(op="call_function", target=torch.ops.aten.item.default))
+    for node in program.graph.nodes:
+        if not doomed.isdisjoint(node.all_input_nodes):
+            doomed.add(node)
+    for node in reversed(program.graph.nodes):
+        if node in doomed:
+            program.graph.erase_node(node)
 
 
 def _drop_idle(program: ExportedProgram) -> None:

@@ -1,4 +1,4 @@
-"""Decomposes attention and norms, and turns masks into finite sums."""
+"""Decomposes attention, norms and odd linear layers, and turns masks into finite sums."""
 
 import math
 from collections.abc import Callable
@@ -49,6 +49,14 @@ def _attention(
     return scores.softmax(-1) @ value
 
 
+def _linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> Any:
+    """torch also takes a vector as the weight, and no target does."""
+    if weight.ndim != 1:
+        return NotImplemented
+    product = (x * weight).sum(-1)
+    return product if bias is None else product + bias
+
+
 def _group_norm(
     x: torch.Tensor,
     groups: int,
@@ -80,6 +88,7 @@ MASKINGS: dict[str, Callable[..., Any]] = {
 }
 LAYERS: dict[str, Callable[..., Any]] = {
     "scaled_dot_product_attention.default": _attention,
+    "linear.default": _linear,
     "group_norm.default": _group_norm,
     "instance_norm.default": _instance_norm,
 }

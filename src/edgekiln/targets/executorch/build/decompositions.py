@@ -12,14 +12,45 @@ import torch
 from torch import Tensor, fx
 
 _ATEN = torch.ops.aten
+# Parts of operators' names.
+_MOVE_CHANNELS_LAST = ("conv", "pool", "upsample", "batch_norm", "prelu")
+_RESTORE_THE_LAYOUT = ("linear", "matmul", "bmm", "reshape", "view", "flatten", "permute", "transpose")
 
 
 def decompose(module: fx.GraphModule, *, fixed_shapes: bool) -> None:
     replacements = _ALWAYS | (_WITH_FIXED_SHAPES if fixed_shapes else {})
+    for node in _maybe_channels_last(module.graph):
+        if node.target is _ATEN.softmax.int:
+            node.target = _softmax
     for node in module.graph.nodes:
         if node.op == "call_function":
             node.target = replacements.get(node.target, node.target)
     module.recompile()
+
+
+def _maybe_channels_last(graph: fx.Graph) -> set[fx.Node]:
+    """Gives the nodes that XNNPACK may run on a tensor which it has transposed for a convolution or the like."""
+    found: set[fx.Node] = set()
+    for node in graph.nodes:
+        name = getattr(node.target, "__name__", "")
+        is_passed_on = not found.isdisjoint(node.all_input_nodes) and not name.startswith(_RESTORE_THE_LAYOUT)
+        if is_passed_on or any(word in name for word in _MOVE_CHANNELS_LAST):
+            found.add(node)
+    return found
+
+
+def _softmax(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
+    """On an image's last axis, XNNPACK would normalise over the channels, which it has put there."""
+    if x.ndim != 4 or dim % 4 != 3:
+        return _ATEN.softmax(x, dim, dtype)
+    return _ATEN.softmax(x.flatten(0, 2), -1, dtype).reshape(x.shape)
+
+
+def _prelu(x: Tensor, weight: Tensor) -> Tensor:
+    """XNNPACK takes it for any rank, and then fails on all but an image."""
+    if x.ndim == 4:
+        return _ATEN.prelu(x, weight)
+    return x.relu() - (-x).relu() * weight.reshape(-1, *[1] * (x.ndim - 2))
 
 
 def _gelu(x: Tensor, approximate: str = "none") -> Tensor:
@@ -88,6 +119,7 @@ _ALWAYS: dict[Any, Callable[..., Any]] = {
     _ATEN.conv3d.default: _conv3d,
     _ATEN.gelu.default: _gelu,
     _ATEN.max_pool3d.default: _max_pool3d,
+    _ATEN.prelu.default: _prelu,
 }
 _WITH_FIXED_SHAPES: dict[Any, Callable[..., Any]] = {
     _ATEN.chunk.default: _like(torch.chunk),
