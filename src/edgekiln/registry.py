@@ -51,6 +51,7 @@ class TaskEntry:
     has_clients: bool = False  # The libraries in clients/ have its host.
     names_files: bool = True  # Whether its samples may.
     extra: str | None = None  # The optional dependencies that it needs.
+    preloads: Mapping[str, str] = field(default_factory=dict)  # As a target's.
 
 
 @cache

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scenes
+import tiny
 import torch
 import torchvision
 from PIL import Image, ImageOps
@@ -17,8 +18,10 @@ from pycocotools.cocoeval import COCOeval
 
 import edgekiln.host
 from edgekiln.errors import KilnError
+from edgekiln.host.pixels import PLAIN_BILINEAR
 from edgekiln.host.tasks.detection import DetectorHost
 from edgekiln.release.verify import verify
+from edgekiln.tasks.detection.canvas import as_if_unpadded
 from edgekiln.tasks.detection.matching import Matched, matched
 from edgekiln.tasks.samples.annotations import read_boxes
 
@@ -46,7 +49,7 @@ def by_transformers(project, path, threshold):
 
 
 @pytest.mark.parametrize("target", ["onnx", "coreml", "executorch"])
-@pytest.mark.parametrize("kind", ["detr", "yolos", "rt_detr"])
+@pytest.mark.parametrize("kind", ["detr", "yolos", "rt_detr", "deformable_detr", "d_fine"])
 def test_the_boxes_are_transformers_in_the_upright_pictures_pixels(tmp_path, kind, target):
     project = scenes.project(tmp_path, kind)
     assert scenes.ship(project, target)["reasons"] == []
@@ -79,6 +82,29 @@ def test_a_processor_whose_size_varies_is_refused_for_a_model_that_takes_no_mask
     project.set(f"models.{next(iter(project.settings()['models']))}.processor", {"size": {"height": 48, "width": 80}})
     assert scenes.ship(project, "onnx")["reasons"] == []
     assert edgekiln.host.load(APP).settings.resize == (48, 80)
+
+
+def test_a_backbone_that_sees_the_canvas_fails_with_a_remedy_that_works(tmp_path):
+    project = scenes.project(tmp_path, "detr", has_swin=True)
+    assert "Give the model's `processor` a `size`" in scenes.ship(project, "onnx")["reasons"][0]
+    project.set("models.source.processor", {"size": {"height": 64, "width": 64}})
+    assert scenes.ship(project, "onnx")["reasons"] == []
+
+
+@pytest.mark.parametrize(("height", "width"), [(8, 8), (3, 8), (5, 1)])
+def test_a_group_norm_on_a_canvas_sees_only_the_picture(height, width):
+    norm, canvas = tiny.randomise(torch.nn.GroupNorm(2, 6)), 3 + torch.randn(1, 6, 8, 8)
+    expected = norm(canvas[..., :height, :width])
+    with as_if_unpadded(norm, 8, torch.tensor([[height, width]])):
+        torch.testing.assert_close(norm(canvas)[..., :height, :width], expected, rtol=0, atol=1e-4)
+
+
+def test_a_processor_that_exists_only_for_torchvision(tmp_path):
+    project = scenes.project(tmp_path, "rt_detr")
+    settings = project.json("source/preprocessor_config.json") | {"image_processor_type": "RfDetrImageProcessor"}
+    project.write("source/preprocessor_config.json", json.dumps(settings))
+    project.run("snakemake", "-j2", "results/release/android")  # This process hides torchvision.
+    assert edgekiln.host.load("results/release/android").settings.resample == PLAIN_BILINEAR
 
 
 def coco_of(manifest):

@@ -8,9 +8,12 @@ import scenes
 import torch
 import transformers as tf
 from projects import APP
+from transformers import Siglip2ImageProcessorPil
 
 import edgekiln.host
+from edgekiln.errors import KilnError
 from edgekiln.release.verify import verify
+from edgekiln.tasks.pictures.preprocessing import observe
 
 LABELS = ["a red disc", "Fog, at dawn!", "the  sea"]
 
@@ -35,3 +38,9 @@ def test_both_towers_ship_and_give_the_pipelines_scores(tmp_path, kind, target):
         text = model.get_text_features(**tokenizer(LABELS[1], padding="max_length", return_tensors="pt")).pooler_output
     assert host.encode_text(LABELS[1]) == pytest.approx((text[0] / text.norm()).numpy(), abs=1e-4)
     assert list(verify(Path(APP)))[-1].endswith("test vectors hold")
+
+
+def test_a_processor_that_gives_patches_is_refused_for_that():
+    processor = Siglip2ImageProcessorPil()
+    with pytest.raises(KilnError, match="gives patches or tiles"):
+        observe(lambda image: processor(image, return_tensors="np")["pixel_values"])

@@ -67,6 +67,8 @@ class Kiln(Patterns, Resources):
         self.allocation = Lookup(project.allocation)
 
         preloads = dict(_PRELOADS)
+        for model in settings.models.values():
+            preloads |= model.entry.preloads
         for release in settings.releases.values():
             preloads |= targets()[release.target].preloads
         self.rules = KeyedRules(self.run, project, self._variables, preloads)

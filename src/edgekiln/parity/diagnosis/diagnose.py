@@ -3,6 +3,7 @@
 import math
 
 from edgekiln.config.gates import UNSTABLE
+from edgekiln.host.pixels import EXTENT
 from edgekiln.parity.diagnosis.fixes import Circumstances, fix_for
 from edgekiln.parity.diagnosis.locate import Locator, by_stage
 from edgekiln.parity.gate import judgements
@@ -40,6 +41,7 @@ def diagnose(setup: Setup, measured: Measurement, limits: Limits, other_route: s
         method="int4" if "codes" in setup.inputs else setup.decisions.method if setup.decisions else None,
         is_padded=bool(setup.graphs),
         has_cache="cache" in setup.settings.task.get("sizes", {}),
+        has_canvas=any(EXTENT in signature.inputs for signature in measured.signatures.values()),
         is_right_at_times=any(each.rel_l2 is not None and each.rel_l2 < _RIGHT for each in earliest.errors),
     )
     found.fix = found.stage and fix_for(found, circumstances)

@@ -8,6 +8,10 @@ from edgekiln.registry import target_named
 
 UNKNOWN = "No remedy is known."
 _FOR_A_BRANCH = "Other inputs are right. If the model takes another path at this length, set a `max_length` below it."
+_FOR_A_CANVAS = (
+    "The padding around the picture reaches the result. Give the model's `processor` a `size` with a `height` and a "
+    "`width`, so that there is none."
+)
 _FOR_QUANTIZATION = {
     "int4": "Raise `quantization.budget_mb` on the graph.",
     "plain": "Set `quantization: search` on the graph, which treats such layers more finely.",
@@ -28,6 +32,7 @@ class Circumstances:
     method: str | None  # How the quantization was decided.
     is_padded: bool
     has_cache: bool
+    has_canvas: bool  # Whether pictures are padded to one size.
     is_right_at_times: bool  # Some trial is as close as fp32 allows, so the fault depends on the input.
 
 
@@ -47,6 +52,8 @@ def fix_for(found: Diagnosis, given: Circumstances) -> str:
 
 def _for_rewrite(given: Circumstances) -> str:
     """A graph that is wrong on every input, the unpadded ones too, is not wrong because of its length."""
+    if given.has_canvas:
+        return _FOR_A_CANVAS
     if given.has_cache or not given.is_right_at_times:
         return f"The graph does not compute what the model does. {UNKNOWN}"
     if given.is_padded:

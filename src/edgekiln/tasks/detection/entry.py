@@ -26,5 +26,7 @@ TASKS = {
         _GATES,
         recognise,
         has_clients=True,
+        # The usual, quicker import hides torchvision, and RF-DETR's processor exists only for that.
+        preloads={"transformers": "transformers.modeling_layers"},
     )
 }

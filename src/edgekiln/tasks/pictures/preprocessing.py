@@ -39,6 +39,11 @@ def observe(process: Processor, *, crops: bool = True, has_canvas: bool = False)
     The task says whether it can work with a picture whose sides are cut off, and with pictures of several sizes.
     """
     black, *primaries = (process(Image.new("RGB", (64, 64), name))[0] for name in ("black", "red", "lime", "blue"))
+    if black.ndim != 3:
+        raise KilnError(
+            "preprocessor_config.json: the processor gives patches or tiles, and the host gives one whole picture. "
+            "Use a version of the model with a fixed resolution, or write a task of your own."
+        )
     gains = np.stack([(each - black)[:, 0, 0] / 255 for each in primaries], 1)
     channels = np.abs(gains).argmax(1).tolist()
     scale, bias = gains[range(len(gains)), channels][:, None, None], black[:, :1, :1]
