@@ -59,7 +59,7 @@ bench: release .llama/bin .optimum/bin
 .llama/bin:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.llama --channel conda-forge 'llama.cpp=*=cpu*'
 
-# About two hours on two cores. It goes on where it was stopped; delete .zoo/results to begin again.
+# About an hour on two cores. It goes on where it was stopped; delete .zoo/results to begin again.
 zoo: .venv/ready
 	$(FAST_FORKS) PYTHONPATH=tests .venv/bin/python -m zoo $(ZOO)
 
